@@ -105,6 +105,7 @@ NAMES: dict[str, Collection[str]] = {
     "readout": READOUTS,
     "code": CODES,
     "ladder": PRESETS,
+    "precision": ("float32", "bfloat16"),
 }
 
 

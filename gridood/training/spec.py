@@ -130,6 +130,8 @@ class RunSpec:
     """The deviation σ of the smoothed one-hot codes."""
     encoder_size: int = 256
     """The width of the encoder of the encoded one-hot codes."""
+    precision: str = "float32"
+    """Of the reasoner's matrix products in training: float32 or bfloat16."""
     data: str = ""
     """An .npz file of problems to train on. Its last fifth is the validation set."""
     data_sha256: str = ""
