@@ -1,0 +1,55 @@
+"""The stages of a run on either side of training."""
+
+import torch
+
+from gridood.models.model import Model
+from gridood.models.readouts import RegressionReadout
+from gridood.profiling import phase
+from gridood.results import Score
+from gridood.tasks.task import TRAIN, VALIDATION, Task
+from gridood.training.bands import BandChoice, measured_band
+from gridood.training.evaluation import evaluate
+from gridood.training.parts import CODES, METHODS, build_model
+from gridood.training.progress import Progress
+from gridood.training.spec import RunSpec
+
+
+def untrained_model(
+    spec: RunSpec,
+    task: Task,
+    device: torch.device,
+    progress: Progress,
+    choice: BandChoice | None = None,
+) -> tuple[Model, BandChoice]:
+    """A resumed run passes the `choice` that it made before, and so skips step 1."""
+    with phase("choose bands"):
+        code = CODES[spec.code](spec, None).to(device)
+        choice = choice or METHODS[spec.method].choose_bands(code, task, spec, progress)
+    # Built on the CPU and then moved, so that a seed gives the same first weights everywhere.
+    model = build_model(spec, choice.bands).to(device)
+    model.task = task
+    if isinstance(model.readout, RegressionReadout):
+        model.readout.measured_band.fill_(measured_band(choice, code, task, spec, progress))
+    embedding = model.network.embedding
+    if spec.standardize:
+        with phase("standardize"):
+            embedding.standardize(task.training_locations(device))
+    model.network.attention.prepare(embedding, task.training_locations(device))
+    return model, choice
+
+
+def score(model: Model, spec: RunSpec, progress: Progress) -> list[Score]:
+    task, extent = model.task, model.network.embedding.code.extent
+    covered = [s for s in task.test_splits if extent is None or task.extent(s) <= extent]
+    counts = {
+        TRAIN: min(spec.train_problems, spec.test_problems),
+        VALIDATION: spec.validation_problems,
+        **dict.fromkeys(covered, spec.test_problems),
+    }
+    scores: list[Score] = []
+    for split, count in counts.items():
+        progress("test", len(scores), len(counts))
+        value = evaluate(model, split, count)
+        scores.append(Score(split.name, split.k, model.readout.metric, value))
+    progress("test", len(counts), len(counts), "done")
+    return scores
