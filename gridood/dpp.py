@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from gridood import ops
+from gridood import graphs, ops
 
 # Keeps a location at which every cell is silent from having zero length.
 _RATE_FLOOR = 1e-5
@@ -35,9 +35,17 @@ def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1
 
 
 def dpp_kernel_of_chunks(
-    chunks: Iterable[Tensor], *, variance_weight: float = 1.0, bias: float = 0.1
+    chunks: Iterable[Tensor],
+    *,
+    variance_weight: float = 1.0,
+    bias: float = 0.1,
+    summed: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """`dpp_kernel` in float64, from codes (n, F, P) that arrive a few locations at a time."""
+    """`dpp_kernel` in float64, from codes (n, F, P) that arrive a few locations at a time.
+
+    Where processes share the locations, `summed` adds a tensor up over them. Each needs at least
+    one chunk, which may be empty.
+    """
     count = 0
     gram = total = torch.zeros((), dtype=torch.float64)
     for codes in chunks:
@@ -47,6 +55,8 @@ def dpp_kernel_of_chunks(
         gram = gram + by_band.mT @ by_band
         total = total + rates.sum(0)
         count += len(codes)
+    if summed is not None:
+        gram, total, count = summed(gram), summed(total), int(summed(total.new_tensor(count)))
     if count < 2:
         raise ValueError(f"codes: expected at least 2 locations for a variance, got {count}")
     variance = (gram.diagonal(dim1=-2, dim2=-1) - total.square() / count) / (count - 1)
@@ -68,12 +78,22 @@ def fit_gates(
     generator = torch.Generator().manual_seed(seed)
     start = torch.randn(kernel.shape[:-1], generator=generator, dtype=kernel.dtype, device="cpu")
     logits = start.to(kernel.device).requires_grad_()
-    optimizer = torch.optim.Adam([logits], lr=learning_rate, maximize=True, fused=True)
-    with torch.enable_grad():
+    device = kernel.device
+    # The reference's factorisation comes from libraries that may not allow capture.
+    captured = graphs.enabled(device) and ops.backend("gated_logdet", device).name != "reference"
+    optimizer = torch.optim.Adam(
+        [logits], lr=learning_rate, maximize=True, fused=True, capturable=captured
+    )
+
+    def ascend() -> None:
+        optimizer.zero_grad()
+        ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()
+        optimizer.step()
+
+    take_step = graphs.Replayed(ascend) if captured else ascend
+    with torch.enable_grad(), graphs.side_stream(device):
         for step in range(steps):
-            optimizer.zero_grad()
-            ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()
-            optimizer.step()
+            take_step()
             if on_step is not None:
                 on_step(step + 1)
     gates = logits.detach().sigmoid()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridood import dpp
+from gridood import dpp, ranks
 from gridood.codes import Code
 from gridood.profiling import phase
 from gridood.tasks.counter import stream_key
@@ -52,7 +52,8 @@ def fit_bands(
     """Step 1: the kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
     with phase("kernel"), torch.no_grad():
         locations = task.training_locations(code.frequencies.device)
-        kernel = dpp.dpp_kernel_of_chunks(code.by_band(points) for points in locations)
+        own = (points[ranks.share(len(points))] for points in locations)
+        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
     with phase("fit gates"):
         gates, scores = dpp.fit_gates(
             kernel,
@@ -61,7 +62,8 @@ def fit_bands(
             learning_rate=spec.gate_learning_rate,
             on_step=lambda done: progress("gates", done, spec.gate_steps),
         )
-    return kernel, gates, scores
+    # Ranks on unlike machines could round their way to different bands.
+    return kernel, gates, scores.new_tensor(ranks.on_first(scores.tolist))
 
 
 def measured_band(

@@ -1,10 +1,17 @@
 """Where a run happens."""
 
+import os
 import platform
+from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
+from gridood import ranks
 from gridood.training.spec import SpecError
+
+# A CPU wants the activations to stay in cache; a GPU wants few launches.
+_CHOICES_PER_CHUNK = {"cpu": 2**12, "cuda": 2**15}
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
@@ -19,10 +26,42 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device(name)
 
 
+def rank_device(name: str | torch.device = "auto") -> torch.device:
+    """`resolve_device`, but under torchrun each process of a machine takes a GPU of its own."""
+    device = resolve_device(name)
+    if ranks.launched() == 1 or device.type == "cpu":
+        return device
+    if device.index is not None:
+        raise SpecError("device", "cpu, cuda or auto under torchrun", str(name))
+    here = int(os.environ["LOCAL_RANK"])
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", here + 1))
+    if processes > (gpus := torch.cuda.device_count()):
+        expected = f"cpu, since {processes} processes cannot share this machine's {gpus} GPU(s)"
+        raise SpecError("device", expected, str(name))
+    return torch.device("cuda", here)
+
+
 def describe_hardware(device: torch.device) -> str:
+    copies = f"{ranks.count()} ranks, each " if ranks.count() > 1 else ""
     if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+        return copies + torch.cuda.get_device_name(device)
+    return f"{copies}{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+
+
+def problems_at_once(device: torch.device, choices: int) -> int:
+    return _CHOICES_PER_CHUNK[device.type] // choices
+
+
+def random_state(device: torch.device) -> dict[str, Tensor]:
+    """The states of the global generators that work on this device can draw from."""
+    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state(), **on_gpu}
+
+
+def set_random_state(state: Mapping[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)
 
 
 def worker_devices(device: str, workers: int | None) -> list[str]:
