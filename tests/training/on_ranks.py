@@ -1,0 +1,61 @@
+"""Run under torchrun by test_ranks.py: does each spec of a JSON list, and saves what came out."""
+
+import dataclasses
+import json
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from gridood import interrupts, ranks
+from gridood.checkpoints import Checkpoints
+from gridood.models.model import Model
+from gridood.training.devices import rank_device
+from gridood.training.run import run
+from gridood.training.spec import RunSpec
+
+folder, device = Path(sys.argv[1]), rank_device(sys.argv[2])
+rows = {"loss": [], "measure": []}
+
+
+def count_rows(name):
+    method = getattr(Model, name)
+
+    def counted(model, problems):
+        rows[name].append(len(problems.correct))
+        return method(model, problems)
+
+    setattr(Model, name, counted)
+
+
+def signal_the_last_rank(stage, done, total, note=""):
+    if (stage, done, note) == ("train", 2, "") and ranks.index() == ranks.count() - 1:
+        signal.raise_signal(signal.SIGTERM)
+
+
+def keep(name, model, result):
+    save_file(model.state_dict(), folder / f"{name}-{ranks.index()}.safetensors")
+    document = {**dataclasses.asdict(result), "rows": rows}
+    (folder / f"{name}-{ranks.index()}.json").write_text(json.dumps(document))
+    for counts in rows.values():
+        counts.clear()
+
+
+for name in rows:
+    count_rows(name)
+with ranks.joined(device), interrupts.raising_on_sigterm():
+    specs = json.loads((folder / "specs.json").read_text())
+    for name, config in specs.items():
+        keep(name, *run(RunSpec(**config), device))
+
+    # Each rank is given a folder of its own, so that the test can see which of them wrote.
+    own = folder / f"checkpoints-{ranks.index()}"
+    own.mkdir()
+    spec, store = RunSpec(**specs["dropout"]), Checkpoints(own, specs["dropout"])
+    try:
+        run(spec, device, signal_the_last_rank, checkpoints=store)
+    except interrupts.Terminated:
+        torch.manual_seed(ranks.index())
+        keep("resumed", *run(spec, device, checkpoints=store, resumed=store.load()))

@@ -1,0 +1,86 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import gridood
+from gridood.experiments.budgets import budget_spec
+from gridood.training.devices import rank_device
+from gridood.training.parts import READOUTS
+from gridood.training.run import run
+from gridood.training.spec import SpecError
+
+# Neither the batch nor the problems divide evenly.
+TINY = {"region_size": 11, "hidden_size": 8, "batch_size": 7, "steps": 5, "validate_every": 3}
+TINY |= {"gate_steps": 5, "validation_problems": 21, "test_problems": 1, "band_count": 3}
+LSTM = replace(budget_spec("analogy", "smoke"), **TINY)
+SPECS = {
+    **{name: replace(LSTM, readout=name) for name in READOUTS},
+    "dropout": replace(LSTM, method="dropout"),
+    "penalty": replace(LSTM, method="one-step-bands", penalty_weight=1.0),
+    "one-hot": replace(LSTM, method="none", code="one-hot"),
+    "learned": replace(LSTM, method="one-step", code="one-hot-encoded", penalty_weight=1.0),
+    "transformer": replace(budget_spec("arithmetic", "smoke", "transformer"), **TINY),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_two_ranks_match_one(tmp_path, device):
+    if device == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    # On GPUs, enough steps to replay a graph.
+    specs = {n: replace(s, steps=15) if device == "cuda" else s for n, s in SPECS.items()}
+    (tmp_path / "specs.json").write_text(json.dumps({n: asdict(s) for n, s in specs.items()}))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    script = Path(__file__).with_name("on_ranks.py")
+    subprocess.run(
+        [*torchrun, "--standalone", "--local-addr", "127.0.0.1", script, tmp_path, device],
+        env={**os.environ, "PYTHONPATH": os.path.dirname(gridood.__path__[0])},
+        check=True,
+        timeout=600,
+    )
+
+    def outcome(name, rank):
+        document = json.loads((tmp_path / f"{name}-{rank}.json").read_text())
+        return load_file(tmp_path / f"{name}-{rank}.safetensors"), document
+
+    for name, spec in specs.items():
+        model, alone = run(spec, device)
+        (weights, first), (other_weights, second) = outcome(name, 0), outcome(name, 1)
+        torch.testing.assert_close(weights, other_weights, rtol=0, atol=0, msg=name)
+        # The softmax cancels the transformer's last bias, so Adam moves it by rounding alone.
+        for key in weights.keys() - {"network.reasoner.layers.1.mlp.3.bias"}:
+            expected = model.state_dict()[key].cpu()
+            torch.testing.assert_close(weights[key], expected, rtol=0, atol=5e-4, msg=name + key)
+        assert first["bands"] == alone.bands, name
+        assert first["band_scores"] == pytest.approx(alone.band_scores, rel=1e-9), name
+        for key, member in (("history", "loss"), ("history", "value"), ("scores", "value")):
+            expected = [entry[member] for entry in asdict(alone)[key]]
+            assert [entry[member] for entry in first[key]] == pytest.approx(expected, 1e-5), name
+        shares = [(one["rows"]["loss"][-1], one["rows"]["measure"][0]) for one in (first, second)]
+        assert shares == ([(7, 10), (7, 11)] if name == "learned" else [(3, 10), (4, 11)])
+
+    # A signal to one rank stopped both, and only the first wrote.
+    torch.testing.assert_close(outcome("resumed", 1)[0], outcome("dropout", 0)[0], rtol=0, atol=0)
+    assert outcome("resumed", 0)[1]["history"] == outcome("dropout", 0)[1]["history"]
+    assert [path.parent.name for path in tmp_path.glob("checkpoints-*/*")] == ["checkpoints-0"]
+
+
+def test_each_rank_takes_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    launch = {"RANK": 3, "WORLD_SIZE": 4, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": ""}
+    for name, value in launch.items():
+        monkeypatch.setenv(name, str(value))
+    assert (str(rank_device("auto")), str(rank_device("cpu"))) == ("cuda:1", "cpu")
+    with pytest.raises(SpecError, match="under torchrun, got 'cuda:0'"):
+        rank_device("cuda:0")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
+    with pytest.raises(SpecError, match="3 processes cannot share this machine's 2 GPU"):
+        rank_device("auto")

@@ -1,0 +1,111 @@
+import json
+import shutil
+import signal
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from gridood import dpp, interrupts
+from gridood.checkpoints import CHECKPOINT_FILE, Checkpoints
+from gridood.experiments.budgets import budget_spec
+from gridood.results import RunError
+from gridood.training.run import run
+from gridood.training.spec import RunSpec
+
+TINY = replace(
+    budget_spec("analogy", "smoke"),
+    region_size=10,
+    hidden_size=8,
+    batch_size=8,
+    gate_steps=3,
+    steps=7,
+    validate_every=3,
+    validation_problems=20,
+    test_problems=2,
+)
+FORMAT_1 = Path(__file__).parent / "checkpoint-format-1"
+
+
+def run_in(folder, spec, device="cpu", progress=lambda *_: None, seconds=None):
+    checkpoints = Checkpoints(folder, asdict(spec), defaults=asdict(RunSpec()), seconds=seconds)
+    return run(spec, device, progress, checkpoints=checkpoints, resumed=checkpoints.load())
+
+
+def stop_at(folder, spec, step, device="cpu"):
+    def progress(stage, done, total, note=""):
+        if (stage, done, note) == ("train", step, ""):
+            signal.raise_signal(signal.SIGTERM)
+
+    with interrupts.raising_on_sigterm(), pytest.raises(interrupts.Terminated):
+        run_in(folder, spec, device, progress)
+    assert Checkpoints(folder, asdict(spec)).load().step == step
+
+
+def assert_same(found, expected):
+    assert replace(found[1], wall_seconds=None) == replace(expected[1], wall_seconds=None)
+    torch.testing.assert_close(found[0].state_dict(), expected[0].state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"method": "dropout"},
+        {"method": "one-step-bands", "readout": "regression"},
+        {"method": "one-step", "code": "one-hot-encoded"},
+        {"precision": "bfloat16"},
+    ],
+    ids=str,
+)
+def test_a_run_that_is_stopped_again_and_again_ends_the_same(tmp_path, settings):
+    spec = replace(TINY, **settings)
+    for step in (1, 3, 5, 7):  # before any validation, at one, between two, and at the end
+        stop_at(tmp_path, spec, step)
+    assert_same(run_in(tmp_path, spec), run(spec, "cpu"))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("method", ["dpp", "dropout"])
+def test_a_run_stopped_while_replaying_a_graph_ends_the_same(tmp_path, gpu, method):
+    spec = replace(TINY, method=method, steps=40)
+    stop_at(tmp_path, spec, 20, gpu)
+    assert_same(run_in(tmp_path, spec, gpu), run(spec, gpu))
+
+
+def test_a_resumed_run_repeats_neither_the_gate_fit_nor_a_step(tmp_path, monkeypatch):
+    stop_at(tmp_path, TINY, 4)
+    monkeypatch.setattr(dpp, "fit_gates", lambda *_, **__: pytest.fail("the gates were refitted"))
+    reports = []
+    run_in(tmp_path, TINY, progress=lambda *report: reports.append(report))
+    assert [report[1] for report in reports if report[0] == "train" and len(report) == 3] == [
+        5,
+        6,
+        7,
+    ]
+
+
+def test_divergence_leaves_the_last_finite_checkpoint(tmp_path):
+    spec = replace(TINY, learning_rate=100, weight_decay=100, steps=50, validate_every=50)
+    with pytest.raises(FloatingPointError, match=r"diverged by step \d+: .* NaN"):
+        run_in(tmp_path, spec, seconds=0)
+    checkpoint = Checkpoints(tmp_path, asdict(spec)).load()
+    assert 0 < checkpoint.step < 50
+    assert all(tensor.isfinite().all() for tensor in checkpoint.tensors.values())
+
+
+def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
+    stop_at(tmp_path, TINY, 1)
+    with pytest.raises(RunError, match="does not fit this model"):
+        run(replace(TINY, hidden_size=9), "cpu", resumed=Checkpoints(tmp_path, asdict(TINY)).load())
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """It was stopped at step 4 of 7. Never regenerate it: add a folder for a new format."""
+    expected = json.loads((FORMAT_1 / "unbroken.json").read_text())
+    shutil.copy(FORMAT_1 / CHECKPOINT_FILE, tmp_path)
+    _, result = run_in(tmp_path, RunSpec(**expected["config"]))
+    assert result.band_scores == expected["band_scores"]
+    assert result.history[0].loss == expected["losses"][0]
+    assert [entry.loss for entry in result.history] == pytest.approx(expected["losses"], rel=1e-5)
