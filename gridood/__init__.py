@@ -1,4 +1,4 @@
-"""Grid codes and DPP attention for PyTorch.
+"""Grid codes, DPP attention and relational binding for PyTorch.
 
 Names load on first use, so that `import gridood.ops` brings in torch and nothing else heavy.
 """
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gridood import ops
     from gridood.codes import GridCode
     from gridood.dpp import dpp_kernel
-    from gridood.training.storage import load
+    from gridood.experiments.kinds import load
 
 __all__ = ["GridCode", "dpp_kernel", "load", "ops"]
 __version__ = "0.1.0"
@@ -18,7 +18,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "GridCode": "gridood.codes",
     "dpp_kernel": "gridood.dpp",
-    "load": "gridood.training.storage",
+    "load": "gridood.experiments.kinds",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

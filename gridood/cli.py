@@ -27,13 +27,14 @@ def _dispatch(arguments: list[str]) -> int:
     from gridood.commands.parsing import UsageError, parse
     from gridood.commands.report import Report
     from gridood.commands.reproduce import Reproduce
-    from gridood.commands.run import Run
+    from gridood.commands.run import run_command
     from gridood.results import RunError
     from gridood.tasks.from_file import DataError
     from gridood.training.spec import SpecError
 
     try:
-        command = parse(Run | Reproduce | Report | Doctor, arguments or ["--help"], prog="gridood")
+        commands = run_command(arguments) | Reproduce | Report | Doctor
+        command = parse(commands, arguments or ["--help"], prog="gridood")
         command.execute(arguments[1:])
     except UsageError as error:
         return _complain(f"{error} (see --help)", _WRONG_USAGE)

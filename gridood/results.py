@@ -62,6 +62,15 @@ class Result:
     backends: dict[str, str] = field(default_factory=dict)
     wall_seconds: float | None = None
     weights_sha256: str | None = None
+    diverged_step: int | None = None  # A run that diverged has no scores.
+    details: dict[str, Any] = field(default_factory=dict)  # further measurements, by kind of run
+
+    def refuse_if_diverged(self) -> None:
+        if self.diverged_step is not None:
+            raise RunError(
+                f"training diverged by step {self.diverged_step}, so the run has no scores; "
+                "try a lower learning rate"
+            )
 
     def by_split(self) -> dict[str, list[Score]]:
         grouped: dict[str, list[Score]] = {}

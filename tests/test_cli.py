@@ -158,7 +158,9 @@ def test_help_lists_the_names(capsys):
 def test_doctor_gives_every_backend_and_its_reason(capsys):
     assert main(["doctor"]) == 0
     rows = [line.split(maxsplit=3) for line in capsys.readouterr().out.splitlines()]
-    assert rows[-8:] == [[b.op, b.device, b.name, b.reason] for b in ops.backends()]
+    assert rows[-len(ops.backends()) :] == [
+        [b.op, b.device, b.name, b.reason] for b in ops.backends()
+    ]
 
 
 def test_ctrl_c_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):

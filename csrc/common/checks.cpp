@@ -75,4 +75,18 @@ void expect_beside(const char* op, const char* argument, const Tensor& tensor,
   }
 }
 
+void expect_shape(const char* op, const char* argument, const Tensor& tensor, const char* form,
+                  const Shape& shape) {
+  if (shape_of(tensor) != shape) refuse_shape(op, argument, tensor, form + (" = " + show(shape)));
+}
+
+void expect_alike(const char* op, const char* argument, const Tensor& tensor,
+                  const char* first_argument, const Tensor& first) {
+  if (tensor.scalar_type() != first.scalar_type()) {
+    refuse(op, argument, "be " + show(first.scalar_type()) + " like " + first_argument,
+           show(tensor.scalar_type()));
+  }
+  expect_beside(op, argument, tensor, first_argument, first);
+}
+
 }  // namespace gridood

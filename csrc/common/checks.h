@@ -18,5 +18,10 @@ void expect_full_float(const char* op, const char* argument, const Tensor& tenso
 void expect_square(const char* op, const char* argument, const Tensor& blocks);
 void expect_beside(const char* op, const char* argument, const Tensor& tensor,
                    const char* first_argument, const Tensor& first);
+void expect_shape(const char* op, const char* argument, const Tensor& tensor, const char* form,
+                  const Shape& shape);
+// Of the first's dtype, and beside it.
+void expect_alike(const char* op, const char* argument, const Tensor& tensor,
+                  const char* first_argument, const Tensor& first);
 
 }  // namespace gridood

@@ -5,6 +5,8 @@
 #include "common/numbers.h"
 #include "greedy_map/args.h"
 #include "grid_code/args.h"
+#include "kwta_settle/args.h"
+#include "leabra_update/args.h"
 #include "logdet/args.h"
 
 namespace gridood {
@@ -35,6 +37,8 @@ struct Kernels {
   void (*grid_code_backward)(const GridCodeBackward&, Runtime&);
   void (*logdet)(const Logdet&, Runtime&);
   void (*greedy_map)(const GreedyMap&, Runtime&);
+  void (*kwta_settle)(const KwtaSettle&, Runtime&);
+  void (*leabra_update)(const LeabraUpdate&, Runtime&);
 };
 
 namespace cuda {

@@ -2,6 +2,8 @@
 #include "greedy_map/cpu.h"
 #include "grid_code/cpu_backward.h"
 #include "grid_code/cpu_forward.h"
+#include "kwta_settle/cpu.h"
+#include "leabra_update/cpu.h"
 #include "logdet/cpu.h"
 
 namespace gridood::GRIDOOD_LEVEL {
@@ -19,6 +21,13 @@ const Kernels& kernels() {
       },
       [](const GreedyMap& args, Runtime& runtime) {
         (args.dtype == Dtype::float64 ? greedy_map<double> : greedy_map<float>)(args, runtime);
+      },
+      [](const KwtaSettle& args, Runtime& runtime) {
+        (args.dtype == Dtype::float64 ? kwta_settle<double> : kwta_settle<float>)(args, runtime);
+      },
+      [](const LeabraUpdate& args, Runtime& runtime) {
+        (args.dtype == Dtype::float64 ? leabra_update<double> : leabra_update<float>)(args,
+                                                                                      runtime);
       },
   };
   return table;

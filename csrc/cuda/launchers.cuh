@@ -9,5 +9,7 @@ void launch_grid_code_forward(const GridCodeForward&, Runtime&);
 void launch_grid_code_backward(const GridCodeBackward&, Runtime&);
 void launch_logdet(const Logdet&, Runtime&);
 void launch_greedy_map(const GreedyMap&, Runtime&);
+void launch_kwta_settle(const KwtaSettle&, Runtime&);
+void launch_leabra_update(const LeabraUpdate&, Runtime&);
 
 }  // namespace gridood::cuda

@@ -3,8 +3,9 @@
 namespace gridood::cuda {
 
 const Kernels& kernels() {
-  static constexpr Kernels table{launch_grid_code_forward, launch_grid_code_backward, launch_logdet,
-                                 launch_greedy_map};
+  static constexpr Kernels table{
+      launch_grid_code_forward, launch_grid_code_backward, launch_logdet,
+      launch_greedy_map,        launch_kwta_settle,        launch_leabra_update};
   return table;
 }
 

@@ -63,6 +63,27 @@ class _Lines:
 
 
 def print_result(result: Result) -> None:
+    (_print_errors if "errors" in result.details else _print_regions)(result)
+
+
+def _print_errors(result: Result) -> None:
+    splits, errors = result.by_split(), result.details["errors"]
+    table = Table("", box=box.SIMPLE_HEAD)
+    for split in splits:
+        table.add_column(split, justify="right")
+    for label, scores in zip(
+        ("error", "winner-take-k accuracy"), zip(*splits.values(), strict=True), strict=True
+    ):
+        table.add_row(label, *map(_format, scores))
+    for part in dict.fromkeys(part for found in errors.values() for part in found):
+        shares = (errors[split].get(part) for split in splits)
+        table.add_row(f"error, {part}", *("" if at is None else f"{at:.2%}" for at in shares))
+    swapped = result.details["trained_swapped"]
+    table.add_row("displays trained swapped", *(f"{swapped[split]:.2%}" for split in splits))
+    Console().print(table)
+
+
+def _print_regions(result: Result) -> None:
     if result.band_scores:
         print("\nBand scores:", "  ".join(f"{score:.1f}" for score in result.band_scores))
     print("Bands used:", " ".join(map(str, result.bands)))

@@ -57,7 +57,7 @@ def show_report(folder: Path, store: Store, budget: str, only: Collection[str] =
 
     for message in store.unreadable:
         print(f"gridood: left out: {message}", file=sys.stderr)
-    for section in write_report(folder, store, budget):
+    for section in write_report(folder, store, budget, only):
         if section.name in only if only else section.image:
             print(f"\n{section.title} ({section.status})")
             for verdict in section.verdicts:

@@ -12,24 +12,24 @@ from gridood import results
 from gridood.commands.display import show_progress
 from gridood.commands.parsing import UsageError
 from gridood.commands.report import BUDGET_FLAG, check_budget, show_report
-from gridood.experiments.budgets import budget_spec
-from gridood.experiments.dpp_paper import figure_plans
+from gridood.experiments.catalogue import WITHOUT_RUNS, all_plans
+from gridood.experiments.kinds import Spec, kind_of
 from gridood.experiments.plans import runs_needed
 from gridood.experiments.store import read_store, run_folder
 from gridood.experiments.survey import SURVEY_PLANS, survey_path, survey_spec, take_survey
 from gridood.experiments.timing import format_duration
 from gridood.training.devices import worker_devices
-from gridood.training.spec import RunSpec, SpecError
+from gridood.training.spec import SpecError
 
 _MAX_COUNT = 1024
 
 
 @dataclass(frozen=True)
 class Reproduce:
-    """Run what the paper's figures need, skipping finished runs, then draw and judge them."""
+    """Run what the papers' figures need, skipping finished runs, then draw and judge them."""
 
     figures: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="FIGURE")]
-    """3 to 19, controls, code, 7.2, or all."""
+    """3 to 19, controls, code, 7.2, binding-3 to -5, binding-ablations, binding-table-1, or all."""
     budget: Annotated[str, BUDGET_FLAG] = "quick"
     """Sets the runs' sizes, their seeds and the values of λ."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
@@ -50,8 +50,8 @@ class Reproduce:
         for name, count in (("seeds", self.seeds), ("workers", self.workers)):
             if count is not None and not 1 <= count <= _MAX_COUNT:
                 raise SpecError(name, f"a value from 1 to {_MAX_COUNT}", count)
-        plans = figure_plans(self.budget)
-        names = self._names([*plans, *SURVEY_PLANS])
+        plans = all_plans(self.budget)
+        names = self._names([*plans, *WITHOUT_RUNS])
         folder = self.out or Path("reports", self.budget)
         needed = runs_needed([plans[name] for name in names if name in plans], self.seeds)
         finished = read_store(folder).runs
@@ -81,9 +81,7 @@ class Reproduce:
             raise UsageError(f"figures: expected all or any of {' '.join(known)}, got {found}")
         return known if "all" in self.figures else self.figures
 
-    def _list(
-        self, needed: list[RunSpec], missing: dict[RunSpec, Path], devices: list[str]
-    ) -> None:
+    def _list(self, needed: list[Spec], missing: dict[Spec, Path], devices: list[str]) -> None:
         seconds = _estimate(missing, devices) if self.estimate and missing else {}
         for spec in needed:
             pending = format_duration(seconds[spec]) if spec in seconds else "to do"
@@ -94,26 +92,27 @@ class Reproduce:
             print(f"About {format_duration(total)} of work: {wall} on {len(devices)} worker(s)")
 
 
-def _estimate(folders: dict[RunSpec, Path], devices: list[str]) -> dict[RunSpec, float]:
-    from gridood.experiments.sweep import start_sweep  # loads matplotlib, which is slow
+def _estimate(folders: dict[Spec, Path], devices: list[str]) -> dict[Spec, float]:
+    from gridood.experiments.sweep import start_sweep  # slow to import
 
     with start_sweep(folders, devices) as sweep, show_progress() as progress:
         return dict(zip(folders, sweep.estimate(progress), strict=True))
 
 
-def _run_all(folders: dict[RunSpec, Path], devices: list[str]) -> list[str]:
+def _run_all(folders: dict[Spec, Path], devices: list[str]) -> list[str]:
     from gridood.experiments.sweep import start_sweep
 
     with start_sweep(folders, devices) as sweep, show_progress() as progress:
         return sweep.run(sweep.estimate(progress), progress)
 
 
-def _command(spec: RunSpec) -> str:
+def _command(spec: Spec) -> str:
     """The command that does this run alone."""
-    plain = budget_spec(spec.task, spec.budget, spec.reasoner, spec.method)
+    kind = kind_of(spec)
+    plain = kind.budget_spec(spec)
     words = ["gridood run", spec.task]
     for name, value in dataclasses.asdict(spec).items():
-        if name in ("budget", "reasoner", "method") or value != getattr(plain, name):
+        if name in ("budget", *kind.variant) or value != getattr(plain, name):
             flag = name.replace("_", "-")
             switch = f"--{flag}" if value else f"--no-{flag}"
             words.append(switch if isinstance(value, bool) else f"--{flag} {value}")

@@ -9,31 +9,73 @@ import torch
 import tyro
 
 from gridood import results
+from gridood.binding.rules import RULES
+from gridood.binding.spec import INHIBITIONS, SETTLINGS, TASK, BindingSpec
 from gridood.commands.display import print_result, show_progress
 from gridood.commands.parsing import parse
-from gridood.experiments.budgets import BUDGETS, budget_spec
+from gridood.experiments.budgets import BUDGETS
+from gridood.experiments.kinds import Spec, kind_of, run, save, stored_spec
 from gridood.experiments.store import settings_digest
 from gridood.profiling import phase
-from gridood.training.data import with_data
 from gridood.training.devices import describe_hardware, resolve_device
-from gridood.training.parts import NAMES, check_spec
-from gridood.training.run import run
+from gridood.training.parts import NAMES
 from gridood.training.spec import RunSpec, SpecError
-from gridood.training.storage import serialize_weights, stored_spec
 
 _WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
+_PATH_FLAGS = ("--out", "--data")  # whose values may be spelt like a task
 
 
 def _one_of(field: str) -> Any:
-    """Lists a field's names in the help. `check_spec` is what enforces them."""
-    return tyro.conf.arg(metavar="{" + ",".join({**NAMES, "budget": BUDGETS}[field]) + "}")
+    """Lists a field's names in the help. The kind's `check` is what enforces them."""
+    names = {
+        **NAMES,
+        "budget": BUDGETS,
+        "rule": RULES,
+        "inhibition": INHIBITIONS,
+        "settling": SETTLINGS,
+    }
+    return tyro.conf.arg(metavar="{" + ",".join(names[field]) + "}")
 
 
 @dataclass(frozen=True)
-class Run(RunSpec):
+class _Command:
+    """The flags and the work that are the same for every kind of run."""
+
+    out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """The run's folder. By default one under runs/ that is named after the settings."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Train even if the folder holds a run, and replace that run at the end."""
+
+    def execute(self, arguments: list[str]) -> None:
+        # Now that the budget is known, read the flags again over its defaults.
+        kind = kind_of(self)
+        defaults = dataclasses.asdict(kind.budget_spec(self))
+        flags = parse(type(self), arguments, default=type(self)(**defaults))
+        spec = kind.spec_type(**{name: getattr(flags, name) for name in defaults})
+        kind.check(spec)
+        device = resolve_device(self.device)
+        spec = kind.completed(spec)
+        folder = self.out or default_folder(spec)
+
+        with results.claim_folder(folder):
+            result = None if self.overwrite else _finished_result(folder, spec)
+            if result is None:
+                result = _train_into(folder, spec, device)
+            else:
+                print(f"{folder} already holds this run. Pass --overwrite to train it again.")
+        result.refuse_if_diverged()
+        print_result(result)
+        print(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
+
+
+@dataclass(frozen=True)
+class Run(_Command, RunSpec):
     """Train on a task in its training region, then test far outside it.
 
     The defaults shown are the quick budget's. A flag overrides the budget's value.
+    The binding task has flags of its own: see `gridood run binding --help`.
     """
 
     task: Annotated[tyro.conf.Positional[str], _one_of("task")] = tyro.MISSING
@@ -44,49 +86,46 @@ class Run(RunSpec):
     code: Annotated[str, _one_of("code")] = RunSpec.code
     ladder: Annotated[str, _one_of("ladder")] = RunSpec.ladder
     data_sha256: tyro.conf.Suppress[str] = RunSpec.data_sha256
-    out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
-    """The run's folder. By default one under runs/ that is named after the settings."""
-    device: str = "auto"
-    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Train even if the folder holds a run, and replace that run at the end."""
-
-    def execute(self, arguments: list[str]) -> None:
-        # Now that the budget is known, read the flags again over its defaults.
-        defaults = budget_spec(self.task, self.budget, self.reasoner, self.method)
-        flags = parse(Run, arguments, default=Run(**dataclasses.asdict(defaults)))
-        spec = RunSpec(**{name: getattr(flags, name) for name in dataclasses.asdict(defaults)})
-        check_spec(spec)
-        device = resolve_device(self.device)
-        spec, _ = with_data(spec)
-        folder = self.out or default_folder(spec)
-
-        with results.claim_folder(folder):
-            result = None if self.overwrite else _finished_result(folder, spec)
-            if result is None:
-                result = _train_into(folder, spec, device)
-            else:
-                print(f"{folder} already holds this run. Pass --overwrite to train it again.")
-        print_result(result)
-        print(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
 
 
-def default_folder(spec: RunSpec) -> Path:
+@dataclass(frozen=True)
+class RunBinding(_Command, BindingSpec):
+    """Train a network to bind objects, places and relations, then test it on new ones.
+
+    The defaults shown are quick Leabra's. A flag overrides the value of the budget and rule.
+    """
+
+    task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar=TASK)] = tyro.MISSING
+    budget: Annotated[str, _one_of("budget")] = BindingSpec.budget
+    rule: Annotated[str, _one_of("rule")] = BindingSpec.rule
+    inhibition: Annotated[str, _one_of("inhibition")] = BindingSpec.inhibition
+    settling: Annotated[str, _one_of("settling")] = BindingSpec.settling
+
+
+def run_command(arguments: list[str]) -> Any:
+    """The subcommand whose flags go with the task that the arguments name."""
+    words = zip(["", *arguments], arguments, strict=False)
+    tasks = [w for flag, w in words if w in (TASK, *NAMES["task"]) and flag not in _PATH_FLAGS]
+    return Annotated[RunBinding if tasks[:1] == [TASK] else Run, tyro.conf.subcommand("run")]
+
+
+def default_folder(spec: Spec) -> Path:
     """A folder of its own for each spec. Settings off the budget add a digest to the name."""
-    name = f"{spec.task}-{spec.method}-{spec.budget}-seed{spec.seed}"
-    plain = budget_spec(spec.task, spec.budget, method=spec.method)
-    plain = dataclasses.replace(plain, seed=spec.seed)
+    kind = kind_of(spec)
+    named = {name: getattr(spec, name) for name in ("task", kind.variant[-1], "budget")}
+    name = "-".join([*named.values(), f"seed{spec.seed}"])
+    plain = dataclasses.replace(kind.budget_spec(kind.spec_type(**named)), seed=spec.seed)
     if changes := _differences(spec, plain):
         name += "-" + settings_digest(changes)
     return Path("runs", name)
 
 
-def _differences(spec: RunSpec, other: RunSpec) -> dict[str, object]:
+def _differences(spec: Spec, other: Spec) -> dict[str, object]:
     settings = dataclasses.asdict(spec)
-    return {name: value for name, value in settings.items() if value != getattr(other, name)}
+    return {name: value for name, value in settings.items() if value != getattr(other, name, None)}
 
 
-def _finished_result(folder: Path, spec: RunSpec) -> results.Result | None:
+def _finished_result(folder: Path, spec: Spec) -> results.Result | None:
     """The stored result of this spec, or None if the folder is free. Anything else is refused."""
     present = results.files_in_the_way(folder)
     if not present:
@@ -107,17 +146,15 @@ def _finished_result(folder: Path, spec: RunSpec) -> results.Result | None:
     return result
 
 
-def _train_into(folder: Path, spec: RunSpec, device: torch.device) -> results.Result:
-    # matplotlib is slow to import, and only a run that trains needs it.
-    from gridood.figures.run_plot import run_png
-
+def _train_into(folder: Path, spec: Spec, device: torch.device) -> results.Result:
+    choice = kind_of(spec).variant[-1]
     print(
-        f"{spec.task}: method {spec.method}, {spec.budget} budget, seed {spec.seed}, "
+        f"{spec.task}: {choice} {getattr(spec, choice)}, {spec.budget} budget, seed {spec.seed}, "
         f"on {describe_hardware(device)}",
         flush=True,
     )
     with show_progress() as progress:
         model, result = run(spec, device, progress)
     with phase("save"):
-        results.write_run(folder, result, serialize_weights(model), run_png(result))
+        save(folder, model, result)
     return result

@@ -100,6 +100,17 @@ class Lag(Lead):
         return f"{rival} less {self.line}: mean over {self._where}"
 
 
+class Times(Lead):
+    """The line's mean over the highest mean of the others."""
+
+    def value(self, evidence: Evidence) -> float:
+        own, *others = (fmean(self._regions(evidence, line)) for line in self.lines)
+        return own / max(others) if max(others) else math.inf
+
+    def describe(self) -> str:
+        return super().describe().replace(" less ", " over ", 1)
+
+
 @dataclass(frozen=True)
 class Claim:
     statement: str

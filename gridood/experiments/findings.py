@@ -1,42 +1,44 @@
 """What the stored runs say about a figure: the lines to draw, and a verdict on each claim."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from gridood.experiments.claims import Claim, Evidence
+from gridood.experiments.kinds import Spec
 from gridood.experiments.plans import FigurePlan, Line
 from gridood.figures.curves import Curve, shared_regions
 from gridood.figures.page import HELD, NOT_HELD, NOT_RUN, Verdict
 from gridood.results import Result
-from gridood.training.spec import RunSpec
 
 # Its runs prove the wiring and learn nothing.
 _BUDGET_WITHOUT_VERDICTS = "smoke"
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 
 
-def find_curves(plan: FigurePlan, runs: Mapping[RunSpec, Result]) -> list[Curve]:
+def find_curves(plan: FigurePlan, runs: Mapping[Spec, Result]) -> list[Curve]:
     """A curve for each line that has a finished run."""
-    by_seed: dict[RunSpec, dict[int, Result]] = {}
+    by_seed: dict[Spec, dict[int, Result]] = {}
     for spec, result in runs.items():
         by_seed.setdefault(replace(spec, seed=0), {})[spec.seed] = result
     curves = (_curve(line, plan.seeds, by_seed) for line in plan.lines)
     return [curve for curve in curves if curve is not None]
 
 
-def _curve(line: Line, seeds: int, by_seed: Mapping[RunSpec, Mapping[int, Result]]) -> Curve | None:
+def _curve(line: Line, seeds: int, by_seed: Mapping[Spec, Mapping[int, Result]]) -> Curve | None:
     started = {spec: by_seed[spec] for spec in line.candidates if spec in by_seed}
     if not started:
         return None
     # Candidates are compared on the same seeds, and on their validation scores alone.
     shared = set.intersection(*map(set, started.values()))
 
-    def merit(spec: RunSpec) -> float:
-        scores = [
-            started[spec][seed].by_split()["validation"][0] for seed in shared or started[spec]
-        ]
+    def merit(spec: Spec) -> float:
+        runs = [started[spec][seed] for seed in shared or started[spec]]
+        if not all(run.scores for run in runs):
+            return -math.inf
+        scores = [run.by_split()["validation"][0] for run in runs]
         return fmean(
             score.value if score.metric == "accuracy" else -score.value for score in scores
         )
@@ -49,7 +51,8 @@ def _curve(line: Line, seeds: int, by_seed: Mapping[RunSpec, Mapping[int, Result
     )
     return Curve(
         label=line.label,
-        runs=tuple(result for _, result in sorted(started[best].items())),
+        runs=tuple(result for _, result in sorted(started[best].items()) if result.scores),
+        diverged=tuple(result for _, result in sorted(started[best].items()) if not result.scores),
         choice=choice and f"{choice}, best of {len(started)} on validation",
         finished=sum(seed in done for done in started.values() for seed in range(seeds)),
         planned=seeds * len(line.candidates),
@@ -64,11 +67,15 @@ def judge_figure(plan: FigurePlan, curves: Sequence[Curve], budget: str) -> list
         evidence = {
             curve.label: {
                 split: [curve.summary(split, k).mean for k in regions]
-                for split, regions in shared_regions(used).items()
+                or [curve.summary(split).mean]
+                for split, regions in {"train": [], **shared_regions(used)}.items()
             }
             for curve in used
+            if not curve.diverged
         }
         verdict = judge(claim, evidence, budget)
+        if diverged := [curve.label for curve in used if curve.diverged]:
+            verdict = replace(verdict, note=f"diverged, so not scored: {', '.join(diverged)}")
         unlearned = [curve.label for curve in used if not curve.learned]
         if unlearned and verdict.status != NOT_RUN:
             note = f"weak evidence: validation is under twice chance for {', '.join(unlearned)}"

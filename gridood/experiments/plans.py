@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gridood.experiments.claims import Claim
-from gridood.training.spec import RunSpec
+from gridood.experiments.kinds import Spec
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Line:
     """One line of a plot. Of several candidates, the one that validates best is drawn."""
 
     label: str
-    candidates: tuple[RunSpec, ...]
+    candidates: tuple[Spec, ...]
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class FigurePlan:
     lines: tuple[Line, ...]
     seeds: int  # every candidate is run with the seeds from 0 up to this
     claims: tuple[Claim, ...] = ()
+    picture: str = "regions"  # a name in `report.PICTURES`
 
 
-def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[RunSpec]:
+def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[Spec]:
     """Each run of the plans once. Two-step DPP-A comes first, and then the lower seeds."""
     specs = dict.fromkeys(
         replace(candidate, seed=seed)
@@ -32,4 +33,4 @@ def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[R
         for candidate in line.candidates
         for seed in range(seeds or plan.seeds)
     )
-    return sorted(specs, key=lambda spec: (spec.method != "dpp", spec.seed))
+    return sorted(specs, key=lambda spec: (getattr(spec, "method", None) != "dpp", spec.seed))

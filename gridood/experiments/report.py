@@ -1,31 +1,44 @@
 """From a folder of stored results to its plots, page and table. Nothing is trained here."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from gridood import results
-from gridood.experiments.dpp_paper import figure_plans
+from gridood.experiments import binding_table
+from gridood.experiments.catalogue import all_plans
 from gridood.experiments.findings import find_curves, judge, judge_figure
+from gridood.experiments.kinds import kind_of
 from gridood.experiments.plans import FigurePlan
 from gridood.experiments.store import Store
 from gridood.experiments.survey import DISTANCE, OPERATIONS, SURVEY_PLANS, survey_path
+from gridood.figures import binding_plots, binding_units
 from gridood.figures.comparison import draw_comparison
 from gridood.figures.curves import Curve
 from gridood.figures.page import Section, render_page
-from gridood.figures.run_plot import run_png
 from gridood.figures.style import png
 from gridood.figures.survey_plots import draw_code, draw_distances
 from gridood.figures.table import render_table
 
 PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
+PICTURES = {
+    "regions": draw_comparison,
+    "training sets": binding_plots.draw_training_sets,
+    "bars": binding_plots.draw_bars,
+    "hidden units": binding_units.draw_units,
+}
 
 
-def write_report(folder: Path, store: Store, budget: str) -> list[Section]:
+def write_report(
+    folder: Path, store: Store, budget: str, asked: Collection[str] = ()
+) -> list[Section]:
     """Draw every figure that has results at this budget, and judge every claim."""
-    plans = figure_plans(budget)
+    plans = all_plans(budget)
     figures = [_figure(name, plan, store, budget) for name, plan in plans.items()]
     figures += _surveys(folder, budget)
+    # It needs no runs, so it is drawn once it has been asked for.
+    if binding_table.NAME in asked or (folder / f"figure-{binding_table.NAME}.png").exists():
+        figures.append(_scene_table())
     sections = [*figures, *_other_runs(folder, store, plans, budget)]
 
     notes = [f"Left out: {message}" for message in store.unreadable]
@@ -45,8 +58,15 @@ def _figure(name: str, plan: FigurePlan, store: Store, budget: str) -> Section:
     planned = plan.seeds * sum(len(line.candidates) for line in plan.lines)
     status = f"{budget} budget, {finished} of {planned} runs"
     status += ", incomplete" if 0 < finished < planned else ""
-    image = png(draw_comparison(f"{title} ({status})", curves)) if curves else None
-    return Section(name, title, status, image, curves, judge_figure(plan, curves, budget))
+    image = png(PICTURES[plan.picture](f"{title} ({status})", curves)) if curves else None
+    verdicts = judge_figure(plan, curves, budget)
+    return Section(name, title, status, image, curves, verdicts, binding_plots.error_tables(curves))
+
+
+def _scene_table() -> Section:
+    rows, title = binding_table.rows(), binding_table.TITLE
+    image = png(binding_units.draw_scene_table(title, rows))
+    return Section(binding_table.NAME, title, "computed", image, verdicts=binding_table.verdicts())
 
 
 def _surveys(folder: Path, budget: str) -> Iterator[Section]:
@@ -76,5 +96,8 @@ def _other_runs(
         if spec.budget == budget and replace(spec, seed=0) not in planned:
             label = f"./{store.folders[spec].relative_to(folder)}"
             status = f"{budget} budget, in no figure"
-            curves = [Curve(spec.method, (result,))]
-            yield Section(label, f"Run {label}", status, run_png(result), curves)
+            kind = kind_of(spec)
+            scored, diverged = ((result,), ()) if result.scores else ((), (result,))
+            curves = [Curve(getattr(spec, kind.variant[-1]), scored, diverged=diverged)]
+            tables = binding_plots.error_tables(curves)
+            yield Section(label, f"Run {label}", status, kind.plot(result), curves, tables=tables)

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridood import results
-from gridood.tasks.task import TRAIN, VALIDATION
-from gridood.training.parts import TASKS
-from gridood.training.spec import RunSpec, SpecError
-from gridood.training.storage import stored_spec
+from gridood.experiments.kinds import Spec, kind_of, stored_spec
+from gridood.training.spec import SpecError
 
 
 @dataclass(frozen=True)
 class Store:
-    runs: dict[RunSpec, results.Result]
-    folders: dict[RunSpec, Path]
+    runs: dict[Spec, results.Result]
+    folders: dict[Spec, Path]
     unreadable: list[str]  # a message for each result.json that was left out
 
 
@@ -29,7 +27,7 @@ def read_store(folder: Path) -> Store:
             result = results.read_result(path.parent)
             spec = stored_spec(result)
             splits = result.by_split().keys()
-            if splits != _splits_of(spec):
+            if splits != (kind_of(spec).splits(spec) if result.diverged_step is None else set()):
                 raise results.RunError(f"{path} is damaged: it has scores for {sorted(splits)}")
         except (results.RunError, OSError) as error:
             store.unreadable.append(str(error))
@@ -42,15 +40,12 @@ def read_store(folder: Path) -> Store:
     return store
 
 
-def _splits_of(spec: RunSpec) -> set[str]:
-    return {split.name for split in (TRAIN, VALIDATION, *TASKS[spec.task](spec).test_splits)}
-
-
 def settings_digest(settings: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def run_folder(folder: Path, spec: RunSpec) -> Path:
+def run_folder(folder: Path, spec: Spec) -> Path:
     """Named after every setting, so a changed recipe never lands on an older run."""
-    name = f"{spec.task}-{spec.reasoner}-{spec.method}-{spec.budget}-seed{spec.seed}"
+    variant = "-".join(getattr(spec, name) for name in kind_of(spec).variant)
+    name = f"{spec.task}-{variant}-{spec.budget}-seed{spec.seed}"
     return folder / "runs" / f"{name}-{settings_digest(dataclasses.asdict(spec))}"

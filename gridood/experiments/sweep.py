@@ -16,12 +16,9 @@ from typing import Any
 import torch
 
 from gridood import results
-from gridood.experiments.timing import cost_class, estimate_seconds, format_duration
-from gridood.figures.run_plot import run_png
+from gridood.experiments.kinds import Spec, cost_class, kind_of, run, save
+from gridood.experiments.timing import format_duration
 from gridood.training.progress import Progress
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
-from gridood.training.storage import serialize_weights
 
 # The estimate follows the measured pace more and more once this much time has passed.
 _SECONDS_OF_TRUST = 30
@@ -31,7 +28,7 @@ _SECONDS_OF_TRUST = 30
 class Sweep:
     """The runs to do, each with its folder, and the processes that do them."""
 
-    folders: Mapping[RunSpec, Path]
+    folders: Mapping[Spec, Path]
     workers: int
     pool: futures.Executor
     trained: Any  # the fraction of each run's steps that is done, in shared memory
@@ -68,14 +65,14 @@ class Sweep:
                 self.trained[place] = 1
                 if error := job.exception():
                     failures.append(f"{folder}: {' '.join(str(error).split()) or repr(error)}")
-                outcome = "failed" if error else "done"
+                outcome = "failed" if error else job.result()
                 report(f"run {len(jobs) - len(waiting)} of {len(jobs)} {outcome}: {folder.name}")
             report("")
         return failures
 
 
 @contextlib.contextmanager
-def start_sweep(folders: Mapping[RunSpec, Path], devices: Sequence[str]) -> Iterator[Sweep]:
+def start_sweep(folders: Mapping[Spec, Path], devices: Sequence[str]) -> Iterator[Sweep]:
     # CUDA and torch's thread pool do not survive a fork.
     context = multiprocessing.get_context("spawn")
     free_devices, trained = context.SimpleQueue(), context.RawArray("d", len(folders))
@@ -108,11 +105,13 @@ def _start_worker(free_devices: Any, threads: int, trained: Any, lifeline: Conne
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _estimate(spec: RunSpec) -> float:
-    return estimate_seconds(spec, _worker["device"])
+def _estimate(spec: Spec) -> float:
+    return kind_of(spec).estimate_seconds(spec, _worker["device"])
 
 
-def _train(place: int, spec: RunSpec, folder: Path) -> None:
+def _train(place: int, spec: Spec, folder: Path) -> str:
+    """Says how the run ended. One that diverged is a finding, and is stored like any other."""
+
     def progress(stage: str, done: int, total: int, note: str = "") -> None:
         if stage == "train":
             _worker["trained"][place] = done / total
@@ -121,4 +120,5 @@ def _train(place: int, spec: RunSpec, folder: Path) -> None:
         if (folder / results.RESULT_FILE).exists():
             raise results.RunError(f"its {results.RESULT_FILE} is unusable; move it away")
         model, result = run(spec, _worker["device"], progress)
-        results.write_run(folder, result, serialize_weights(model), run_png(result))
+        save(folder, model, result)
+    return "done" if result.diverged_step is None else "diverged"

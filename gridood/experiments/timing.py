@@ -1,9 +1,13 @@
 """How long a run will take, from a few of its own steps."""
 
+import itertools
 import math
 import time
 from dataclasses import replace
 
+from gridood.binding import BindingModel, BindingSpec
+from gridood.binding.loop import epoch_batches, epoch_steps
+from gridood.binding.task import TRAIN
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
 
@@ -48,3 +52,21 @@ def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def binding_cost_class(spec: BindingSpec) -> BindingSpec:
+    return replace(spec, seed=0, hebbian_share=0.001)
+
+
+def estimate_binding_seconds(spec: BindingSpec, device: str) -> float:
+    model = BindingModel(spec).to(device)
+    batches = list(
+        itertools.islice(epoch_batches(model, model.splits()[TRAIN], 0), 2 * _TIMED_STEPS)
+    )
+    for _ in range(2):  # The first pass warms up.
+        started = time.perf_counter()
+        for trials in batches:
+            model.rule.learn(model.network, trials, spec.learning_rate)
+        model.network.largest_weight()  # waits for a GPU
+    per_step = (time.perf_counter() - started) / len(batches)
+    return _SHORT_RUN_SECONDS + per_step * spec.epochs * epoch_steps(spec)

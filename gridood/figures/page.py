@@ -1,7 +1,6 @@
 """The report as one HTML page that needs no other file. All text is escaped by the serialiser."""
 
 import base64
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -35,10 +34,11 @@ class Section:
     image: bytes | None  # a PNG, if anything has been run
     curves: Sequence[Curve] = ()
     verdicts: Sequence[Verdict] = ()
+    tables: Sequence[Sequence[Sequence[str]]] = ()  # each as rows, the headings first
 
 
 def render_page(sections: Sequence[Section], budget: str, notes: Sequence[str] = ()) -> str:
-    page, title = Element("html", lang="en"), f"DPP attention over grid codes: {budget} budget"
+    page, title = Element("html", lang="en"), f"gridood: {budget} budget"
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
     _add(head, "title", title)
@@ -47,7 +47,8 @@ def render_page(sections: Sequence[Section], budget: str, notes: Sequence[str] =
     _add(
         body,
         "p",
-        "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911), in our words. "
+        "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for "
+        "binding, of O'Reilly and Busby (NIPS 2001), in our words. "
         "A claim is judged only when all the runs it rests on are finished, and the verdict is "
         "about this budget. Only the paper budget has the published settings.",
     )
@@ -81,16 +82,21 @@ def _add_section(parent: Element, section: Section) -> None:
         splits = {"train": [], "validation": [], **shared_regions(section.curves)}
         headings = ["line", "seeds", "runs finished", *splits, "chosen"]
         _table(parent, headings, (_curve_row(curve, splits) for curve in section.curves))
+    for first_row, *other_rows in section.tables:
+        _table(parent, first_row, other_rows)
 
 
 def _curve_row(curve: Curve, splits: Mapping[str, Sequence[int]]) -> list[str]:
-    style = ".1%" if curve.metric == "accuracy" else ".4f"
-    scores = [
-        f"{summary.mean:{style}}"
-        + ("" if math.isnan(summary.error) else f" ± {summary.error:{style}}")
-        for summary in (curve.summary(split, *regions) for split, regions in splits.items())
-    ]
-    seeds = ", ".join(str(run.seed) for run in curve.runs)
+    scores = ["diverged"] * len(splits)
+    if curve.runs:
+        style = ".4f" if curve.metric == "mse" else ".1%"
+        scores = [f"{curve.summary(split, *regions):{style}}" for split, regions in splits.items()]
+    seeds = ", ".join(
+        [
+            *(str(run.seed) for run in curve.runs),
+            *(f"{run.seed} (diverged)" for run in curve.diverged),
+        ]
+    )
     return [curve.label, seeds, f"{curve.finished} of {curve.planned}", *scores, curve.choice]
 
 

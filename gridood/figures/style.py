@@ -30,12 +30,18 @@ COLOURS = {
     "smoothed": "#0f7f6e",
     "one-hot-encoded": "#a3480f",
     "smoothed-encoded": "#6aa81f",
+    "leabra": "#1f6fb4",
+    "chl": "#f08a1c",
+    "almeida-pineda": "#2c9c45",
+    "almeida-pineda-symmetric": "#8e5cb8",
+    "backprop": "#55606b",
 }
 
 
 def colour_of(config: Mapping[str, Any]) -> str:
-    """The colour of a run's method, or of its code if that is not the grid code."""
-    name = config["method"] if config.get("code", "grid") == "grid" else config["code"]
+    """The colour of a run's rule or method, or of its code if that is not the grid code."""
+    code = config.get("code", "grid")
+    name = config.get("rule") or (config["method"] if code == "grid" else code)
     spare = matplotlib.colormaps["tab20b"](zlib.crc32(name.encode()) % 20)
     return COLOURS.get(name, to_hex(spare))
 

@@ -1,8 +1,9 @@
-"""Fused grid-code and log-det ops. Importing this package loads torch and nothing else heavy."""
+"""Fused grid-code, log-det and Leabra ops. Importing them loads torch and nothing else heavy."""
 
 from gridood.ops import reference
 from gridood.ops.blocks import diagonal_blocks, pad_blocks, pad_gates
 from gridood.ops.grid import grid_code
+from gridood.ops.leabra import Settled, kwta_settle, leabra_update
 from gridood.ops.logdet import (
     LogdetStatus,
     block_logdet,
@@ -18,6 +19,7 @@ __all__ = [
     "LogdetStatus",
     "ReferenceFallbackWarning",
     "Selection",
+    "Settled",
     "backend",
     "backends",
     "block_logdet",
@@ -28,6 +30,8 @@ __all__ = [
     "greedy_map",
     "greedy_map_ex",
     "grid_code",
+    "kwta_settle",
+    "leabra_update",
     "pad_blocks",
     "pad_gates",
     "reference",

@@ -1,5 +1,6 @@
 """Argument checks for traced, meta and reference calls. Each op.cpp raises the same messages."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -36,6 +37,19 @@ def _expect_full_float(op: str, name: str, tensor: Tensor) -> None:
 def _expect_beside(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
     expected = f"be on {first.device} like {first_name}"
     _expect(tensor.device == first.device, op, name, expected, tensor.device)
+
+
+def _expect_exact_shape(
+    op: str, name: str, tensor: Tensor, form: str, shape: Sequence[int]
+) -> None:
+    if tensor.shape != shape:
+        _expect_shape(False, op, name, tensor, f"{form} = {_show(shape)}")
+
+
+def _expect_alike(op: str, name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    same = f"be {_show(first.dtype)} like {first_name}"
+    _expect(tensor.dtype == first.dtype, op, name, same, tensor.dtype)
+    _expect_beside(op, name, tensor, first_name, first)
 
 
 def _expect_square(op: str, name: str, blocks: Tensor) -> None:
@@ -98,3 +112,94 @@ def greedy_map(kernel: Tensor, k: int) -> None:
     # Unlike an `if`, this can wait until run time for a size that depends on data.
     for holds in (k >= 0, k <= size):
         torch._check(holds, lambda: f"greedy_map: k must be from 0 to P = {size}, got {k}")
+
+
+def kwta_settle(
+    clamped: Tensor,
+    free: Tensor,
+    up: Tensor,
+    down: Tensor,
+    hidden_bias: Tensor,
+    visible_bias: Tensor,
+    curve: Tensor,
+    sizes: Sequence[int],
+    winners: Sequence[int],
+    top: float,
+    rest: float,
+    tonic: float,
+    share: float,
+    min_cycles: int,
+    max_cycles: int,
+    tolerance: float,
+) -> None:
+    op, most = "kwta_settle", 2**24
+    fits = up.dim() == 2 and up.shape[0] <= most and up.shape[1] <= most
+    _expect_shape(fits, op, "up", up, "(S, H) with S and H up to 2^24")
+    senders, hidden = up.shape
+    if not (1 <= len(sizes) <= 8 and min(sizes) >= 2 and sum(sizes) <= senders):
+        expected = f"be 1 to 8 sizes of at least 2 that sum to at most S = {senders}"
+        _expect(False, op, "sizes", expected, tuple(sizes))
+    layers = (*sizes, hidden)
+    pairs = zip(winners, layers, strict=False)
+    if len(winners) != len(layers) or not all(1 <= k < size for k, size in pairs):
+        expected = f"be at least 1 and below the layers' sizes {_show(layers)}"
+        _expect(False, op, "winners", expected, tuple(winners))
+    fits = clamped.dim() >= 1 and clamped.shape[-1] == senders
+    _expect_shape(fits, op, "clamped", clamped, "(..., S)", S=senders)
+    for name, tensor, form, shape in (
+        ("free", free, "(..., L)", (*clamped.shape[:-1], len(sizes))),
+        ("down", down, "(V, H)", (sum(sizes), hidden)),
+        ("hidden_bias", hidden_bias, "(H)", (hidden,)),
+        ("visible_bias", visible_bias, "(V)", (sum(sizes),)),
+    ):
+        _expect_exact_shape(op, name, tensor, form, shape)
+    fits = curve.dim() == 1 and 2 <= curve.shape[0] <= most
+    _expect_shape(fits, op, "curve", curve, "(T) with T from 2 to 2^24")
+    _expect_full_float(op, "clamped", clamped)
+    _expect(free.dtype == torch.bool, op, "free", "be bool", free.dtype)
+    _expect_beside(op, "free", free, "clamped", clamped)
+    names = ("up", "down", "hidden_bias", "visible_bias", "curve")
+    for name, tensor in zip(names, (up, down, hidden_bias, visible_bias, curve), strict=True):
+        _expect_alike(op, name, tensor, "clamped", clamped)
+    rises = 1 <= min_cycles <= max_cycles <= most
+    _expect(rises, op, "cycles", "rise from at least 1 to at most 2^24", (min_cycles, max_cycles))
+    finite = math.isfinite(top + rest + tonic + share + tolerance)
+    _expect(finite, op, "top, rest, tonic, share and tolerance", "be finite", "one that is not")
+
+
+def leabra_update(
+    senders: Tensor,
+    hidden: Tensor,
+    up: Tensor,
+    down: Tensor,
+    hidden_bias: Tensor,
+    visible_bias: Tensor,
+    sizes: Sequence[int],
+    rate: float,
+    hebbian_share: float,
+) -> None:
+    op = "leabra_update"
+    fits = up.dim() == 2 and all(1 <= size <= 2**24 for size in up.shape)
+    _expect_shape(fits, op, "up", up, "(S, H) with S and H from 1 to 2^24")
+    rows, columns = up.shape
+    if not (len(sizes) <= 16 and sum(sizes) == rows and min(sizes) >= 1):
+        _expect(False, op, "sizes", f"be up to 16 sizes above 0 that sum to S = {rows}", (*sizes,))
+    fits = down.dim() == 2 and down.shape[0] <= rows
+    _expect_shape(fits, op, "down", down, "(V, H) with V at most S")
+    _expect_shape(senders.dim() == 3, op, "senders", senders, "(2, B, S)")
+    trials, visible = senders.shape[1], down.shape[0]
+    expected = (
+        ("senders", senders, "(2, B, S)", (2, trials, rows)),
+        ("hidden", hidden, "(2, B, H)", (2, trials, columns)),
+        ("up", up, "(S, H)", (rows, columns)),
+        ("down", down, "(V, H)", (visible, columns)),
+        ("hidden_bias", hidden_bias, "(H)", (columns,)),
+        ("visible_bias", visible_bias, "(V)", (visible,)),
+    )
+    for name, tensor, form, shape in expected:
+        _expect_exact_shape(op, name, tensor, form, shape)
+    _expect_full_float(op, "senders", senders)
+    for name, tensor, *_ in expected:
+        _expect_alike(op, name, tensor, "senders", senders)
+    finite = math.isfinite(rate + hebbian_share)
+    _expect(finite, op, "rate and hebbian_share", "be finite", "one that is not")

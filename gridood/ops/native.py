@@ -10,7 +10,7 @@ import torch
 
 from gridood.ops import cuda_support
 
-OPS = ("grid_code", "block_logdet", "gated_logdet", "greedy_map")
+OPS = ("grid_code", "block_logdet", "gated_logdet", "greedy_map", "kwta_settle", "leabra_update")
 LIBRARY_FOLDER = Path(__file__).parent / "lib"
 CPU_LIBRARY = LIBRARY_FOLDER / "libgridood_cpu.so"
 CUDA_LIBRARY = LIBRARY_FOLDER / "libgridood_cuda.so"

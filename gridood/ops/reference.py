@@ -5,6 +5,7 @@ and higher derivatives. They work in float64, which autocast and TF32 leave alon
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -177,3 +178,122 @@ def greedy_map_ex(kernel: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def greedy_map(kernel: Tensor, k: int) -> Tensor:
     return greedy_map_ex(kernel.detach(), k)[1]
+
+
+def kwta_settle(
+    clamped: Tensor,
+    free: Tensor,
+    up: Tensor,
+    down: Tensor,
+    hidden_bias: Tensor,
+    visible_bias: Tensor,
+    curve: Tensor,
+    sizes: Sequence[int],
+    winners: Sequence[int],
+    *,
+    top: float = 0.6,
+    rest: float = 0.4,
+    tonic: float = 0.0,
+    share: float = 0.25,
+    min_cycles: int = 15,
+    max_cycles: int = 60,
+    tolerance: float = 0.005,
+    instant: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    network = (up, down, hidden_bias, visible_bias, curve)
+    settings = (top, rest, tonic, share, min_cycles, max_cycles, tolerance)
+    checks.kwta_settle(clamped, free, *network, sizes, winners, *settings)
+    senders, up, down, hidden_bias, visible_bias, curve = (
+        tensor.detach().double() for tensor in (clamped, *network)
+    )
+    hidden, visible, k = len(hidden_bias), len(visible_bias), winners[-1]
+    inputs, given = senders.split([len(up) - visible, visible], -1)
+    free_units = torch.cat([free[..., [i] * size] for i, size in enumerate(sizes)], -1)
+    recurrent, bias = free.any(-1, keepdim=True), torch.cat([hidden_bias, visible_bias])
+    # From here on, the last dimension is the H hidden and then the V visible units.
+    moving = torch.cat([free.new_ones(*free.shape[:-1], hidden), free_units], -1)
+
+    def sent(activity: Tensor) -> Tensor:
+        return torch.where(activity <= 0.1, 0, activity)
+
+    def inhibition_of(balance: Tensor) -> Tensor:
+        own, *layers = (part.sort(descending=True).values for part in balance.split(parts, -1))
+        levels = [top * own[..., :k].mean(-1) + rest * own[..., k:].mean(-1) + tonic]
+        levels += [
+            torch.lerp(layer[..., n], layer[..., n - 1], share)
+            for layer, n in zip(layers, winners, strict=False)
+        ]
+        spread = [at[..., None].expand(*at.shape, n) for at, n in zip(levels, parts, strict=True)]
+        return torch.cat(spread, -1).clamp(min=0)
+
+    parts = [hidden, *sizes]
+    activity = torch.cat([given.new_zeros(*given.shape[:-1], hidden), given], -1).where(~moving, 0)
+    excitation, potential = torch.zeros_like(activity), torch.full_like(activity, 0.15)
+    running, cycles = torch.ones_like(recurrent), torch.zeros_like(recurrent, dtype=torch.int32)
+    for cycle in range(1, max_cycles + 1):
+        heard = sent(torch.cat([inputs, activity[..., hidden:]], -1))
+        raw = torch.cat([heard @ up, sent(activity[..., :hidden]) @ down.T], -1) + bias
+        excitation = torch.where(recurrent, torch.lerp(excitation, raw, 0.7), raw)
+        pull = 0.1 + inhibition_of(7.5 * (excitation - bias) - 0.1)
+        stepped = potential + 0.2 * (excitation * (1 - potential) + pull * (0.15 - potential))
+        fixed = (excitation + 0.15 * pull) / (excitation + pull)
+        potential = torch.where(recurrent & (not instant), stepped, fixed).nan_to_num(0).clamp(0, 1)
+        place = potential * (len(curve) - 1)
+        below = place.long().clamp(max=len(curve) - 2)
+        fresh = torch.lerp(curve[below], curve[below + 1], place - below)
+        broken = (moving & ~excitation.isfinite()).any(-1, keepdim=True)
+        change = torch.where(moving, fresh - activity, 0).abs().amax(-1, keepdim=True)
+        activity = torch.where(moving & running, fresh.where(~broken, math.nan), activity)
+        cycles = cycles + (running & recurrent)
+        running = running & recurrent & ~broken & ((change > tolerance) | (cycle < min_cycles))
+        if cycle >= min_cycles and not running.any():
+            break
+    return (
+        torch.cat([inputs, activity[..., hidden:]], -1).to(clamped.dtype),
+        activity[..., :hidden].to(clamped.dtype).contiguous(),
+        cycles.squeeze(-1),
+    )
+
+
+def leabra_update(
+    senders: Tensor,
+    hidden: Tensor,
+    up: Tensor,
+    down: Tensor,
+    hidden_bias: Tensor,
+    visible_bias: Tensor,
+    sizes: Sequence[int],
+    rate: float,
+    hebbian_share: float,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    floats = (senders, hidden, up, down, hidden_bias, visible_bias)
+    checks.leabra_update(*floats, sizes, rate, hebbian_share)
+    x, y, up, down, hidden_bias, visible_bias = (t.detach().double() for t in floats)
+    visible = slice(len(up) - len(down), None)
+    rise, fall = torch.zeros_like(up), torch.zeros_like(up)
+    for xs, ys in zip(x.split(16, 1), y.split(16, 1), strict=True):  # bounds the memory
+        minus, plus = xs[..., None] * ys[..., None, :]  # (trials, S, H)
+        rise, fall = rise + (plus - minus).relu().sum(0), fall + (minus - plus).relu().sum(0)
+
+    def gains(layers: Sequence[Tensor]) -> Tensor:
+        means = torch.cat([layer.mean(1, keepdim=True).expand_as(layer) for layer in layers], 1)
+        return torch.where(means < 0.01, 0, 0.5 / (0.3 + 0.4 * means))
+
+    def moved(weights: Tensor, rows: slice, together: Tensor, received: Tensor) -> Tensor:
+        error = rise[rows] * (1 - weights) - fall[rows] * weights
+        change = hebbian_share * (together - received * weights) + (1 - hebbian_share) * error
+        return (weights + rate * change).clamp(0, 1)
+
+    def biased(bias: Tensor, phases: Tensor) -> Tensor:
+        change = phases[1] - phases[0]
+        return bias + rate * torch.where(change.abs() < 0.1, 0, change).sum(0)
+
+    upward, downward, targets = gains(x[1].split(list(sizes), 1)), gains([y[1]]), x[1, :, visible].T
+    new = (
+        moved(up, slice(None), (upward * x[1]).T @ y[1], (upward != 0).double().T @ y[1]),
+        moved(down, visible, targets @ (downward * y[1]), targets @ (downward != 0).double()),
+        biased(hidden_bias, y),
+        biased(visible_bias, x[..., visible]),
+    )
+    up, down, hidden_bias, visible_bias = (part.to(senders.dtype).contiguous() for part in new)
+    return up, down, hidden_bias, visible_bias

@@ -14,6 +14,7 @@ from gridood import results
 from gridood.cli import main
 from gridood.commands import run as run_command
 from gridood.experiments import sweep, timing
+from gridood.experiments.catalogue import WITHOUT_RUNS, all_plans
 from gridood.experiments.dpp_paper import figure_plans
 from gridood.experiments.plans import runs_needed
 from gridood.experiments.store import read_store, run_folder
@@ -23,7 +24,7 @@ from gridood.tasks.task import TRAIN, Split
 from gridood.training.devices import worker_devices
 from gridood.training.spec import RunSpec
 
-PLANS = figure_plans("smoke")
+PLANS = all_plans("smoke")
 SMOKE = ["--budget", "smoke", "--device", "cpu", "--out", "."]
 
 
@@ -37,9 +38,9 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, m
     printed = capsys.readouterr()
     assert " left" in printed.err
     assert "not run" in printed.out
-    assert "held" not in printed.out
+    assert "held" not in printed.out.partition("Binding, Table 1")[0]  # which needs no runs
     assert read_store(tmp_path).runs.keys() == set(runs_needed(PLANS.values()))
-    names = [*map(str, range(3, 20)), "controls", "code", "7.2"]
+    names = {*map(str, range(3, 20)), "controls", "binding-4", *PLANS, *WITHOUT_RUNS}
     assert {path.name for path in tmp_path.glob("*.png")} == {f"figure-{n}.png" for n in names}
     assert results.read_survey(survey_path(tmp_path, "smoke")).band == 8
 

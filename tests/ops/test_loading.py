@@ -84,7 +84,7 @@ def test_a_driver_older_than_the_build_is_named():
 
 
 def test_backends_cover_every_op_and_device():
-    assert len({(found.op, found.device) for found in ops.backends()}) == 8
+    assert len({(found.op, found.device) for found in ops.backends()}) == 12
     assert ops.backend("greedy_map", "mps").name == "reference"
     with pytest.raises(ValueError, match="op must be one of"):
         ops.backend("fft")
@@ -100,6 +100,8 @@ with torch.profiler.profile() as profile:
     ops.grid_code(x, torch.ones(1, 1, 2), torch.ones(1, 1, 1)).sum().backward()
     (ops.block_logdet(x) + ops.gated_logdet(x, x[0])).backward()
     ops.greedy_map(x, 1)
+    ops.kwta_settle(x, torch.ones(2, 1).bool(), x, x, x[0], x[0], x[0], [2], [1, 1])
+    ops.leabra_update(x[:, None], x[:, None], x, x, x[0], x[0], [2], 0.1, 0.1)
 torch.compile(lambda x: ops.block_logdet(x), fullgraph=True, backend="eager")(x)
 print(*{event.name for event in profile.events()})"""
     assert {*native.OPS, "grid_code_backward", "logdet_backward"} <= set(

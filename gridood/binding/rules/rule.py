@@ -1,0 +1,34 @@
+"""What a learning rule must say."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+
+from gridood.binding.network import Network, State
+from gridood.binding.spec import BindingSpec
+from gridood.binding.trials import Trials
+
+
+class Rule(ABC):
+    """The units' dynamics and the change of the weights. A rule keeps no state that it learns."""
+
+    ops: tuple[str, ...] = ()  # the names of those it calls in `gridood.ops`
+
+    def __init__(self, spec: BindingSpec) -> None:
+        self.spec = spec
+
+    def first_weights(self, noise: Tensor) -> Tensor:
+        """From noise that is uniform in [-1, 1]."""
+        return self.spec.weight_range * noise
+
+    def effective(self, weights: Tensor) -> Tensor:
+        """The strength that a stored weight acts with."""
+        return weights
+
+    @abstractmethod
+    def settle(self, network: Network, trials: Trials) -> State:
+        """The network's answers: its state with the cues clamped and the targets free."""
+
+    @abstractmethod
+    def learn(self, network: Network, trials: Trials, rate: float) -> State:
+        """Add the sum of the trials' changes to the weights. Returns the answers before that."""
