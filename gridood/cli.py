@@ -4,12 +4,18 @@ import signal
 import sys
 from collections.abc import Sequence
 
-_FAILED, _WRONG_USAGE, _INTERRUPTED = 1, 2, 128 + signal.SIGINT
+from gridood import interrupts
+
+_FAILED, _WRONG_USAGE = 1, 2
+_INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with interrupts.raising_on_sigterm():
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except interrupts.Terminated:
+        return _complain("terminated", _TERMINATED)
     except KeyboardInterrupt:
         return _complain("interrupted", _INTERRUPTED)
 

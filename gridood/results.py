@@ -182,11 +182,22 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
                 os.fsync(file.fileno())
         for name, draft in drafts.items():
             draft.replace(folder / name)
+            _sync_names(folder)
     except OSError as error:
         raise RunError(f"cannot write to {folder}: {error.strerror}") from error
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def _sync_names(folder: Path) -> None:
+    """Make a rename outlast a power cut, where the file system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _decode(kind: Any, value: Any, where: str) -> Any:

@@ -35,7 +35,7 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def refusal(capsys, monkeypatch):
     """Runs a command that must fail before training, and returns its one line."""
-    monkeypatch.setattr(run_command, "run", lambda *_: pytest.fail("training began"))
+    monkeypatch.setattr(run_command, "finish", lambda *_, **__: pytest.fail("training began"))
 
     def line(*arguments):
         capsys.readouterr()
@@ -133,6 +133,7 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
         ("run analogy --region-size 1001", "to 1000, got 1001"),
         ("run analogy --batch-size 1000000", "--batch-size: expected at most 18724"),
         ("run analogy --device cuda:99", "--device"),
+        ("run analogy --checkpoint-seconds nan", "--checkpoint-seconds"),
         ("doctor --verbose", "--verbose"),
     ],
 )
@@ -163,7 +164,7 @@ def test_doctor_gives_every_backend_and_its_reason(capsys):
     ]
 
 
-def test_ctrl_c_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
+def test_ctrl_c_saves_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "copy")
     flags = ["--steps", "100000", "--out", str(folder), "--overwrite"]
     with subprocess.Popen(
@@ -180,4 +181,6 @@ def test_ctrl_c_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
     assert process.returncode == 130
     assert rest.endswith("gridood: interrupted\n")
     assert "Traceback" not in rest
+    assert "saved; the same command resumes" in rest
+    (folder / "checkpoint.safetensors").unlink()
     assert contents(folder) == contents(finished)

@@ -1,5 +1,6 @@
 """`gridood run`."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +9,20 @@ from typing import Annotated, Any
 import torch
 import tyro
 
-from gridood import results
+from gridood import ranks, results
 from gridood.binding.rules import RULES
 from gridood.binding.spec import INHIBITIONS, SETTLINGS, TASK, BindingSpec
+from gridood.checkpoints import Checkpoint, Checkpoints
 from gridood.commands.display import print_result, show_progress
 from gridood.commands.parsing import parse
 from gridood.experiments.budgets import BUDGETS
-from gridood.experiments.kinds import Spec, kind_of, run, save, stored_spec
+from gridood.experiments.kinds import Spec, kind_of, stored_spec
+from gridood.experiments.resumable import checkpoints_of, finish
 from gridood.experiments.store import settings_digest
-from gridood.profiling import phase
-from gridood.training.devices import describe_hardware, resolve_device
+from gridood.training.data import with_data
+from gridood.training.devices import describe_hardware, rank_device
 from gridood.training.parts import NAMES
+from gridood.training.progress import silent
 from gridood.training.spec import RunSpec, SpecError
 
 _WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
@@ -47,6 +51,8 @@ class _Command:
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Train even if the folder holds a run, and replace that run at the end."""
+    checkpoint_seconds: Annotated[float | None, tyro.conf.arg(metavar="SECONDS")] = None
+    """Time between checkpoints. By default, as little as keeps saving to 1% of the run."""
 
     def execute(self, arguments: list[str]) -> None:
         # Now that the budget is known, read the flags again over its defaults.
@@ -55,19 +61,38 @@ class _Command:
         flags = parse(type(self), arguments, default=type(self)(**defaults))
         spec = kind.spec_type(**{name: getattr(flags, name) for name in defaults})
         kind.check(spec)
-        device = resolve_device(self.device)
-        spec = kind.completed(spec)
+        if (seconds := self.checkpoint_seconds) is not None and not seconds >= 0:
+            raise SpecError("checkpoint_seconds", "a value from 0", seconds)
+        device, options = rank_device(self.device), {}
+        if isinstance(spec, RunSpec):
+            spec, options["task"] = with_data(spec)
         folder = self.out or default_folder(spec)
 
-        with results.claim_folder(folder):
-            result = None if self.overwrite else _finished_result(folder, spec)
-            if result is None:
-                result = _train_into(folder, spec, device)
-            else:
-                print(f"{folder} already holds this run. Pass --overwrite to train it again.")
-        result.refuse_if_diverged()
-        print_result(result)
-        print(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
+        with ranks.joined(device), contextlib.ExitStack() as claim:
+            ranks.on_first(lambda: claim.enter_context(results.claim_folder(folder)))
+            result = self._result_in(folder, spec, device, options)
+            result.refuse_if_diverged()
+            if ranks.index() == 0:
+                print_result(result)
+                print(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
+
+    def _result_in(
+        self, folder: Path, spec: Spec, device: torch.device, options: dict[str, Any]
+    ) -> results.Result:
+        checkpoints = checkpoints_of(spec, folder, self.checkpoint_seconds)
+        try:
+            resumed, obstacle = checkpoints.load(), None
+        except results.RunError as error:
+            resumed, obstacle = None, error
+        if not self.overwrite:
+            if result := ranks.on_first(lambda: _finished_result(folder, spec, bool(resumed))):
+                if resumed:
+                    checkpoints.discard()
+                _say(f"{folder} already holds this run. Pass --overwrite to train it again.")
+                return result
+            if obstacle:
+                raise results.RunError(f"{obstacle}; {_WAYS_OUT}") from obstacle
+        return _train_into(spec, device, checkpoints, resumed, **options)
 
 
 @dataclass(frozen=True)
@@ -125,10 +150,11 @@ def _differences(spec: Spec, other: Spec) -> dict[str, object]:
     return {name: value for name, value in settings.items() if value != getattr(other, name, None)}
 
 
-def _finished_result(folder: Path, spec: Spec) -> results.Result | None:
+def _finished_result(folder: Path, spec: Spec, begun: bool) -> results.Result | None:
     """The stored result of this spec, or None if the folder is free. Anything else is refused."""
     present = results.files_in_the_way(folder)
-    if not present:
+    # A run that has begun here may have been killed between two of its files.
+    if not present or (begun and results.RESULT_FILE not in present):
         return None
     if results.RESULT_FILE not in present:
         raise results.RunError(f"{folder} already holds a {present[0]}; {_WAYS_OUT}")
@@ -146,15 +172,22 @@ def _finished_result(folder: Path, spec: Spec) -> results.Result | None:
     return result
 
 
-def _train_into(folder: Path, spec: Spec, device: torch.device) -> results.Result:
+def _train_into(
+    spec: Spec,
+    device: torch.device,
+    checkpoints: Checkpoints,
+    resumed: Checkpoint | None,
+    **options: Any,
+) -> results.Result:
     choice = kind_of(spec).variant[-1]
-    print(
+    _say(
         f"{spec.task}: {choice} {getattr(spec, choice)}, {spec.budget} budget, seed {spec.seed}, "
-        f"on {describe_hardware(device)}",
-        flush=True,
+        f"on {describe_hardware(device)}"
     )
-    with show_progress() as progress:
-        model, result = run(spec, device, progress)
-    with phase("save"):
-        save(folder, model, result)
-    return result
+    with show_progress() if ranks.index() == 0 else contextlib.nullcontext(silent) as progress:
+        return finish(spec, device, progress, checkpoints, resumed, **options)
+
+
+def _say(line: str) -> None:
+    if ranks.index() == 0:
+        print(line, flush=True)

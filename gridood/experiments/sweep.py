@@ -1,23 +1,17 @@
 """Many runs at once, one to a process."""
 
 import contextlib
-import multiprocessing
-import os
-import signal
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from gridood import results
-from gridood.experiments.kinds import Spec, cost_class, kind_of, run, save
+from gridood.experiments.kinds import Spec, cost_class, kind_of
+from gridood.experiments.resumable import finish_in_sweep
 from gridood.experiments.timing import format_duration
+from gridood.experiments.workers import CONTEXT, Submit, start_workers, worker
 from gridood.training.progress import Progress
 
 # The estimate follows the measured pace more and more once this much time has passed.
@@ -30,13 +24,13 @@ class Sweep:
 
     folders: Mapping[Spec, Path]
     workers: int
-    pool: futures.Executor
+    submit: Submit
     trained: Any  # the fraction of each run's steps that is done, in shared memory
 
     def estimate(self, progress: Progress) -> list[float]:
         """Each run's seconds on one worker. A run that fails counts as 1, and fails again later."""
         classes = dict.fromkeys(map(cost_class, self.folders))
-        timings = {spec: self.pool.submit(_estimate, spec) for spec in classes}
+        timings = {spec: self.submit(_estimate, spec) for spec in classes}
         for done, _ in enumerate(futures.as_completed(timings.values()), start=1):
             progress("timing", done, len(timings))
         of_runs = [timings[cost_class(spec)] for spec in self.folders]
@@ -45,7 +39,7 @@ class Sweep:
     def run(self, seconds: Sequence[float], progress: Progress) -> list[str]:
         """Do every run, whatever becomes of the others. Returns a message for each that failed."""
         jobs = {
-            self.pool.submit(_train, place, spec, folder): (place, folder)
+            self.submit(_train, place, spec, folder): (place, folder)
             for place, (spec, folder) in enumerate(self.folders.items())
         }
         failures, waiting, total, started = [], set(jobs), sum(seconds), time.monotonic()
@@ -73,40 +67,13 @@ class Sweep:
 
 @contextlib.contextmanager
 def start_sweep(folders: Mapping[Spec, Path], devices: Sequence[str]) -> Iterator[Sweep]:
-    # CUDA and torch's thread pool do not survive a fork.
-    context = multiprocessing.get_context("spawn")
-    free_devices, trained = context.SimpleQueue(), context.RawArray("d", len(folders))
-    for device in devices:
-        free_devices.put(device)
-    lifeline, held_end = context.Pipe(duplex=False)
-    threads = max(1, torch.get_num_threads() // len(devices))
-    arguments = (free_devices, threads, trained, lifeline)
-    with futures.ProcessPoolExecutor(len(devices), context, _start_worker, arguments) as pool:
-        try:
-            yield Sweep(folders, len(devices), pool, trained)
-        except BaseException:
-            held_end.close()
-            raise
-
-
-_worker: dict[str, Any] = {}
-
-
-def _start_worker(free_devices: Any, threads: int, trained: Any, lifeline: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    torch.set_num_threads(threads)
-    _worker.update(device=free_devices.get(), trained=trained)
-
-    def end_with_parent() -> None:
-        # The pipe closes when the parent is interrupted or killed. Run folders are written whole.
-        lifeline.poll(None)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    trained = CONTEXT.RawArray("d", len(folders))
+    with start_workers(devices, trained) as submit:
+        yield Sweep(folders, len(devices), submit, trained)
 
 
 def _estimate(spec: Spec) -> float:
-    return kind_of(spec).estimate_seconds(spec, _worker["device"])
+    return kind_of(spec).estimate_seconds(spec, worker["device"])
 
 
 def _train(place: int, spec: Spec, folder: Path) -> str:
@@ -114,11 +81,7 @@ def _train(place: int, spec: Spec, folder: Path) -> str:
 
     def progress(stage: str, done: int, total: int, note: str = "") -> None:
         if stage == "train":
-            _worker["trained"][place] = done / total
+            worker["shared"][place] = done / total
 
-    with results.claim_folder(folder):
-        if (folder / results.RESULT_FILE).exists():
-            raise results.RunError(f"its {results.RESULT_FILE} is unusable; move it away")
-        model, result = run(spec, _worker["device"], progress)
-        save(folder, model, result)
+    result = finish_in_sweep(spec, folder, worker["device"], progress)
     return "done" if result.diverged_step is None else "diverged"

@@ -87,7 +87,7 @@ def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, ca
     needed = runs_needed([plans["7"], plans["6"]], seeds=1)
     assert len(lines) == len(needed) == 1 + 8 + 3 * 8 + 2
 
-    def stop(folder, spec, device):
+    def stop(spec, *_, **__):
         raise StopIteration(spec)
 
     monkeypatch.setattr(run_command, "_train_into", stop)
