@@ -8,13 +8,14 @@ from typing import Annotated
 
 import tyro
 
-from gridood import results
+from gridood import ranks, results
 from gridood.commands.display import show_progress
 from gridood.commands.parsing import UsageError
 from gridood.commands.report import BUDGET_FLAG, check_budget, show_report
 from gridood.experiments.catalogue import WITHOUT_RUNS, all_plans
 from gridood.experiments.kinds import Spec, kind_of
 from gridood.experiments.plans import runs_needed
+from gridood.experiments.slurm import Cluster, run_on_cluster
 from gridood.experiments.store import read_store, run_folder
 from gridood.experiments.survey import SURVEY_PLANS, survey_path, survey_spec, take_survey
 from gridood.experiments.timing import format_duration
@@ -39,7 +40,13 @@ class Reproduce:
     device: str = "auto"
     """cpu, cuda (every GPU) or cuda:N. auto takes the GPUs if there are any."""
     workers: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """Runs at a time. By default one for each GPU or core."""
+    """Runs at a time. By default one for each GPU or core, or as many as Slurm allows."""
+    cluster: Annotated[str | None, tyro.conf.arg(metavar="{slurm,local}")] = None
+    """Submit the runs as a Slurm array, and wait. local tries the same jobs on this machine."""
+    minutes: int = Cluster.minutes
+    """The time limit of a job. A run that needs longer saves and is requeued."""
+    sbatch: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE")] = ()
+    """Options of each job, such as partition=gpu account=lab mem=8G."""
     dry_run: tyro.conf.FlagCreatePairsOff[bool] = False
     """List the runs, and write nothing."""
     estimate: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -47,16 +54,21 @@ class Reproduce:
 
     def execute(self, arguments: list[str]) -> None:
         check_budget(self.budget)
+        if ranks.launched() > 1:
+            raise UsageError("reproduce starts its own workers: run it without torchrun")
         for name, count in (("seeds", self.seeds), ("workers", self.workers)):
             if count is not None and not 1 <= count <= _MAX_COUNT:
                 raise SpecError(name, f"a value from 1 to {_MAX_COUNT}", count)
         plans = all_plans(self.budget)
         names = self._names([*plans, *WITHOUT_RUNS])
         folder = self.out or Path("reports", self.budget)
+        cluster = self._cluster(folder)
         needed = runs_needed([plans[name] for name in names if name in plans], self.seeds)
         finished = read_store(folder).runs
         missing = {spec: run_folder(folder, spec) for spec in needed if spec not in finished}
-        devices = worker_devices(self.device, self.workers)[: len(missing)]
+        # The machine that submits need not have the jobs' GPUs.
+        device = "auto" if self.cluster == "slurm" and not self.estimate else self.device
+        devices = worker_devices(device, self.workers)[: len(missing)]
 
         print(f"{len(needed)} run(s) at the {self.budget} budget, {len(missing)} to do", flush=True)
         if self.dry_run or self.estimate:
@@ -67,12 +79,23 @@ class Reproduce:
             if SURVEY_PLANS.keys() & names and not survey.exists():
                 with show_progress() as progress:
                     results.write_survey(survey, take_survey(survey_spec(self.budget), progress))
-            failures = _run_all(missing, devices) if missing else []
+            failures = _run_all(missing, devices, cluster) if missing else []
             show_report(folder, read_store(folder), self.budget, names)
         for failure in failures:
             print(f"gridood: {failure}", file=sys.stderr)
         if failures:
             raise results.RunError(f"{len(failures)} run(s) failed; the others are kept")
+
+    def _cluster(self, folder: Path) -> Cluster | None:
+        if self.cluster is None:
+            if self.sbatch or self.minutes != Cluster.minutes:
+                raise UsageError("--sbatch and --minutes need --cluster slurm")
+            return None
+        cluster = Cluster(
+            self.cluster, folder, self.device, self.minutes, self.workers, self.sbatch
+        )
+        cluster.check()
+        return cluster
 
     def _names(self, known: list[str]) -> list[str]:
         wrong = [name for name in self.figures if name not in ("all", *known)]
@@ -99,9 +122,12 @@ def _estimate(folders: dict[Spec, Path], devices: list[str]) -> dict[Spec, float
         return dict(zip(folders, sweep.estimate(progress), strict=True))
 
 
-def _run_all(folders: dict[Spec, Path], devices: list[str]) -> list[str]:
+def _run_all(folders: dict[Spec, Path], devices: list[str], cluster: Cluster | None) -> list[str]:
     from gridood.experiments.sweep import start_sweep
 
+    if cluster:
+        with show_progress() as progress:
+            return run_on_cluster(cluster, folders, progress)
     with start_sweep(folders, devices) as sweep, show_progress() as progress:
         return sweep.run(sweep.estimate(progress), progress)
 
