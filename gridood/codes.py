@@ -42,6 +42,9 @@ class Code(nn.Module, ABC):
     def by_band(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., F, P)."""
 
+    def train_within(self, side: int | None) -> None:  # noqa: B027
+        """A promise that training points lie in [0, side)^D, or with None, the end of it."""
+
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., F * P), ordered by band and then by cell."""
         return self.by_band(points).flatten(-2)

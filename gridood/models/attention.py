@@ -21,6 +21,10 @@ class Attention(nn.Module):
     def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         return context, choices
 
+    def cell_factors(self) -> Tensor | None:
+        """The factors (E,) if `forward` only multiplies every token by them."""
+        return None
+
     def prepare(self, embedding: Embedding, locations: Iterable[Tensor]) -> None:
         """Called once before training, with the training region in chunks of points (n, D)."""
 

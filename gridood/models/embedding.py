@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from gridood.codes import Code
+from gridood.codes import Code, GridCode
 
 
 class Embedding(nn.Module):
@@ -41,12 +41,17 @@ class Embedding(nn.Module):
             self.deviation.copy_((mean_square - mean.square()).sqrt() * len(self.code.frequencies))
 
     def forward(self, points: Tensor) -> Tensor:
-        return (self.code(points) - self.mean).div_(self.deviation)
+        rates = self.code(points)
+        # A grid code's rates are a new tensor. Another code's may be a view of its own table.
+        spare = isinstance(self.code, GridCode) and rates.dtype == self.mean.dtype
+        centred = rates.sub_(self.mean) if spare and not rates.requires_grad else rates - self.mean
+        return centred.div_(self.deviation)
 
     def of_problems(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Points (N, T, D) and (N, C, D) -> cells (N, 1, T, E) and (N, C, E)."""
         if not self.code.learned:
-            return self(context[:, None]), self(choices)
+            # Laid out step by step, as an LSTM reads it.
+            return self(context.transpose(0, 1)).transpose(0, 1)[:, None], self(choices)
         # Each call to a learned code costs a gradient the size of all its weights.
         cells = self(torch.cat((context, choices), dim=1))
         return cells[:, None, : context.shape[1]], cells[:, context.shape[1] :]

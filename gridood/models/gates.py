@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from gridood import dpp, ops
 from gridood.models.attention import Attention
 from gridood.models.embedding import Embedding
+from gridood.tasks.counter import hash_rows
 
 
 class Gates(Attention):
@@ -21,6 +22,9 @@ class Gates(Attention):
     def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         gates = self.logits.sigmoid()
         return context * gates, choices * gates
+
+    def cell_factors(self) -> Tensor | None:
+        return self.logits.sigmoid() if type(self).forward is Gates.forward else None
 
 
 class L1Gates(Gates):
@@ -51,7 +55,7 @@ class DPPGates(Gates):
     ) -> None:
         if self._per_batch:
             places, seen = (torch.cat([p.flatten(0, -2) for p in ps]) for ps in (points, cells))
-            distinct, groups = places.unique(dim=0, return_inverse=True)
+            distinct, groups = hash_rows(0, places).unique(return_inverse=True)
             rows = torch.arange(len(places), device=places.device)
             first = rows.new_empty(len(distinct))
             first.scatter_reduce_(0, groups, rows, "amin", include_self=False)

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gridood.models.attention import Attention
 from gridood.models.embedding import Embedding
@@ -25,11 +26,15 @@ class Network(nn.Module):
         cells = self.embedding.of_problems(context, choices)
         if self.training:
             self.attention.observe(self.embedding, (context, choices), cells)
-        context, choices = self.attention(*cells)
+        gates = self.attention.cell_factors()
+        context, choices = self.attention(*cells) if gates is None else cells
         if operation is not None:
             tag = operation[:, None] == torch.arange(self.operations, device=operation.device)
             context, choices = _append(context, tag[:, None, None]), _append(choices, tag[:, None])
-        return self.reasoner(context, choices)
+        if gates is None:
+            return self.reasoner(context, choices)
+        gates = functional.pad(gates, (0, choices.shape[-1] - len(gates)), value=1)
+        return self.reasoner.gated(context, choices, gates)
 
 
 def _append(tokens: Tensor, tag: Tensor) -> Tensor:

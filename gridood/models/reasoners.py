@@ -6,11 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gridood.models.fused import lstm_step
+
 
 class Reasoner(nn.Module):
     """Maps a context (N, 1 or C, T, E) and choices (N, C, E) to states (N, C, width)."""
 
     width: int
+
+    def gated(self, context: Tensor, choices: Tensor, gates: Tensor) -> Tensor:
+        """The states for tokens that are first multiplied by the gates (E,)."""
+        return self(context * gates, choices * gates)
 
 
 class LSTMReasoner(Reasoner):
@@ -35,32 +41,29 @@ class LSTMReasoner(Reasoner):
         self.bias_hh = parameter(4 * width)
 
     def forward(self, context: Tensor, choices: Tensor) -> Tensor:
-        # One product per gate keeps each gate contiguous, so that its activation runs in place
-        # and the backward pass never has to join gradients the size of the batch.
-        weights_ih, weights_hh = self.weight_ih.chunk(4), self.weight_hh.chunk(4)
-        biases = (self.bias_ih + self.bias_hh).chunk(4)
-        first, *later = context.movedim(2, 0).contiguous()  # T of (N, 1 or C, E)
+        return self._states(context, choices, self.weight_ih)
 
-        # The state starts at zero: the first step needs no recurrent product or forget gate.
-        write, value, read = (self._drive(first, g, weights_ih[g], biases[g]) for g in (0, 2, 3))
-        cell = write.sigmoid() * value.tanh()
-        hidden = read.sigmoid() * cell.tanh()
+    def gated(self, context: Tensor, choices: Tensor, gates: Tensor) -> Tensor:
+        # Gating the weights spares the product that would give every token a gradient.
+        return self._states(context, choices, self.weight_ih * gates)
 
-        for tokens in (*later, choices):
-            # The recurrent term is computed once per context and broadcast over the choices.
-            write, keep, value, read = (
-                self._drive(tokens, g, weights_ih[g]).add_(functional.linear(hidden, w_hh, bias))
-                for g, (w_hh, bias) in enumerate(zip(weights_hh, biases, strict=True))
-            )
-            cell = (write.sigmoid_() * value.tanh_()).addcmul_(keep.sigmoid_(), cell)
-            hidden = read.sigmoid_() * cell.tanh()
-        return hidden
+    def _states(self, context: Tensor, choices: Tensor, input_weights: Tensor) -> Tensor:
+        count = context.shape[0] * context.shape[1]
+        steps = context.movedim(2, 0).flatten(1, 2)[:, :, None].contiguous()  # (T, count, 1, E)
+        # The recurrent term is computed once per context, for all the choices that share it.
+        last = choices.reshape(count, choices.shape[1] // context.shape[1], choices.shape[2])
+        first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)
 
-    def _drive(
-        self, tokens: Tensor, gate: int, weight: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        """The tokens' term in one gate, as a new tensor."""
-        return functional.linear(tokens, weight, bias)
+        bias = self.bias_ih + self.bias_hh
+        at_rest = bias.new_zeros(count, 1, self.width)
+        hidden, cell = lstm_step(first, bias.expand(count, 1, -1), at_rest)
+        for drive in later:
+            hidden, cell = lstm_step(drive, functional.linear(hidden, self.weight_hh, bias), cell)
+        return hidden.reshape(*choices.shape[:2], self.width)
+
+    def _drive(self, tokens: Tensor, weights: Tensor) -> Tensor:
+        """The tokens' term in the four gates."""
+        return functional.linear(tokens, weights)
 
 
 class LookupLSTMReasoner(LSTMReasoner):
@@ -69,8 +72,6 @@ class LookupLSTMReasoner(LSTMReasoner):
     A token is its term in the four gates (4 * width), then `input_width` ordinary inputs.
     """
 
-    def _drive(
-        self, tokens: Tensor, gate: int, weight: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        looked_up = tokens[..., gate * self.width : (gate + 1) * self.width]
-        return looked_up + functional.linear(tokens[..., 4 * self.width :], weight, bias)
+    def _drive(self, tokens: Tensor, weights: Tensor) -> Tensor:
+        looked_up, rest = tokens.split([4 * self.width, weights.shape[1]], dim=-1)
+        return looked_up + functional.linear(rest, weights)

@@ -1,9 +1,13 @@
 """The paper's transformer, which reads each (context, choice) as a sequence of its own."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from gridood.models import fused
 from gridood.models.reasoners import Reasoner
 
 
@@ -49,7 +53,7 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, heads: int, head_size: int, mlp_size: int) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.mlp_size = heads, mlp_size
         self.norm = nn.LayerNorm(width)
         self.query, self.key, self.value = (
             nn.Linear(width, heads * head_size, bias=False) for _ in range(3)
@@ -61,6 +65,26 @@ class EncoderLayer(nn.Module):
 
     def forward(self, tokens: Tensor, kept: int) -> Tensor:
         """(B, L, W) -> the first `kept` tokens, updated: (B, kept, W)."""
+        if not fused.serves(tokens):
+            return self._plain(tokens, kept)
+        named = dict(self.named_parameters())
+        flat = torch.cat([parameter.flatten() for parameter in named.values()])
+        if not fused.serves(flat):
+            return self._plain(tokens, kept)
+
+        def plain(tokens: Tensor, flat: Tensor) -> Any:
+            parts = flat.split([parameter.numel() for parameter in named.values()])
+            weights = {
+                name: part.view_as(named[name]) for name, part in zip(named, parts, strict=True)
+            }
+            # Torch's fused attention has no second derivative.
+            with sdpa_kernel(SDPBackend.MATH):
+                return torch.func.functional_call(self, weights, (tokens, kept))
+
+        sizes = (kept, self.heads, self.query.out_features // self.heads, self.mlp_size)
+        return fused.EncoderStep.apply(tokens, flat, sizes, plain)
+
+    def _plain(self, tokens: Tensor, kept: int) -> Tensor:
         normed = self.norm(tokens)
         query, key, value = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, heads, L, head size)

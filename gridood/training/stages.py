@@ -31,6 +31,7 @@ def untrained_model(
     if isinstance(model.readout, RegressionReadout):
         model.readout.measured_band.fill_(measured_band(choice, code, task, spec, progress))
     embedding = model.network.embedding
+    embedding.code.train_within(spec.region_size)
     if spec.standardize:
         with phase("standardize"):
             embedding.standardize(task.training_locations(device))
@@ -39,6 +40,7 @@ def untrained_model(
 
 
 def score(model: Model, spec: RunSpec, progress: Progress) -> list[Score]:
+    model.network.embedding.code.train_within(None)
     task, extent = model.task, model.network.embedding.code.extent
     covered = [s for s in task.test_splits if extent is None or task.extent(s) <= extent]
     counts = {

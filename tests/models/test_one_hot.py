@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -60,3 +62,23 @@ def test_a_point_off_the_plane_is_refused(outside):
     model = build_model(RunSpec(code="one-hot", method="none", region_size=4, hidden_size=3), [0])
     with pytest.raises(ValueError, match=r"choices: .* only 0 to 11"):
         model.choose([[[0, 0]] * 3], [[[0, outside]]])
+
+
+@pytest.mark.parametrize("deviation", [None, 0.4, 3, 100])
+def test_training_within_a_region_gives_the_weights_that_training_all_would(deviation):
+    whole = OneHotCode(12, 5) if deviation is None else SmoothedCode(12, 5, deviation, True)
+    confined, points = copy.deepcopy(whole), torch.randint(4, (30, 2))
+    confined.train_within(4)
+    for code in (whole, confined):
+        optimizer = torch.optim.SGD(code.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (code(points) - 1).square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(confined.state_dict(), whole.state_dict(), rtol=0, atol=1e-3)
+    torch.testing.assert_close(confined.eval()(PLANE), whole(PLANE), rtol=0, atol=1e-3)
+
+    confined.load_state_dict({"weight": torch.zeros(12, 12, 5)})
+    assert not confined.train()(points).any()
+    confined.train_within(None)
+    assert [name for name, p in confined.named_parameters() if p.requires_grad] == ["weight"]
