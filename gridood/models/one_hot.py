@@ -1,7 +1,7 @@
 """One-hot codes of a bounded plane, fused with the linear layer that reads them."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,7 +45,7 @@ class OneHotCode(Code):
         if self.window is not None:
             self.weight[: len(self.window), : len(self.window)] = self.window
 
-    def train(self, mode: bool = True) -> Self:
+    def train(self, mode: bool = True) -> "OneHotCode":
         if self.training and not mode:
             self._write_back()
         return super().train(mode)
