@@ -3,13 +3,14 @@
 "Near 100%" is read as 98% in every region, and "about" allows 5 points.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gridood.experiments.budgets import budget_spec
 from gridood.experiments.claims import Claim, Highest, Lag, Lead, Lowest, Mean
-from gridood.experiments.plans import FigurePlan, Line
+from gridood.experiments.plans import FigurePlan, Line, runs_needed
+from gridood.experiments.scopes import FULLER_SCOPES, SCOPES, Scope
 from gridood.training.spec import RunSpec
 
 DPP, NONE, TCN, DROPOUT, L1 = "DPP-A", "no attention", "TCN", "locked dropout", "L1"
@@ -23,32 +24,24 @@ _ONE_HOTS = (ONE_HOT, SMOOTHED, ONE_HOT_ENCODED, SMOOTHED_ENCODED)
 _CLEAR = 0.01
 
 
-@dataclass(frozen=True)
-class Scope:
-    """How widely a budget sweeps."""
+def figure_plans(budget: str, finished: Collection[RunSpec] = ()) -> dict[str, FigurePlan]:
+    """Every figure that needs training, by the name that `gridood reproduce` takes.
 
-    main_seeds: int  # for Figures 3 to 6
-    other_seeds: int
-    l1_weights: tuple[float, ...]
-    dpp_weights: tuple[float, ...]
-    deviations: tuple[float, ...] = (1.0, 10.0, 100.0)
-    top_bands: tuple[int, ...] = (1, 2, 3, 5)
-    band_counts: tuple[int, ...] = (3, 5, 7, 9, 11)
-    fixed_bands: tuple[int, ...] = (0, 2, 4, 6)
+    A figure keeps to the budget's fuller scope if more of that one's runs are `finished`.
+    """
+    plans = _plans(budget, SCOPES[budget])
+    if budget in FULLER_SCOPES:
+        for name, fuller in _plans(budget, FULLER_SCOPES[budget]).items():
+            plans[name] = max(plans[name], fuller, key=lambda plan: _progress(plan, finished))
+    return plans
 
 
-_DECADES = tuple(10.0**power for power in range(-3, 5))
-SCOPES = {
-    "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,)),
-    "quick": Scope(3, 1, (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)),
-    "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
-}
+def _progress(plan: FigurePlan, finished: Collection[RunSpec]) -> int:
+    return sum(spec in finished for spec in runs_needed([plan]))
 
 
-def figure_plans(budget: str) -> dict[str, FigurePlan]:
-    """Every figure that needs training, by the name that `gridood reproduce` takes."""
-    scope = SCOPES[budget]
-    analogy, arithmetic = _Lines("analogy", budget), _Lines("arithmetic", budget)
+def _plans(budget: str, scope: Scope) -> dict[str, FigurePlan]:
+    analogy, arithmetic = _Lines("analogy", budget, scope), _Lines("arithmetic", budget, scope)
     main, other = scope.main_seeds, scope.other_seeds
     l1_labels = _labels("λ", scope.l1_weights)
     return {
@@ -120,12 +113,14 @@ class _Lines:
 
     task: str
     budget: str
+    scope: Scope
 
     def line(
         self, label: str, method: str, reasoner: str = "lstm", **options: Sequence[Any]
     ) -> Line:
         """A line whose candidates are every combination of the options."""
-        specs: list[RunSpec] = [budget_spec(self.task, self.budget, reasoner, method)]
+        plain = budget_spec(self.task, self.budget, reasoner, method)
+        specs: list[RunSpec] = [replace(plain, **self.scope.recipes.get(reasoner, {}))]
         for name, values in options.items():
             specs = [replace(spec, **{name: value}) for spec in specs for value in values]
         return Line(label, tuple(specs))
@@ -147,7 +142,7 @@ class _Lines:
             self.line(NONE, "none"),
             self.line(TCN, "tcn"),
             self.line(DROPOUT, "dropout"),
-            self.line(L1, "l1", penalty_weight=SCOPES[self.budget].l1_weights),
+            self.line(L1, "l1", penalty_weight=self.scope.l1_weights),
         )
 
     def transformers(self) -> tuple[Line, ...]:
@@ -160,7 +155,7 @@ class _Lines:
         )
 
     def attended_codes(self) -> tuple[Line, ...]:
-        weights, deviations = SCOPES[self.budget].dpp_weights, SCOPES[self.budget].deviations
+        weights, deviations = self.scope.dpp_weights, self.scope.deviations
         return (
             self.line(GRID, "dpp"),
             self.line(
@@ -176,7 +171,7 @@ class _Lines:
         )
 
     def codes(self) -> tuple[Line, ...]:
-        deviations = SCOPES[self.budget].deviations
+        deviations = self.scope.deviations
         return (
             self.line(GRID, "none"),
             self.line(ONE_HOT, "none", code=["one-hot"]),

@@ -1,0 +1,41 @@
+"""How widely each budget sweeps, and with what recipe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Scope:
+    main_seeds: int  # for Figures 3 to 6
+    other_seeds: int
+    l1_weights: tuple[float, ...]
+    dpp_weights: tuple[float, ...]
+    deviations: tuple[float, ...] = (1.0, 10.0, 100.0)
+    top_bands: tuple[int, ...] = (1, 2, 3, 5)
+    band_counts: tuple[int, ...] = (3, 5, 7, 9, 11)
+    fixed_bands: tuple[int, ...] = (0, 2, 4, 6)
+    # By reasoner: the settings that every line takes in place of the budget's.
+    recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+_DECADES = tuple(10.0**power for power in range(-3, 5))
+_QUICK_WEIGHTS = (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)
+# A baseline sees nine times the cells of DPP-A, so a figure costs far more than one run suggests.
+_LIGHT_LSTM = {
+    "hidden_size": 96,
+    "batch_size": 64,
+    "encoder_size": 64,
+    "validate_every": 500,
+    "validation_problems": 4000,
+    "test_problems": 5000,
+}
+SCOPES = {
+    "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,)),
+    "quick": Scope(
+        3, 1, *_QUICK_WEIGHTS, (10.0,), fixed_bands=(0, 4), recipes={"lstm": _LIGHT_LSTM}
+    ),
+    "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
+}
+# Folders that hold these runs go on with them, and report them in their figures.
+FULLER_SCOPES = {"quick": Scope(3, 1, *_QUICK_WEIGHTS)}
