@@ -1,4 +1,4 @@
-"""Grid codes of the plane as an nn.Module."""
+"""Grid codes as an nn.Module."""
 
 import math
 import operator
@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gridood import ops
+from gridood import lattices, ops
 
 # Each ladder is in cycles per unit length.
 PRESETS: dict[str, tuple[float, ...]] = {
     "paper": tuple(0.0028 * 2 ** (band / 2) for band in range(9)),
     "bicanski-burgess": (0.0014, 0.002, 0.0028, 0.004, 0.0055, 0.0077, 0.0108, 0.0151, 0.0211),
 }
+# The side of the training region that the paper's ladder suits.
+_PAPER_REGION = 100
 LEARNABLE = ("frequencies", "orientations", "phases")
 _OUTPUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -42,7 +44,13 @@ class Code(nn.Module, ABC):
     def by_band(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., F, P)."""
 
-    def train_within(self, side: int | None) -> None:  # noqa: B027
+    def fit(self, locations: Iterable[Tensor]) -> None:
+        """Learn from the training region alone, given in chunks (n, D), before step 1."""
+
+    def adopt(self, whole: "Code") -> None:
+        """Take this code's bands from the same code with all bands, which `fit` has seen."""
+
+    def train_within(self, side: int | None) -> None:
         """A promise that training points lie in [0, side)^D, or with None, the end of it."""
 
     def forward(self, points: Tensor) -> Tensor:
@@ -51,7 +59,9 @@ class Code(nn.Module, ABC):
 
 
 class GridCode(Code):
-    """Maps points (..., 2) to the rates (..., F * P) of F bands of P hexagonal grid cells.
+    """Maps points (..., D) to the rates (..., F * P) of F bands of P grid cells.
+
+    A band has D + 1 waves that point along a simplex's corners, which in the plane is hexagonal.
 
     The module's tensors stay float64 whatever it is cast to, because an error in a frequency is
     multiplied by the position. A cast such as `.half()` sets the dtype of the output instead.
@@ -61,14 +71,16 @@ class GridCode(Code):
         bands: which bands of the ladder to compute, in output order. All by default.
         orientations: the angle of the first wave in radians, for all bands or per ladder band.
         phases_per_axis: a band's cells form a square lattice of this side over one unit cell.
+        phase_count: P, in place of that. Cells that fill no lattice are spread evenly.
+        dimensions: D.
         learn: any of "frequencies", "orientations" and "phases".
         rectify: whether negative rates become zero.
         dtype: of the output. By default float32, or float64 for float64 points.
     """
 
     band_indices: Tensor  # (F,)
-    base_wavevectors: Tensor  # (F, 3, 2)
-    phases: Tensor  # (F, P, 3)
+    base_wavevectors: Tensor  # (F, D + 1, D)
+    phases: Tensor  # (F, P, D + 1)
     log_stretch: Tensor | None  # (F,)
     rotation: Tensor | None  # (F,)
 
@@ -79,6 +91,8 @@ class GridCode(Code):
         bands: Iterable[int] | None = None,
         orientations: float | Sequence[float] = 0.0,
         phases_per_axis: int = 10,
+        phase_count: int | None = None,
+        dimensions: int = 2,
         learn: str | Collection[str] = (),
         rectify: bool = True,
         dtype: torch.dtype | None = None,
@@ -93,10 +107,16 @@ class GridCode(Code):
         )
         if not learned <= set(LEARNABLE):
             raise ValueError(f"learn: expected any of {', '.join(LEARNABLE)}, got {learn!r}")
-        if not isinstance(phases_per_axis, int) or phases_per_axis < 1:
-            raise ValueError(
-                f"phases_per_axis: expected a positive integer, got {phases_per_axis!r}"
-            )
+        for name, count in (
+            ("phases_per_axis", phases_per_axis),
+            ("phase_count", 1 if phase_count is None else phase_count),
+            ("dimensions", dimensions),
+        ):
+            if not isinstance(count, int) or count < 1:
+                raise ValueError(f"{name}: expected a positive integer, got {count!r}")
+        if dimensions == 1 and ("orientations" in learned or any(angles)):
+            raise ValueError("orientations: a code in one dimension has none")
+        cells = phase_count or phases_per_axis**dimensions
         if dtype is not None and dtype not in _OUTPUT_DTYPES:
             raise TypeError(f"dtype: expected float16, bfloat16, float32 or float64, got {dtype}")
 
@@ -105,8 +125,8 @@ class GridCode(Code):
 
         self._first_values: dict[str, Any] = {
             "band_indices": kept,
-            "base_wavevectors": [_hexagonal_waves(frequencies[f], angles[f]) for f in kept],
-            "phases": [_phase_lattice(phases_per_axis)] * len(kept),
+            "base_wavevectors": [self._waves(frequencies[f], angles[f], dimensions) for f in kept],
+            "phases": lattices.cell_phases(cells, dimensions),
             "log_stretch": 0.0,
             "rotation": 0.0,
         }
@@ -120,16 +140,18 @@ class GridCode(Code):
         self.register_buffer(
             "band_indices", torch.empty(len(kept), dtype=torch.int64, device=device)
         )
-        self.register_buffer("base_wavevectors", exact(3, 2))
+        self.register_buffer("base_wavevectors", exact(dimensions + 1, dimensions))
         # Learning a relative change lets one learning rate suit frequencies octaves apart.
         self.register_parameter("log_stretch", offset("frequencies"))
         self.register_parameter("rotation", offset("orientations"))
-        phases = exact(phases_per_axis**2, 3)
+        phases = exact(cells, dimensions + 1)
         if "phases" in learned:
             self.phases = nn.Parameter(phases)
         else:
             self.register_buffer("phases", phases)
         self.reset_parameters()
+
+    _waves = staticmethod(lattices.simplex_waves)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -149,14 +171,14 @@ class GridCode(Code):
 
     @property
     def wavevectors(self) -> Tensor:
-        """(F, 3, 2) in radians per unit length, with what has been learned applied."""
+        """(F, D + 1, D) in radians per unit length, with what has been learned applied."""
         waves = self.base_wavevectors
         if self.log_stretch is not None:
             waves = waves * self.log_stretch.exp()[:, None, None]
         if self.rotation is not None:
             cos, sin = self.rotation.cos()[:, None], self.rotation.sin()[:, None]
-            x, y = waves.unbind(-1)
-            waves = torch.stack((cos * x - sin * y, sin * x + cos * y), dim=-1)
+            x, y, *rest = waves.unbind(-1)
+            waves = torch.stack((cos * x - sin * y, sin * x + cos * y, *rest), dim=-1)
         return waves
 
     @property
@@ -166,12 +188,12 @@ class GridCode(Code):
 
     @property
     def orientations(self) -> Tensor:
-        """(F,) in radians, from -π to π."""
-        x, y = self.wavevectors[:, 0].unbind(-1)
+        """(F,) in radians, from -π to π, in the plane of the first two axes."""
+        x, y, *_ = nn.functional.pad(self.wavevectors[:, 0], (0, 1)).unbind(-1)
         return torch.atan2(y, x)
 
     def by_band(self, points: Tensor) -> Tensor:
-        """(..., 2) -> (..., F, P)."""
+        """(..., D) -> (..., F, P)."""
         return ops.grid_code(
             points, self.wavevectors, self.phases, rectify=self.rectify, dtype=self.output_dtype
         )
@@ -212,16 +234,12 @@ def preset_ladder(name: str, count: int) -> tuple[float, ...]:
     return (*ladder[:count], *beyond)
 
 
-def _hexagonal_waves(frequency: float, orientation: float) -> list[tuple[float, float]]:
-    length = math.tau * frequency
-    angles = (orientation + wave * math.pi / 3 for wave in range(3))
-    return [(length * math.cos(angle), length * math.sin(angle)) for angle in angles]
-
-
-def _phase_lattice(side: int) -> list[tuple[float, float, float]]:
-    # The middle wave is the sum of the other two, so its phase must be too.
-    step = math.tau / side
-    return [(step * i, step * (i + j), step * j) for j in range(side) for i in range(side)]
+def fitting_ladder(region_size: int, count: int = 9) -> tuple[float, ...]:
+    """Frequencies √2 apart, of which the finest suits the region as the paper's suits its own."""
+    if region_size < 1 or count < 1:
+        raise ValueError(f"expected a positive region_size and count, got {region_size}, {count}")
+    finest = PRESETS["paper"][-1] * _PAPER_REGION / region_size
+    return tuple(finest / 2 ** (step / 2) for step in reversed(range(count)))
 
 
 def _checked_ladder(ladder: str | Sequence[float]) -> Sequence[float]:

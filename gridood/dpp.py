@@ -11,6 +11,9 @@ from gridood import graphs, ops
 # Keeps a location at which every cell is silent from having zero length.
 _RATE_FLOOR = 1e-5
 _LOCATIONS_PER_CHUNK = 2048
+# V is a sum over locations, and a gate opens where it exceeds 1. A run scales the V of a larger
+# region down to the paper's count, so that the same share of a band's harmonics passes.
+REFERENCE_LOCATIONS = 10_000
 
 
 def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1) -> Tensor:
@@ -52,7 +55,8 @@ def dpp_kernel_of_chunks(
         rates = codes.double() + _RATE_FLOOR
         rates = rates / torch.linalg.vector_norm(rates, dim=(1, 2), keepdim=True)
         by_band = rates.transpose(0, 1)  # (F, n, P)
-        gram = gram + by_band.mT @ by_band
+        # In place, since V can take most of the memory.
+        gram = gram.baddbmm_(by_band.mT, by_band) if gram.dim() else by_band.mT @ by_band
         total = total + rates.sum(0)
         count += len(codes)
     if summed is not None:
@@ -62,6 +66,11 @@ def dpp_kernel_of_chunks(
     variance = (gram.diagonal(dim1=-2, dim2=-1) - total.square() / count) / (count - 1)
     quality = torch.exp((variance_weight * variance + bias) / 2)  # (F, P)
     return gram * (quality[:, :, None] * quality[:, None, :])
+
+
+def kernel_scale(region: int, used: int) -> float:
+    """The factor on a V that was summed over `used` of a region's locations."""
+    return min(region, REFERENCE_LOCATIONS) / used
 
 
 def fit_gates(

@@ -84,8 +84,7 @@ def _paper_transformer(spec: RunSpec, epochs: int, learning_rate: float) -> RunS
     )
 
 
-# Each pairing of a task and a reasoner has one spec per budget. Methods share it.
-SPECS = (
+_OF_THE_PAPER = (
     _SMOKE,
     _QUICK,
     _PAPER,
@@ -98,6 +97,25 @@ SPECS = (
     replace(_SMOKE_TRANSFORMER, task="arithmetic"),
     replace(_QUICK_TRANSFORMER, task="arithmetic"),
     _paper_transformer(_PAPER_ARITHMETIC, 500, 5e-5),
+)
+# Rounding to whole points moves an answer by more than a much finer band's period.
+_ROTATIONS = tuple(
+    replace(spec, task="rotation", finer_bands=2)
+    for spec in _OF_THE_PAPER
+    if spec.task == "analogy"
+)
+_LSTMS = tuple(spec for spec in (*_OF_THE_PAPER, *_ROTATIONS) if spec.reasoner == "lstm")
+# Least squares solves a linear model before its first step, which should then not disturb it.
+_SOLVED: dict[str, Any] = {"steps": 1, "learning_rate": 1e-12, "weight_decay": 0.0}
+# Each pairing of a task and a reasoner has one spec per budget. Methods share it.
+SPECS = (
+    *_OF_THE_PAPER,
+    *_ROTATIONS,
+    *(replace(spec, reasoner="mlp") for spec in _LSTMS),
+    *(
+        replace(spec, reasoner="linear", code="raw", readout="coordinates", **_SOLVED)
+        for spec in _LSTMS
+    ),
 )
 # By budget, reasoner and method: where the paper gives a method settings of its own.
 _EXCEPTIONS: dict[tuple[str, str, str], dict[str, Any]] = {

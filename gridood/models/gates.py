@@ -1,6 +1,6 @@
-"""Methods that learn one gate per cell together with the task."""
+"""Methods with one gate per cell."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,22 @@ class Gates(Attention):
         return self.logits.sigmoid() if type(self).forward is Gates.forward else None
 
 
+class KeptCells(Attention):
+    """Silences every cell but those that `keep` names."""
+
+    kept: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("kept", torch.ones(width))
+
+    def keep(self, cells: Sequence[int]) -> None:
+        self.kept.zero_()[list(cells)] = 1
+
+    def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        return context * self.kept, choices * self.kept
+
+
 class L1Gates(Gates):
     def penalty(self) -> Tensor:
         return self.weight * self.logits.sigmoid().sum()
@@ -48,7 +64,10 @@ class DPPGates(Gates):
     @torch.no_grad()
     def prepare(self, embedding: Embedding, locations: Iterable[Tensor]) -> None:
         if not self._per_batch:
-            self._kernel = self._kernel_of(embedding.code(points) for points in locations)
+            chunks = list(locations)
+            count = sum(map(len, chunks))
+            kernel = self._kernel_of(map(embedding.code, chunks))
+            self._kernel = kernel * dpp.kernel_scale(count, count)
 
     def observe(
         self, embedding: Embedding, points: tuple[Tensor, ...], cells: tuple[Tensor, ...]

@@ -6,10 +6,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gridood.models.network import Network
-from gridood.models.readouts import Readout
+from gridood.models.readouts import AnswerReadout, Readout
+from gridood.models.warps import WARPS
 from gridood.tasks.task import MAX_COORDINATE, Problems, Task
 
-_CHOICES_PER_CHUNK = 4096
+_CHOICES_PER_CHUNK, _ANSWERS_PER_CHUNK = 4096, 1024
 
 
 class Model(nn.Module):
@@ -46,19 +47,16 @@ class Model(nn.Module):
 
         Takes integer tensors, arrays or nested lists, and answers on the context's device.
         """
-        context, choices = _integer_points("context", context), _integer_points("choices", choices)
-        length, dimensions = self.task.context_length, self.task.dimensions
-        if context.shape[1:] != (length, dimensions):
-            raise ValueError(
-                f"context: expected shape (N, {length}, {dimensions}), got {tuple(context.shape)}"
-            )
-        count = len(context)
+        context, choices = self._context(context), _integer_points("choices", choices)
+        count, dimensions = len(context), self.task.dimensions
         if choices.dim() != 3 or choices.shape[::2] != (count, dimensions) or not choices.shape[1]:
             raise ValueError(
                 f"choices: expected shape ({count}, C, {dimensions}) with C at least 1, "
                 f"got {tuple(choices.shape)}"
             )
         operation_index = self._operation_index(operation)
+        if isinstance(self.readout, AnswerReadout):
+            self._refuse_past_exact_range(context, operation_index)
         extent = self.network.embedding.code.extent
         for name, points in (("context", context), ("choices", choices)):
             if extent is not None and ((points < 0) | (points >= extent)).any():
@@ -69,11 +67,53 @@ class Model(nn.Module):
         for start in range(0, count, chunk):
             rows = slice(start, start + chunk)
             given, offered = context[rows].to(self.device), choices[rows].to(self.device)
-            tag = (
-                None if operation_index is None else given.new_full((len(given),), operation_index)
-            )
-            chosen[rows] = self(given, offered, tag).argmax(-1)
+            chosen[rows] = self(given, offered, _tags(given, operation_index)).argmax(-1)
         return chosen
+
+    def answer(self, context: Tensor | ArrayLike, operation: str | None = None) -> Tensor:
+        """The answer (N, D) to each context (N, T, D). It needs a run with an exact read-out."""
+        return self.answer_with_confidence(context, operation)[0]
+
+    @torch.no_grad()
+    def answer_with_confidence(
+        self, context: Tensor | ArrayLike, operation: str | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The answers, and how well the bands agree on each (N,), from 0 to 1."""
+        if not isinstance(self.readout, AnswerReadout):
+            raise ValueError(
+                "answer: this model can only choose; train one with --readout exact to answer"
+            )
+        context, operation_index = self._context(context), self._operation_index(operation)
+        self._refuse_past_exact_range(context, operation_index)
+        answers, confidence = (
+            torch.empty_like(context[:, 0]),
+            context.new_empty(len(context)).float(),
+        )
+        for start in range(0, len(context), _ANSWERS_PER_CHUNK):
+            rows = slice(start, start + _ANSWERS_PER_CHUNK)
+            given = context[rows].to(self.device)
+            answers[rows], confidence[rows] = self.readout.answer(
+                self.network, given, _tags(given, operation_index)
+            )
+        return answers, confidence
+
+    def _context(self, given: Tensor | ArrayLike) -> Tensor:
+        context = _integer_points("context", given)
+        length, dimensions = self.task.context_length, self.task.dimensions
+        if context.shape[1:] != (length, dimensions):
+            raise ValueError(
+                f"context: expected shape (N, {length}, {dimensions}), got {tuple(context.shape)}"
+            )
+        return context
+
+    def _refuse_past_exact_range(self, context: Tensor, operation: int | None) -> None:
+        name = self.network.warps.names[operation or 0] if self.network.warps else "none"
+        low, high = WARPS[name].operands
+        if (outside := context[(context < low) | (context > high)]).numel():
+            raise ValueError(
+                f"context: under warp {name}, exact answers need operands from {low:,} to "
+                f"{high:,}, got {outside[0].item():,}"
+            )
 
     def _operation_index(self, operation: str | None) -> int | None:
         known = self.task.operations
@@ -83,6 +123,10 @@ class Model(nn.Module):
             expected = " or ".join(map(repr, known)) or "None for this task"
             raise ValueError(f"operation: expected {expected}, got {operation!r}")
         return known.index(operation)
+
+
+def _tags(context: Tensor, operation: int | None) -> Tensor | None:
+    return None if operation is None else context.new_full((len(context),), operation)
 
 
 def _integer_points(name: str, given: Tensor | ArrayLike) -> Tensor:

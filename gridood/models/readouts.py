@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gridood.models.network import Network
-from gridood.tasks.task import Problems
+from gridood.tasks.task import Problems, Task
 
 
 class Readout(nn.Module, ABC):
@@ -30,6 +30,36 @@ class Readout(nn.Module, ABC):
     @abstractmethod
     def measure(self, network: Network, problems: Problems) -> Tensor:
         """The metric (N,) of each problem."""
+
+    def prepare(self, network: Network, task: Task, count: int) -> None:
+        """Called once before training, which may read the first `count` training problems."""
+
+
+class AnswerReadout(Readout):
+    """Gives the answer's coordinates, and chooses the choice that is nearest to them."""
+
+    metric = "accuracy"
+    higher_is_better = True
+
+    @abstractmethod
+    def answer(
+        self, network: Network, context: Tensor, operation: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Integer answers (N, D), and a confidence (N,) from 0 to 1."""
+
+    def forward(
+        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
+    ) -> Tensor:
+        answers, _ = self.answer(network, context, operation)
+        return -(choices - answers[:, None]).double().norm(dim=-1)
+
+    def measure(self, network: Network, problems: Problems) -> Tensor:
+        answers, _ = self.answer(network, problems.context, problems.operation)
+        return (answers == problems.answers).all(-1)
+
+
+def whole(coordinates: Tensor) -> Tensor:
+    return coordinates.nan_to_num().clamp(-(2**53), 2**53).round().long()
 
 
 class ChoiceReadout(Readout):

@@ -13,6 +13,8 @@ class Reasoner(nn.Module):
     """Maps a context (N, 1 or C, T, E) and choices (N, C, E) to states (N, C, width)."""
 
     width: int
+    # Whether float64 cells should reach it as they are, whatever the model's dtype.
+    takes_float64 = False
 
     def gated(self, context: Tensor, choices: Tensor, gates: Tensor) -> Tensor:
         """The states for tokens that are first multiplied by the gates (E,)."""

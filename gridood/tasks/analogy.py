@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gridood.tasks.counter import hash_rows, random_words, stream_key
 from gridood.tasks.foils import MAX_REGION_POINTS, uniform_choices
+from gridood.tasks.regions import UNIFORM
 from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
 
 
@@ -19,9 +20,11 @@ class Analogy(Task):
     """
 
     context_length = 3
+    kinds = ("translation", "scale", "spread")
     test_splits = tuple(Split(name, k) for name in ("translation", "scale") for k in range(1, 10))
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         points = self.region_size**self.dimensions
         if self.region_size < 3 or points > MAX_REGION_POINTS:
             raise ValueError(
@@ -33,16 +36,10 @@ class Analogy(Task):
             )
 
     def problems(self, split: Split, indices: Tensor) -> Problems:
-        side, labels = self.region_size, (self.seed, split.name, split.k)
+        side, labels = self._side(split), (self.seed, split.kind, split.k)
         words = random_words(stream_key(*labels, "context"), indices, 3 * self.dimensions)
         a_words, b_words, c_words = words.chunk(3, dim=1)
-
-        a, b_rest = a_words % side, b_words[:, 1:] % side
-        # The rest of the pair decides which values of B's first coordinate each pool owns.
-        turn = hash_rows(stream_key(self.seed, "pools"), torch.cat((a, b_rest), dim=1)) % side
-        pool = self._pool(split)
-        b_first = (turn + pool.start + b_words[:, 0] % len(pool)) % side
-        b = torch.cat((b_first[:, None], b_rest), dim=1)
+        a, b = self.pair(split, a_words, b_words)
 
         # C is uniform over the places that keep D in the region.
         relation = b - a
@@ -52,31 +49,54 @@ class Analogy(Task):
         )
         return self.carry(Problems(torch.stack((a, b, c), dim=1), choices, correct), split, indices)
 
+    def pair(self, split: Split, a_words: Tensor, b_words: Tensor) -> tuple[Tensor, Tensor]:
+        """Two points (N, D) from the split's pool of pairs, given random words (N, D)."""
+        side = self._side(split)
+        a, b_rest = a_words % side, b_words[:, 1:] % side
+        # The rest of the pair decides which values of B's first coordinate each pool owns.
+        turn = hash_rows(stream_key(self.seed, "pools"), torch.cat((a, b_rest), dim=1)) % side
+        held_out = max(1, side // 10)
+        pools = {TRAIN: range(2 * held_out, side), VALIDATION: range(held_out, 2 * held_out)}
+        pool = pools.get(split, range(held_out))
+        b_first = (turn + pool.start + b_words[:, 0] % len(pool)) % side
+        return a, torch.cat((b_first[:, None], b_rest), dim=1)
+
     def carry(self, held_out: Problems, split: Split, indices: Tensor) -> Problems:
-        factor, shift = self._placement(split)
-        context, choices = (p * factor + shift for p in (held_out.context, held_out.choices))
-        return Problems(context, choices, held_out.correct)
-
-    def extent(self, split: Split) -> int:
-        factor, shift = self._placement(split)
-        return self.region_size * factor + shift
-
-    def _pool(self, split: Split) -> range:
-        held_out = max(1, self.region_size // 10)
-        pools = {
-            TRAIN: range(2 * held_out, self.region_size),
-            VALIDATION: range(held_out, 2 * held_out),
-        }
-        return pools.get(split, range(held_out))
-
-    def _placement(self, split: Split) -> tuple[int, int]:
-        """The factor and the shift that carry the training region onto the split's."""
         if split in (TRAIN, VALIDATION):
-            return 1, 0
-        if split.name == "translation" and split.k is not None:
-            return 1, split.k * self.region_size
-        if split.name == "scale" and split.k:
-            return split.k, 0
+            return held_out
+        factor, shift = (indices.new_tensor(part) for part in self._placement(split))
+        if split.foils != UNIFORM:
+            # Or else the answer would be the only choice that is a multiple of the factor.
+            key = stream_key(self.seed, split.kind, split.k, "offset")
+            shift = (shift + random_words(key, indices, self.dimensions) % factor)[:, None]
+        context, choices = (p * factor + shift for p in (held_out.context, held_out.choices))
+        return self.with_foils(Problems(context, choices, held_out.correct), split, indices)
+
+    def wrong_answers(self, problems: Problems) -> Tensor:
+        a, b, c = problems.context.unbind(1)
+        step = b - a
+        first_axis = step * (torch.arange(self.dimensions, device=step.device) == 0)
+        moves = (step, -step, step.roll(1, dims=1), first_axis, 2 * step, 0 * step)
+        return torch.stack((*(c + move for move in moves), a + b - c, b, a), dim=1)
+
+    def bounds(self, split: Split) -> tuple[int, int]:
+        factors, shifts = self._placement(split)
+        spans = [self._side(split) * factor for factor in factors]
+        return min(shifts) + min(0, *spans), max(shifts) + max(1, *spans)
+
+    def _side(self, split: Split) -> int:
+        if split.kind == "spread" and split.k:
+            return self.regions.spread_of(split.k, self.region_size)
+        return self.region_size
+
+    def _placement(self, split: Split) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The factors and the shifts that carry the training region onto the split's."""
+        if split in (TRAIN, VALIDATION) or split.kind == "spread":
+            return (1,), (0,)
+        if split.kind == "translation" and split.k is not None:
+            return (1,), self.regions.shift_of(split.k, self.region_size)
+        if split.kind == "scale" and split.k:
+            return self.regions.scale_of(split.k), (0,)
         raise ValueError(
             f"split: expected train, validation, or translation or scale with a k, got {split}"
         )

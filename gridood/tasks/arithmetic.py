@@ -11,6 +11,9 @@ from gridood.tasks.foils import uniform_choices
 from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
 
 _OPERATION_OF_SPLIT = {"addition": 0, "multiplication": 1}
+# Products are factored by trial division, whose cost grows as the root of this.
+MAX_PRODUCT = 10**8
+_MOST_WAYS_OF_A_WORD = 2**48
 
 
 @dataclass(frozen=True)
@@ -22,36 +25,65 @@ class Arithmetic(Task):
     """
 
     context_length = 2
+    kinds = tuple(_OPERATION_OF_SPLIT)
     operations = ("add", "multiply")
     test_splits = tuple(Split(name, k) for name in _OPERATION_OF_SPLIT for k in range(1, 10))
 
     def problems(self, split: Split, indices: Tensor) -> Problems:
         operation = self._operation(split, indices)
-        side, labels = self.region_size, (self.seed, split.name, split.k)
-        shift, multiply = (split.k or 0) * side, operation[:, None] == 1
-        words = random_words(stream_key(*labels, "context"), indices, self.dimensions + 1)
-        answer = words[:, 1:] % side + shift
+        side, labels = self.region_size, (self.seed, split.kind, split.k)
+        corner, multiply = self._corner(split), operation[:, None] == 1
+        limit = max(map(abs, corner)) + side
+        shift = indices.new_tensor(corner).abs() if split.k else 0
+        key = stream_key(*labels, "context")
+        words = random_words(key, indices, 2 * self.dimensions + 1)
+        answer = words[:, 1 : self.dimensions + 1] % side + shift
         if split == VALIDATION:
             # 0 + 0 and 1 * 1 are the only ways to their answers, and training owns them.
             answer[:, 0] ^= (answer == operation[:, None]).all(1)
 
-        factors = _Factors(answer, shift + side)
-        ways = torch.where(multiply, factors.ways, answer + 1)  # (N, D)
-        way = self._pick(split, answer, ways.prod(1), words[:, 0])
-        way = way[:, None] // (ways.cumprod(1) // ways) % ways  # one digit per axis
-        summands = torch.stack((way, answer - way), dim=1)
-        context = torch.where(multiply[..., None], factors.pair(way), summands)
+        factors = None if split.kind == "addition" else _Factors(answer, limit)
+        ways = torch.where(multiply, factors.ways, answer + 1) if factors else answer + 1  # (N, D)
+        if split.k and limit**self.dimensions > _MOST_WAYS_OF_A_WORD:
+            way = words[:, self.dimensions + 1 :] % ways
+        else:
+            way = self._pick(split, answer, ways.prod(1), words[:, 0])
+            way = way[:, None] // (ways.cumprod(1) // ways) % ways  # one digit per axis
+        context = torch.stack((way, answer - way), dim=1)
+        if factors:
+            context = torch.where(multiply[..., None], factors.pair(way), context)
 
         choices, correct = uniform_choices(
             stream_key(*labels, "choices"), indices, answer - shift, side, self.choices
         )
-        return Problems(context, choices + shift, correct, operation)
+        choices = choices + shift
+        if min(corner) < 0:
+            sign = torch.where(indices.new_tensor(corner) < 0, -1, 1)
+            choices = choices * sign
+            context[:, : 1 if factors else 2] *= sign
+        return self.with_foils(Problems(context, choices, correct, operation), split, indices)
+
+    def wrong_answers(self, problems: Problems) -> Tensor:
+        a, b = problems.context.unbind(1)
+        crossed = b.roll(1, dims=1)
+        wrong = (a + b, a * b, a + crossed, a * crossed, (a - b).abs(), a.maximum(b), a, b)
+        return torch.stack(wrong, dim=1)
+
+    def bounds(self, split: Split) -> tuple[int, int]:
+        corner = self._corner(split)
+        low = min(corner) - self.region_size if min(corner) < 0 else 0
+        return low, max(map(abs, corner)) + self.region_size
+
+    def _corner(self, split: Split) -> tuple[int, ...]:
+        """The corner of the answers' region that is nearest the origin."""
+        place = self.regions.shift_of if split.kind == "addition" else self.regions.span_of
+        return place(split.k or 0, self.region_size)
 
     def _operation(self, split: Split, indices: Tensor) -> Tensor:
         if split in (TRAIN, VALIDATION):
             return indices % 2
-        if split.name in _OPERATION_OF_SPLIT and split.k:
-            return torch.full_like(indices, _OPERATION_OF_SPLIT[split.name])
+        if split.kind in _OPERATION_OF_SPLIT and split.k:
+            return torch.full_like(indices, _OPERATION_OF_SPLIT[split.kind])
         raise ValueError(
             f"split: expected train, validation, or addition or multiplication with a k, "
             f"got {split}"

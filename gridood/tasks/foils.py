@@ -4,10 +4,14 @@ import torch
 from torch import Tensor
 
 from gridood.tasks.counter import random_words
-from gridood.tasks.task import points_from_numbers
 
 # The sum of two point numbers must fit in int64.
 MAX_REGION_POINTS = 2**62
+
+
+def points_from_numbers(numbers: Tensor, side: int, dimensions: int) -> Tensor:
+    """The points of [0, side)^D that have these numbers: (...) -> (..., D)."""
+    return torch.stack([numbers // side**axis % side for axis in range(dimensions)], dim=-1)
 
 
 def uniform_choices(

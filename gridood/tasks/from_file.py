@@ -23,7 +23,7 @@ class FileTask(Task):
     """Trains on the first four fifths of a file's problems, and validates on the rest."""
 
     def __init__(self, kind: Task, stored: Problems) -> None:
-        super().__init__(kind.seed, kind.region_size, kind.choices, kind.dimensions)
+        super().__init__(**{f.name: getattr(kind, f.name) for f in dataclasses.fields(Task)})
         self.kind, self.stored = kind, stored
         # Tasks state these for their class, and this one takes them from the task it stands for.
         for name in ("context_length", "test_splits", "operations"):
@@ -35,6 +35,9 @@ class FileTask(Task):
             return self.stored.take(indices)
         held_out = self.stored.take(train + indices % validation)
         return held_out if split == VALIDATION else self.kind.carry(held_out, split, indices)
+
+    def bounds(self, split: Split) -> tuple[int, int]:
+        return self.kind.bounds(split)
 
     def extent(self, split: Split) -> int:
         return self.kind.extent(split)

@@ -2,22 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from gridood.tasks import hard_foils
+from gridood.tasks.counter import random_words, stream_key
+from gridood.tasks.foils import points_from_numbers
+from gridood.tasks.regions import UNIFORM, Regions
+
 # The range over which grid_code promises its accuracy.
 MAX_COORDINATE = 2**31
+FOILS = (UNIFORM, hard_foils.NEAR, hard_foils.LATTICE, hard_foils.RELATION)
 
 
 @dataclass(frozen=True)
 class Split:
-    """A named set of problems. `k` numbers the test regions of one kind."""
+    """A named set of problems. `k` numbers the test regions of one kind.
+
+    The name is the kind, followed by the foil policy unless that is uniform: "scale/near".
+    """
 
     name: str
     k: int | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def foils(self) -> str:
+        return self.name.partition("/")[2] or UNIFORM
 
 
 TRAIN = Split("train")
@@ -56,11 +73,27 @@ class Task(ABC):
     region_size: int = 100
     choices: int = 7
     dimensions: int = 2
+    regions: Regions = Regions()  # noqa: RUF009
+    # A training region with more points than this is sampled.
+    most_locations: int = 2**20
 
     context_length: ClassVar[int]
     test_splits: ClassVar[tuple[Split, ...]]
+    # If the task names its kinds of test region, `regions` decides its test splits.
+    kinds: ClassVar[tuple[str, ...]] = ()
     # Names of the operations that one network must tell apart; empty if there is only one.
     operations: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        if self.kinds and self.regions != Regions():
+            splits = tuple(
+                Split(kind if foils == UNIFORM else f"{kind}/{foils}", k)
+                for kind in self.kinds
+                if kind != "spread" or self.regions.spread
+                for foils in self.regions.foils
+                for k in range(1, self.regions.count + 1)
+            )
+            object.__setattr__(self, "test_splits", splits)
 
     @abstractmethod
     def problems(self, split: Split, indices: Tensor) -> Problems:
@@ -70,18 +103,46 @@ class Task(ABC):
         """Test problems for a run on a file. A task that can, moves the file's held-out ones."""
         return self.problems(split, indices)
 
+    def wrong_answers(self, problems: Problems) -> Tensor:
+        """What other relations would answer (N, W, D), the likeliest mistakes first."""
+        return problems.context
+
+    def with_foils(self, problems: Problems, split: Split, indices: Tensor) -> Problems:
+        """The problems with the split's foils in place of their uniform ones."""
+        if split.foils == UNIFORM:
+            return problems
+        key = stream_key(self.seed, split.name, split.k, "foils") // 2
+        given = key, indices, problems.answers, problems.choices.shape[1]
+        if split.foils == hard_foils.NEAR:
+            choices, correct = hard_foils.near_choices(*given)
+        elif split.foils == hard_foils.LATTICE:
+            periods = indices.new_tensor(self.regions.periods, dtype=torch.float64)
+            choices, correct = hard_foils.lattice_choices(*given, periods)
+        else:
+            wrong = self.wrong_answers(problems)
+            choices, correct = hard_foils.relation_choices(*given, wrong, MAX_COORDINATE)
+        return replace(problems, choices=choices, correct=correct)
+
+    def bounds(self, split: Split) -> tuple[int, int]:
+        """With uniform foils, every coordinate of the split is in this half-open range."""
+        return 0, ((split.k or 0) + 1) * self.region_size
+
     def extent(self, split: Split) -> int:
         """A bound that every coordinate of the split is below."""
-        return ((split.k or 0) + 1) * self.region_size
+        return self.bounds(split)[1]
+
+    @property
+    def location_count(self) -> int:
+        """How many points `training_locations` yields."""
+        return int(min(self.region_size**self.dimensions, self.most_locations))
 
     def training_locations(self, device: torch.device, chunk: int = 2048) -> Iterator[Tensor]:
-        """Every point of the training region, in chunks (n, D)."""
-        count = self.region_size**self.dimensions
+        """Every point of the training region, or a uniform sample, in chunks (n, D)."""
+        side, count = self.region_size, self.location_count
         for start in range(0, count, chunk):
             numbers = torch.arange(start, min(start + chunk, count), device=device)
-            yield points_from_numbers(numbers, self.region_size, self.dimensions)
-
-
-def points_from_numbers(numbers: Tensor, side: int, dimensions: int) -> Tensor:
-    """The points of [0, side)^D that have these numbers: (...) -> (..., D)."""
-    return torch.stack([numbers // side**axis % side for axis in range(dimensions)], dim=-1)
+            if count == side**self.dimensions:
+                yield points_from_numbers(numbers, side, self.dimensions)
+            else:
+                key = stream_key(self.seed, "locations")
+                yield random_words(key, numbers, self.dimensions) % side

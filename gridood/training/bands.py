@@ -1,12 +1,12 @@
 """Rules for which bands of a code the reasoner is trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from gridood import dpp, ranks
+from gridood import dpp, ops, ranks
 from gridood.codes import Code
 from gridood.profiling import phase
 from gridood.tasks.counter import stream_key
@@ -14,11 +14,14 @@ from gridood.tasks.task import Task
 from gridood.training.progress import Progress
 from gridood.training.spec import RunSpec
 
+_RATES_PER_CHUNK = 2**24
+
 
 @dataclass(frozen=True)
 class BandChoice:
     bands: tuple[int, ...]
     scores: tuple[float, ...] = ()  # of every band, where the rule scores them
+    cells: tuple[int, ...] = ()  # among those of the chosen bands, where the rule picks some
 
 
 BandRule = Callable[[Code, Task, RunSpec, Progress], BandChoice]
@@ -46,14 +49,40 @@ def dpp_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandC
     return BandChoice(tuple(chosen), scores)
 
 
+def greedy_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+    """As `dpp_band`, but each band's score is the log-det of its greedy MAP set. No seed enters."""
+    kernel = region_kernel(code, task)
+    size = kernel.shape[-1]
+    gains, picks = ops.greedy_map_ex(kernel, size)
+    scores = tuple(ranks.on_first(gains.clamp(min=0).sum(-1).tolist))
+    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    chosen = ranked[: spec.top_bands]
+    kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
+    note = f"chose band {', '.join(map(str, chosen))}, with {len(kept)} cells in the MAP set"
+    progress("greedy MAP", 1, 1, note)
+    return BandChoice(tuple(chosen), scores, tuple(ranks.on_first(kept.tolist)))
+
+
+def locations_for(code: Code, task: Task) -> Iterator[Tensor]:
+    """The training locations, in chunks whose codes take little memory."""
+    chunk = min(2048, max(16, _RATES_PER_CHUNK // code.out_features))
+    return task.training_locations(code.frequencies.device, chunk)
+
+
+@torch.no_grad()
+def region_kernel(code: Code, task: Task) -> Tensor:
+    """V (F, P, P) over the training region, as a sum of at most the paper's 10,000 terms."""
+    with phase("kernel"):
+        own = (points[ranks.share(len(points))] for points in locations_for(code, task))
+        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
+        return kernel.mul_(dpp.kernel_scale(task.region_size**task.dimensions, task.location_count))
+
+
 def fit_bands(
     code: Code, task: Task, spec: RunSpec, progress: Progress
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Step 1: the kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
-    with phase("kernel"), torch.no_grad():
-        locations = task.training_locations(code.frequencies.device)
-        own = (points[ranks.share(len(points))] for points in locations)
-        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
+    kernel = region_kernel(code, task)
     with phase("fit gates"):
         gates, scores = dpp.fit_gates(
             kernel,

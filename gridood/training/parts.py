@@ -2,27 +2,45 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from gridood.codes import PRESETS, Code, GridCode, preset_ladder
+from gridood.codes import PRESETS, Code, GridCode
 from gridood.models.attention import Attention
 from gridood.models.baselines import BandAttention, LockedDropout, TemporalContextNorm
 from gridood.models.embedding import Embedding
-from gridood.models.gates import DPPGates, L1Gates
+from gridood.models.exact import ExactReadout
+from gridood.models.gates import DPPGates, KeptCells, L1Gates
+from gridood.models.learned_codes import AscentCode, PlaceLearnedCode
 from gridood.models.model import Model
 from gridood.models.network import Network
 from gridood.models.one_hot import EncodedCode, OneHotCode, SmoothedCode
+from gridood.models.other_codes import PlaceCode, band_cells, fourier_features, sinusoids
+from gridood.models.outside import CoordinatesReadout, LinearReasoner, MLPReasoner, RawCode
 from gridood.models.readouts import ChoiceReadout, Readout, RegressionReadout
 from gridood.models.reasoners import LookupLSTMReasoner, LSTMReasoner, Reasoner
 from gridood.models.transformer import TransformerReasoner
+from gridood.models.voting import VoteReadout
+from gridood.models.warps import WARPS, AxisGridCode, Warps
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
+from gridood.tasks.rotation import Rotation
 from gridood.tasks.task import Task
-from gridood.training.bands import BandRule, all_bands, dpp_band, fixed_band, random_band
+from gridood.training.bands import (
+    BandRule,
+    all_bands,
+    dpp_band,
+    fixed_band,
+    greedy_band,
+    random_band,
+)
+from gridood.training.limits import check_combination, check_exact_range, check_sizes
+from gridood.training.space import FITTED_LADDER, check_space, ladder_of, task_fields
 from gridood.training.spec import RunSpec, SpecError
 
-_MAX_WEIGHTS = 2**29
+_SCORING_RULES = (dpp_band, greedy_band)
+_ONE_BAND_RULES = (*_SCORING_RULES, fixed_band, random_band)
 
 
 @dataclass(frozen=True)
@@ -46,17 +64,44 @@ def _smoothed(spec: RunSpec, width: int) -> OneHotCode:
     return SmoothedCode(extent, width, spec.smoothing, unit_sum=spec.standardize)
 
 
+def _grid(spec: RunSpec, bands: Sequence[int] | None) -> GridCode:
+    kind = AxisGridCode if spec.warp in ("log", "auto") else GridCode
+    # Warped and stretched points are float64, which would make the rates so too.
+    dtype = torch.float32 if spec.warp != "none" or spec.readout in ("vote", "exact") else None
+    sizes: dict[str, Any] = {"phase_count": spec.phase_count, "dimensions": spec.dimensions}
+    return kind(ladder_of(spec), bands=bands, dtype=dtype, **sizes)
+
+
+def _groups(spec: RunSpec, bands: Sequence[int] | None) -> list[float]:
+    ladder = ladder_of(spec)
+    return list(ladder) if bands is None else [ladder[band] for band in bands]
+
+
+def _sizes(spec: RunSpec) -> tuple[int, int]:
+    return spec.phase_count, spec.dimensions
+
+
 TASKS: dict[str, Callable[[RunSpec], Task]] = {
-    "analogy": lambda spec: Analogy(spec.seed, spec.region_size, spec.choices),
-    "arithmetic": lambda spec: Arithmetic(spec.seed, spec.region_size, spec.choices),
+    "analogy": lambda spec: Analogy(*task_fields(spec)),
+    "arithmetic": lambda spec: Arithmetic(*task_fields(spec)),
+    "rotation": lambda spec: Rotation(*task_fields(spec)),
 }
 # Given the bands to compute, or None for all.
 CODES: dict[str, Callable[[RunSpec, Sequence[int] | None], Code]] = {
-    "grid": lambda spec, bands: GridCode(preset_ladder(spec.ladder, spec.band_count), bands=bands),
+    "grid": _grid,
     "one-hot": lambda spec, _: _one_hot(spec, 4 * spec.hidden_size),
     "smoothed": lambda spec, _: _smoothed(spec, 4 * spec.hidden_size),
     "one-hot-encoded": lambda spec, _: EncodedCode(_one_hot(spec, spec.encoder_size)),
     "smoothed-encoded": lambda spec, _: EncodedCode(_smoothed(spec, spec.encoder_size)),
+    "learned": lambda spec, bands: AscentCode(ladder_of(spec), bands, *_sizes(spec), spec.seed),
+    "place-learned": lambda spec, bands: PlaceLearnedCode(
+        ladder_of(spec), bands, *_sizes(spec), spec.seed
+    ),
+    "place": lambda spec, bands: PlaceCode(_groups(spec, bands), *_sizes(spec)),
+    "band": lambda spec, bands: band_cells(_groups(spec, bands), *_sizes(spec)),
+    "sinusoid": lambda spec, bands: sinusoids(_groups(spec, bands), spec.dimensions),
+    "fourier": lambda spec, bands: fourier_features(_groups(spec, bands), *_sizes(spec), spec.seed),
+    "raw": lambda spec, _: RawCode(spec.dimensions),
 }
 METHODS: dict[str, Method] = {
     "dpp": Method(dpp_band),
@@ -76,6 +121,8 @@ METHODS: dict[str, Method] = {
     ),
     "fixed-band": Method(fixed_band),
     "random-band": Method(random_band),
+    "greedy": Method(greedy_band),
+    "greedy-cells": Method(greedy_band, lambda _, cells: KeptCells(cells.width)),
 }
 # Given the width of a token.
 REASONERS: dict[str, Callable[[RunSpec, int], Reasoner]] = {
@@ -89,11 +136,20 @@ REASONERS: dict[str, Callable[[RunSpec, int], Reasoner]] = {
         head_size=spec.head_size,
         mlp_size=spec.mlp_size,
     ),
+    "mlp": lambda spec, width: MLPReasoner(width, spec.hidden_size, _sequence_length(spec)),
+    "linear": lambda spec, width: LinearReasoner(width, _sequence_length(spec)),
 }
 READOUTS: dict[str, Callable[[RunSpec, Network], Readout]] = {
     "choice": lambda _, network: ChoiceReadout(network.reasoner.width),
     "regression": lambda _, network: RegressionReadout(
         network.reasoner.width, network.embedding.width
+    ),
+    "vote": lambda spec, network: VoteReadout(
+        network.reasoner.width, spec.coarser_bands, spec.finer_bands
+    ),
+    "exact": lambda spec, network: ExactReadout(network.reasoner.width, spec.dimensions + 1),
+    "coordinates": lambda spec, network: CoordinatesReadout(
+        network.reasoner.width, spec.dimensions, spec.region_size
     ),
 }
 
@@ -104,7 +160,8 @@ NAMES: dict[str, Collection[str]] = {
     "reasoner": REASONERS,
     "readout": READOUTS,
     "code": CODES,
-    "ladder": PRESETS,
+    "ladder": (*PRESETS, FITTED_LADDER),
+    "warp": (*WARPS, "auto"),
     "precision": ("float32", "bfloat16"),
 }
 
@@ -115,13 +172,15 @@ def check_spec(spec: RunSpec) -> None:
     for field, names in NAMES.items():
         if getattr(spec, field) not in names:
             raise SpecError(field, " or ".join(names), getattr(spec, field))
+    check_space(spec, TASKS[spec.task](spec))
     code = _outline(spec)
-    if (weights := sum(weight.numel() for weight in code.parameters())) > _MAX_WEIGHTS:
-        raise SpecError("code", f"at most 2^29 weights, not the {weights} of this size", spec.code)
-    for field, names in _names_that_fit(code).items():
-        if getattr(spec, field) not in names:
-            expected = f"{' or '.join(names)} with code {spec.code}"
-            raise SpecError(field, expected, getattr(spec, field))
+    check_sizes(spec, code, scores_bands=METHODS[spec.method].choose_bands in _SCORING_RULES)
+    check_combination(spec, code, _methods_with(all_bands), _methods_with(*_ONE_BAND_RULES))
+    check_exact_range(spec, TASKS[spec.task](spec))
+
+
+def _methods_with(*rules: BandRule) -> list[str]:
+    return [name for name, method in METHODS.items() if method.choose_bands in rules]
 
 
 def code_extent(spec: RunSpec) -> int | None:
@@ -134,17 +193,6 @@ def _outline(spec: RunSpec) -> Code:
         return CODES[spec.code](spec, None)
 
 
-def _names_that_fit(code: Code) -> dict[str, Collection[str]]:
-    if isinstance(code, OneHotCode):
-        # Its weights are the LSTM's input weights, so nothing can stand between the two.
-        return {"method": ["none"], "reasoner": ["lstm"], "readout": ["choice"]}
-    if code.learned:
-        # Cells that are still to be learned can be neither scored in advance nor regressed on.
-        methods = [name for name, method in METHODS.items() if method.choose_bands is all_bands]
-        return {"method": methods, "readout": ["choice"]}
-    return {}
-
-
 def build_model(spec: RunSpec, bands: Sequence[int]) -> Model:
     """An untrained model on these bands, with weights from torch's global generator."""
     task = TASKS[spec.task](spec)
@@ -155,5 +203,12 @@ def build_model(spec: RunSpec, bands: Sequence[int]) -> Model:
         if isinstance(embedding.code, OneHotCode)
         else REASONERS[spec.reasoner](spec, attention.width + len(task.operations))
     )
-    network = Network(embedding, attention, reasoner, len(task.operations))
+    warps = None if spec.warp == "none" else Warps(_first_warps(spec, task), spec.region_size)
+    network = Network(embedding, attention, reasoner, len(task.operations), warps)
     return Model(task, network, READOUTS[spec.readout](spec, network))
+
+
+def _first_warps(spec: RunSpec, task: Task) -> list[str]:
+    """Addition needs no warp. `auto` chooses later, when it can see the problems."""
+    named = "none" if spec.warp == "auto" else spec.warp
+    return ["none" if operation == "add" else named for operation in task.operations or ("",)]

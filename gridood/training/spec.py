@@ -4,8 +4,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-# Step 1 visits every location of the training region, so its time grows as the square of this.
-MAX_REGION_SIZE = 1000
+# Half the range of coordinates, which leaves room for a test region.
+MAX_REGION_SIZE = 2**30
 _MAX_COUNT = 2**31 - 1
 _MAX_CHOICES_PER_BATCH = 2**17
 _RANGES: dict[str, tuple[float, float]] = {
@@ -37,6 +37,14 @@ _RANGES: dict[str, tuple[float, float]] = {
     "one_hot_regions": (2, 10),
     "smoothing": (0.01, 1000),
     "encoder_size": (1, 4096),
+    "dimensions": (1, 8),
+    "phase_count": (1, 4096),
+    "space_size": (0, 2**31),
+    "regions": (1, 100),
+    "spread": (0, 2**31),
+    "kernel_locations": (100, 2**24),
+    "coarser_bands": (0, 64),
+    "finer_bands": (0, 64),
 }
 
 
@@ -73,7 +81,7 @@ class RunSpec:
     code: str = "grid"
     """How points become cells."""
     ladder: str = "paper"
-    """The grid code's frequencies."""
+    """The code's frequencies. fit scales the paper's to the training region."""
     region_size: int = 100
     """Training points lie in [0, size - 1] on each axis."""
     choices: int = 7
@@ -130,6 +138,30 @@ class RunSpec:
     """The deviation σ of the smoothed one-hot codes."""
     encoder_size: int = 256
     """The width of the encoder of the encoded one-hot codes."""
+    dimensions: int = 2
+    """The axes of the space."""
+    phase_count: int = 100
+    """Cells in each band."""
+    kernel_locations: int = 65_536
+    """V is exact for a training region of up to this many points, and else from such a sample."""
+    regions: int = 9
+    """Test regions of each kind, evenly spaced out to the farthest."""
+    space_size: int = 0
+    """The side of the space that the test regions reach across. 0 keeps the paper's spacing."""
+    shift: str = ""
+    """The farthest translation or sum, such as 1e9, or 500,-3000 for each axis its own."""
+    scale: str = ""
+    """The farthest scale, such as 1000 or 5,-20. Products and radii reach this many sides."""
+    spread: int = 0
+    """Also test analogies whose points are drawn from whole regions, up to this side."""
+    foils: str = "uniform"
+    """The test regions' foils: uniform, near, lattice or relation, several with commas, or all."""
+    warp: str = "none"
+    """A change of coordinates before the code. In arithmetic, a named one is multiplication's."""
+    coarser_bands: int = 2
+    """How many bands coarser than the trained one vote."""
+    finer_bands: int = 10
+    """How many finer ones vote."""
     precision: str = "float32"
     """Of the reasoner's matrix products in training: float32 or bfloat16."""
     data: str = ""
@@ -147,8 +179,8 @@ class RunSpec:
             if not low <= getattr(self, name) <= high:
                 start = "above 0 and up" if low == math.ulp(0) else f"from {low}"
                 raise SpecError(name, f"a value {start} to {high}", getattr(self, name))
-        if self.choices > self.region_size**2:
-            raise SpecError("choices", f"at most the {self.region_size**2} points", self.choices)
+        if self.choices > (points := self.region_size**self.dimensions):
+            raise SpecError("choices", f"at most the {points} points", self.choices)
         if self.top_bands > self.band_count:
             raise SpecError("top_bands", f"at most the {self.band_count} bands", self.top_bands)
         if self.fixed_band >= self.band_count:

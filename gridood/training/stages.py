@@ -2,16 +2,20 @@
 
 import torch
 
+from gridood.models.gates import KeptCells
 from gridood.models.model import Model
 from gridood.models.readouts import RegressionReadout
 from gridood.profiling import phase
 from gridood.results import Score
 from gridood.tasks.task import TRAIN, VALIDATION, Task
-from gridood.training.bands import BandChoice, measured_band
+from gridood.training.bands import BandChoice, locations_for, measured_band
 from gridood.training.evaluation import evaluate
 from gridood.training.parts import CODES, METHODS, build_model
 from gridood.training.progress import Progress
 from gridood.training.spec import RunSpec
+from gridood.training.warp_choice import choose_warps
+
+_PROBLEMS_TO_PREPARE = 4096
 
 
 def untrained_model(
@@ -24,18 +28,27 @@ def untrained_model(
     """A resumed run passes the `choice` that it made before, and so skips step 1."""
     with phase("choose bands"):
         code = CODES[spec.code](spec, None).to(device)
+        code.fit(locations_for(code, task))
         choice = choice or METHODS[spec.method].choose_bands(code, task, spec, progress)
     # Built on the CPU and then moved, so that a seed gives the same first weights everywhere.
     model = build_model(spec, choice.bands).to(device)
-    model.task = task
+    model.task, network = task, model.network
+    network.embedding.code.adopt(code)
+    if isinstance(network.attention, KeptCells):
+        network.attention.keep(choice.cells)
+    if network.warps is not None and spec.warp == "auto":
+        network.warps.names = choose_warps(task, spec)
+        named = zip(task.operations or (spec.task,), network.warps.names, strict=True)
+        progress("warp", 1, 1, ", ".join(f"{operation}: {warp}" for operation, warp in named))
     if isinstance(model.readout, RegressionReadout):
         model.readout.measured_band.fill_(measured_band(choice, code, task, spec, progress))
-    embedding = model.network.embedding
+    embedding = network.embedding
     embedding.code.train_within(spec.region_size)
     if spec.standardize:
         with phase("standardize"):
-            embedding.standardize(task.training_locations(device))
-    model.network.attention.prepare(embedding, task.training_locations(device))
+            embedding.standardize(locations_for(embedding.code, task))
+    network.attention.prepare(embedding, locations_for(embedding.code, task))
+    model.readout.prepare(network, task, min(spec.train_problems, _PROBLEMS_TO_PREPARE))
     return model, choice
 
 

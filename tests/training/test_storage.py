@@ -87,7 +87,7 @@ def test_pickled_weights_are_not_unpickled(folder):
         (lambda r: r.pop("bands"), "has no 'bands'"),
         (lambda r: r["scores"][3].update(value="x"), r"scores\[3\].value should be float"),
         (lambda r: r.update(bands=[9]), "bands: expected"),
-        (lambda r: r["config"].update(warp="log"), "newer gridood.*warp"),
+        (lambda r: r["config"].update(twist="log"), "newer gridood.*twist"),
         (lambda r: r["config"].update(reasoner="gru"), "newer gridood.*gru"),
         (lambda r: r["config"].update(hidden_size="8"), "hidden_size: expected int"),
         (lambda r: r["config"].update(hidden_size=9), "do not fit.*size mismatch"),
