@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gridood import GridCode, lattices
+from gridood.codes import PRESETS, fitting_ladder
+from gridood.training.bands import dpp_band, region_kernel
+from gridood.training.parts import CODES, TASKS, check_spec
+from gridood.training.progress import silent
+from gridood.training.spec import RunSpec, SpecError
+
+
+def parts(**settings):
+    spec = replace(RunSpec(), **settings)
+    return CODES["grid"](spec, None), TASKS["analogy"](spec), spec
+
+
+def test_the_fitting_ladder_of_the_papers_region_is_the_papers():
+    assert fitting_ladder(100) == pytest.approx(PRESETS["paper"])
+    assert fitting_ladder(10**6, 3) == pytest.approx([f / 10**4 for f in PRESETS["paper"][6:]])
+
+
+def test_band_scores_do_not_drift_as_the_region_grows():
+    settings = {"ladder": "fit", "gate_steps": 150, "kernel_locations": 16_384}
+    small, large = (dpp_band(*parts(region_size=n, **settings), silent) for n in (100, 10**6))
+    assert small.bands == large.bands == (8,)
+    assert large.scores == pytest.approx(small.scores, rel=0.06)
+
+
+@pytest.mark.parametrize("sample", [1024, 16_384])
+def test_a_sampled_kernel_is_within_its_stated_error(sample):
+    exact, sampled = (
+        region_kernel(*parts(region_size=200, phase_count=25, kernel_locations=n)[:2])
+        for n in (40_000, sample)
+    )
+    errors = torch.linalg.matrix_norm(sampled - exact) / torch.linalg.matrix_norm(exact)
+    assert 0 < errors.max() < 5 / sample**0.5
+
+
+@pytest.mark.parametrize(("dimensions", "cells"), [(1, 7), (2, 50), (3, 27), (3, 100), (4, 100)])
+def test_a_band_is_a_torus_that_its_cells_cover(dimensions, cells):
+    code = GridCode(bands=[8], dimensions=dimensions, phase_count=cells, rectify=False)
+    waves, free = code.wavevectors[0], lattices.free_waves(dimensions)
+    cosines = torch.cosine_similarity(waves[:, None], waves[None], dim=-1).abs()
+    assert cosines.sum(1).tolist() == pytest.approx([2] * (dimensions + 1))
+
+    points = 50 * torch.randn(20, dimensions, dtype=torch.float64)
+    for period in 2 * torch.pi * waves[free].inverse().T:
+        torch.testing.assert_close(code(points + period), code(points))
+    peaks = -code.phases[0][:, free] @ waves[free].inverse().T
+    assert code(peaks).diagonal().tolist() == pytest.approx([1] * cells)
+    assert code(points).mean(1).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"region_size": 10**9}, r"region_size: .*±2\^31, but translation 2"),
+        ({"region_size": 10**6, "dimensions": 4}, r"region_size: .*2\^62 points"),
+        ({"shift": "3e9"}, r"shift: .*±2\^31"),
+        ({"shift": "1,2,3"}, "shift: .* 2 with commas"),
+        ({"shift": "nan"}, "shift: expected a whole number"),
+        ({"scale": "1.5"}, "scale: expected a whole number"),
+        ({"scale": "1e9"}, r"scale: .*±2\^31"),
+        ({"scale": "0"}, "scale: expected no 0"),
+        ({"space_size": 150}, "space_size: .* at least two regions"),
+        ({"task": "arithmetic", "scale": "1e7"}, r"scale: .*products up to 10\^8"),
+        ({"task": "arithmetic", "spread": 1000}, "spread: .*analogies"),
+        ({"foils": "near,hard"}, "foils: .*lattice"),
+        ({"band_count": 64, "phase_count": 4096}, r"phase_count: .*2\^29 entries in V"),
+        (
+            {"band_count": 64, "phase_count": 1024, "method": "none", "hidden_size": 4096},
+            r"hidden_size: .*2\^29 input weights",
+        ),
+    ],
+)
+def test_a_request_past_a_limit_is_refused_by_name(settings, message):
+    with pytest.raises(SpecError, match=message):
+        check_spec(replace(RunSpec(), **settings))
+
+
+def test_the_largest_uses_are_within_the_limits():
+    wide = RunSpec(region_size=10**6, ladder="fit", space_size=2 * 10**9, hidden_size=512)
+    for spec in (replace(wide, band_count=64, phase_count=1024), replace(wide, task="arithmetic")):
+        check_spec(spec)
+        task = TASKS[spec.task](spec)
+        assert task.problems(task.test_splits[8], torch.arange(50)).answers.max() > 1.99e9
