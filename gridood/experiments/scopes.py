@@ -22,19 +22,27 @@ class Scope:
 _DECADES = tuple(10.0**power for power in range(-3, 5))
 _QUICK_WEIGHTS = (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)
 # A baseline sees nine times the cells of DPP-A, so a figure costs far more than one run suggests.
+_LIGHT_TESTS = {"validate_every": 500, "validation_problems": 4000, "test_problems": 5000}
 _LIGHT_LSTM = {
     "hidden_size": 96,
     "batch_size": 64,
     "encoder_size": 64,
-    "validate_every": 500,
-    "validation_problems": 4000,
-    "test_problems": 5000,
+    **_LIGHT_TESTS,
 }
+_LIGHT_TRANSFORMER = {
+    "hidden_size": 32,
+    "heads": 4,
+    "head_size": 4,
+    "mlp_size": 64,
+    "steps": 4000,
+    "batch_size": 64,
+    "learning_rate": 6e-3,
+    **_LIGHT_TESTS,
+}
+_LIGHT = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
 SCOPES = {
     "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,)),
-    "quick": Scope(
-        3, 1, *_QUICK_WEIGHTS, (10.0,), fixed_bands=(0, 4), recipes={"lstm": _LIGHT_LSTM}
-    ),
+    "quick": Scope(3, 1, *_QUICK_WEIGHTS, (10.0,), fixed_bands=(0, 4), recipes=_LIGHT),
     "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
 }
 # Folders that hold these runs go on with them, and report them in their figures.
