@@ -23,10 +23,13 @@ SPECS = {
     **{name: replace(LSTM, method=name) for name in parts.METHODS},
     **{name: replace(LSTM, readout=name) for name in parts.READOUTS},
     "one-hot": replace(LSTM, method="none", code="one-hot"),
+    "smoothed": replace(LSTM, method="none", code="smoothed"),
+    "learned": replace(LSTM, method="none", code="learned"),
+    "warp": replace(LSTM, task="arithmetic", warp="log", readout="vote", precision="bfloat16"),
     "bfloat16": replace(LSTM, precision="bfloat16"),
     "transformer": replace(budget_spec("arithmetic", "smoke", "transformer"), **TINY),
 }
-SMOOTHED = replace(LSTM, method="none", code="smoothed")
+WAITING = replace(LSTM, method="one-step", code="one-hot-encoded")
 aten = torch.ops.aten
 
 
@@ -114,7 +117,7 @@ def test_the_gate_fit_never_waits(tapes):
 
 
 def test_a_step_that_waits_is_not_captured(tapes):
-    _, result = run(SMOOTHED, "cpu")
+    _, result = run(WAITING, "cpu")
     assert (tapes, result.history[-1].step) == ([], 16)
 
 
@@ -133,7 +136,7 @@ def test_bfloat16_is_for_the_products_of_training_alone():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("spec", [*SPECS.values(), SMOOTHED], ids=[*SPECS, "smoothed"])
+@pytest.mark.parametrize("spec", [*SPECS.values(), WAITING], ids=[*SPECS, "waiting"])
 def test_a_gpu_trains_alike_with_and_without_graphs(gpu, monkeypatch, spec):
     _, replayed = run(spec, gpu)
     monkeypatch.setenv("GRIDOOD_CUDA_GRAPHS", "0")

@@ -55,7 +55,9 @@ def assert_same(found, expected):
         {"method": "dropout"},
         {"method": "one-step-bands", "readout": "regression"},
         {"method": "one-step", "code": "one-hot-encoded"},
-        {"precision": "bfloat16"},
+        {"method": "none", "code": "smoothed"},
+        {"method": "greedy-cells", "precision": "bfloat16"},
+        {"task": "arithmetic", "warp": "auto", "readout": "exact"},
     ],
     ids=str,
 )
