@@ -30,7 +30,7 @@ class Diverged(FloatingPointError):
 
 
 def epoch_steps(spec: BindingSpec) -> int:
-    return math.ceil(spec.agent_locations * spec.patients * len(QUESTIONS) / spec.batch_size)
+    return math.ceil(spec.epoch_trials / spec.batch_size)
 
 
 def learning_rate(spec: BindingSpec, step: int) -> float:
@@ -120,7 +120,7 @@ class Training:
 
     def _validate(self) -> Validation:
         steps = self.step - (self.history[-1].step if self.history else 0)
-        trials = steps // epoch_steps(self.model.spec) * len(self.splits[TRAIN]) * len(QUESTIONS)
+        trials = steps // epoch_steps(self.model.spec) * self.model.spec.epoch_trials
         with phase("validate"):
             error = evaluate(self.model, self.splits[VALIDATION]).error
         self.history.append(Validation(self.step, float(self._loss) / trials, error))

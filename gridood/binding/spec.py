@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from gridood.binding.task import World
+from gridood.binding.trials import QUESTIONS
 from gridood.training.spec import SpecError
 
 TASK = "binding"
@@ -18,7 +19,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "features": (3, 32),
     "test_items": (1, 2**18),
     "hidden_size": (2, 4096),
-    "epochs": (1, 10**6),
+    "trials": (1, 2**40),
     "batch_size": (1, 8192),
     "learning_rate": (_ABOVE_ZERO, 1000),
     "decay_fraction": (0, 1),
@@ -26,6 +27,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "inhibition_share": (0, 1),
     "fixed_inhibition": (0, 10),
     "answer_share": (0, 1),
+    "location_strength": (0, 100),
+    "relation_strength": (0, 100),
     "hebbian_share": (0, 1),
     "weight_gain": (1, 16),
     "weight_offset": (0.1, 10),
@@ -62,17 +65,17 @@ class BindingSpec:
     """Size of the validation set and of each test set. An item is asked all four questions."""
     hidden_size: int = 200
     """Hidden units."""
-    epochs: int = 12
-    """Passes over the training trials."""
-    batch_size: int = 64
+    trials: int = 384_000
+    """The length of training, which is rounded up to whole passes over the training set."""
+    batch_size: int = 32
     """Trials whose changes are summed into one update."""
-    learning_rate: float = 0.01
+    learning_rate: float = 0.016
     """The rate for one trial."""
     decay_fraction: float = 0.5
     """The last part of training, over which the rate falls linearly to zero."""
     weight_range: float = 0.25
     """Weights start within this of 0, or under Leabra of 0.5."""
-    hidden_winners: int = 50
+    hidden_winners: int = 30
     """Leabra: k of the hidden layer's k-winners-take-all."""
     inhibition: str = "kwta"
     """Leabra: what sets the hidden inhibition: the k winners, the layer's mean, or nothing."""
@@ -82,7 +85,11 @@ class BindingSpec:
     """Leabra: the conductance of fixed inhibition."""
     answer_share: float = 0.25
     """Leabra: a visible layer's inhibition lies this far from its best loser to its last winner."""
-    hebbian_share: float = 0.001
+    location_strength: float = 1.4
+    """Leabra: how much the Location layer counts in the hidden input, where the others count 1."""
+    relation_strength: float = 0.4
+    """Leabra: the same for the Relation layer."""
+    hebbian_share: float = 0.0005
     """Leabra: the Hebbian part of each change. The rest is error-driven."""
     weight_gain: int = 6
     """Leabra: the steepness of the weights' contrast."""
@@ -92,7 +99,7 @@ class BindingSpec:
     """Leabra: fast puts each potential at its fixed point. full takes 15 to 60 Euler steps."""
     cycles: int = 10
     """Cycles of settling, and of passing errors back. Leabra's full settling has its own count."""
-    step_size: float = 0.5
+    step_size: float = 1.0
     """CHL and Almeida-Pineda: how far a cycle moves a unit towards its input."""
     weight_decay: float = 0.0
     """All but Leabra: each trial shrinks the weights by this times the rate."""
@@ -100,6 +107,19 @@ class BindingSpec:
     @property
     def world(self) -> World:
         return World(self.grid_size, self.features, self.novel_objects)
+
+    @property
+    def epoch_trials(self) -> int:
+        return self.agent_locations * self.patients * len(QUESTIONS)
+
+    @property
+    def epochs(self) -> int:
+        return math.ceil(self.trials / self.epoch_trials)
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """Leabra's relative strengths of the five layers that the hidden layer hears."""
+        return (1.0, 1.0, self.location_strength, 1.0, self.relation_strength)
 
     def check(self) -> None:
         """Raise SpecError for the first setting that no run can have, naming its limit."""

@@ -9,13 +9,13 @@ from gridood.training.spec import SpecError
 
 # Chosen on the validation sets of seeds that no figure uses. Leabra's are BindingSpec's defaults.
 _TUNED: dict[str, dict[str, Any]] = {
-    "chl": {"learning_rate": 0.05},
-    "almeida-pineda": {"learning_rate": 0.05},
-    "almeida-pineda-symmetric": {"learning_rate": 0.05},
-    "backprop": {"learning_rate": 0.05},
+    "chl": {"learning_rate": 0.05, "weight_range": 0.5, "cycles": 6},
+    "almeida-pineda": {"learning_rate": 0.05, "cycles": 4},
+    "almeida-pineda-symmetric": {"learning_rate": 0.01, "cycles": 4},
+    "backprop": {"learning_rate": 0.1, "weight_range": 0.6},
 }
 _BUDGETS: dict[str, dict[str, Any]] = {
-    "smoke": {"epochs": 1, "patients": 2, "test_items": 64},
+    "smoke": {"trials": 1, "patients": 2, "test_items": 64},
     "quick": {},
     # The paper gives no settings, but its simulator settled in full and learned after each trial.
     "paper": {"settling": "full", "cycles": 30, "batch_size": 1},

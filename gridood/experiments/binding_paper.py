@@ -8,11 +8,20 @@ from gridood.experiments.claims import Claim, Lag, Mean, Times
 from gridood.experiments.plans import FigurePlan, Line
 
 LEABRA, CHL, PINEDA, SYMMETRIC = "Leabra", "CHL", "Almeida-Pineda", "symmetric Almeida-Pineda"
-_RULES = {
-    LEABRA: "leabra",
-    CHL: "chl",
-    PINEDA: "almeida-pineda",
-    SYMMETRIC: "almeida-pineda-symmetric",
+# The simulator's defaults. Leabra had the longest search, so this line bounds what that gave it.
+_UNTUNED = {
+    "hidden_winners": 50,
+    "learning_rate": 0.01,
+    "hebbian_share": 0.001,
+    "location_strength": 1.0,
+    "relation_strength": 1.0,
+}
+_RULES: dict[str, dict[str, Any]] = {
+    LEABRA: {},
+    "untuned Leabra": _UNTUNED,
+    CHL: {"rule": "chl"},
+    PINEDA: {"rule": "almeida-pineda"},
+    SYMMETRIC: {"rule": "almeida-pineda-symmetric"},
 }
 NO_HEBB, NO_KWTA = "no Hebbian term", "no kWTA: fixed inhibition"
 _ABLATIONS: dict[str, dict[str, Any]] = {
@@ -55,9 +64,9 @@ def binding_plans(budget: str) -> dict[str, FigurePlan]:
         for patients in scope.patients
     )
     rules = tuple(
-        line(f"{label}, {_size(most, patients)}", most, patients, rule)
+        line(f"{label}, {_size(most, patients)}", most, patients, **changes)
         for patients in scope.compared
-        for label, rule in _RULES.items()
+        for label, changes in _RULES.items()
     )
     ablations = tuple(line(label, most, usual, **changes) for label, changes in _ABLATIONS.items())
     rule_claims = tuple(c for n in scope.compared for c in _figure_5_claims(_size(most, n)))

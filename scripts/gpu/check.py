@@ -22,7 +22,8 @@ ROOT = HERE.parents[1]
 INCOMPLETE = 3
 AGREES = "every kernel agrees with the reference"
 WORKLOADS = ["grid_code", "grid_code_backward", "gated_logdet", "block_logdet", "greedy_map"]
-GPU_TESTS = ["ops", "test_codes.py", "tasks", "training/test_run.py"]
+WORKLOADS += ["kwta_settle", "leabra_update"]
+GPU_TESTS = ["ops", "test_codes.py", "tasks", "training/test_run.py", "binding/test_rules.py"]
 OPTIONAL_STEPS = ["kernels", "tests", "memcheck", "racecheck", "bench", "ncu", "analogy"]
 # In a process of its own, so that this one holds no memory on the GPU.
 DESCRIBE_GPU = """

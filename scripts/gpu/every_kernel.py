@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from workloads import kernels
+from workloads import kernels, settle_arguments, update_arguments
 
 from gridood import ops
 
@@ -74,6 +74,25 @@ def check_greedy_map(device: str, dtype: torch.dtype) -> None:
         )
 
 
+def check_leabra(device: str, dtype: torch.dtype) -> None:
+    def compare(op: str, arguments: list[Any], **options: Any) -> None:
+        moved = [x.to(device) if torch.is_tensor(x) else x for x in arguments]
+        _compare(
+            f"{op}, H = {arguments[2].shape[1]}, {dtype}",
+            getattr(ops, op)(*moved, **options),
+            getattr(ops.reference, op)(*arguments, **options),
+        )
+
+    # The last fits the shared memory of no card in float64.
+    for count, size, instant in (20, 37, False), (9, 300, True), (3, 6000, True):
+        arguments = settle_arguments(count, size, dtype, "cpu")
+        arguments[1][0] = True
+        # An activity that rounds across the sending threshold would be more than rounding.
+        arguments[6] = 0.2 + 0.8 * arguments[6]
+        compare("kwta_settle", arguments, instant=instant, min_cycles=3, max_cycles=3)
+    compare("leabra_update", update_arguments(9, 37, dtype, "cpu"))
+
+
 def main(device: str = "cuda") -> None:
     backend = ops.backend("grid_code", device)
     if not backend.name.startswith(device):
@@ -84,6 +103,7 @@ def main(device: str = "cuda") -> None:
     for dtype in torch.float32, torch.float64:
         check_logdet(device, dtype)
         check_greedy_map(device, dtype)
+        check_leabra(device, dtype)
     print("every kernel agrees with the reference")
 
 

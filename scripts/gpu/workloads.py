@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,6 +57,32 @@ def greedy_map(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     return lambda: ops.greedy_map(kernel, max(1, size // 8))
 
 
+def settle_arguments(count: int, size: int, dtype: torch.dtype, device: str) -> list[Any]:
+    """The binding task's layers around `size` hidden units, with a gentle activation."""
+    rand = functools.partial(torch.rand, dtype=dtype, device=device)
+    curve = torch.sigmoid(40 * (torch.linspace(0, 1, 257, dtype=dtype, device=device) - 0.25))
+    weights = [0.1 * rand(160, size), 3 / size * rand(28, size), 0.01 * rand(size), 0.01 * rand(28)]
+    trials = [(rand(count, 160) < 0.05).to(dtype), rand(count, 3) < 0.5]
+    return [*trials, *weights, curve, (16, 8, 4), (1, 2, 1, max(1, size // 4))]
+
+
+def update_arguments(count: int, size: int, dtype: torch.dtype, device: str) -> list[Any]:
+    rand = functools.partial(torch.rand, dtype=dtype, device=device)
+    phases = [(rand(2, count, 160) < 0.05).to(dtype), rand(2, count, size)]
+    weights = [rand(160, size), rand(28, size), rand(size), rand(28)]
+    return [*phases, *weights, (128, 4, 16, 8, 4), 0.01, 0.1]
+
+
+def kwta_settle(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    arguments = settle_arguments(count, size, dtype, device)
+    return lambda: ops.kwta_settle(*arguments)
+
+
+def leabra_update(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    arguments = update_arguments(count, size, dtype, device)
+    return lambda: ops.leabra_update(*arguments)
+
+
 # Each with its default count on a GPU, its count on the CPU, and its size.
 WORKLOADS = {
     "grid_code": (grid_code, 1_000_000, 32_768, 100),
@@ -62,6 +90,8 @@ WORKLOADS = {
     "gated_logdet": (gated_logdet, 1024, 144, 100),
     "block_logdet": (block_logdet, 1, 1, 1024),
     "greedy_map": (greedy_map, 64, 64, 256),
+    "kwta_settle": (kwta_settle, 4096, 256, 200),
+    "leabra_update": (leabra_update, 256, 256, 200),
 }
 
 
@@ -74,8 +104,8 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/profile op", description=__doc__)
     parser.add_argument("names", nargs="+", choices=WORKLOADS)
-    parser.add_argument("--count", type=positive, help="points, or matrices")
-    parser.add_argument("--size", type=positive, help="cells in a band, or rows of a matrix")
+    parser.add_argument("--count", type=positive, help="points, matrices or trials")
+    parser.add_argument("--size", type=positive, help="cells in a band, rows, or hidden units")
     parser.add_argument("--repeat", type=positive, default=10)
     parser.add_argument(
         "--dtype", choices=["float16", "bfloat16", "float32", "float64"], default="float32"

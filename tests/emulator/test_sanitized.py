@@ -5,6 +5,7 @@ import pytest
 pytestmark = pytest.mark.emulator
 
 OPS = ["grid_code/forward", "grid_code/backward", "logdet/small", "logdet/large", "greedy_map"]
+OPS += ["leabra"]
 
 
 @pytest.mark.parametrize("cases", [*OPS, "brief", "card"])
@@ -14,7 +15,15 @@ def test_cuda_kernels_are_right_and_stay_in_bounds(build, run_cases, cases):
 
 
 @pytest.mark.parametrize(
-    "cases", ["brief/grid_code", "brief/logdet", "brief/greedy_map", "card/greedy_workspace"]
+    "cases",
+    [
+        "brief/grid_code",
+        "brief/logdet",
+        "brief/greedy_map",
+        "brief/leabra",
+        "card/greedy_workspace",
+        "card/settle_workspace",
+    ],
 )
 def test_cuda_kernels_have_no_races(build, run_cases, cases):
     result = run_cases(build.emulator_driver("thread"), cases)

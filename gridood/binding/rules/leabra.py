@@ -10,16 +10,18 @@ from gridood import ops
 from gridood.binding.network import Network, State
 from gridood.binding.rules.neuron import activation_curve
 from gridood.binding.rules.rule import Rule
-from gridood.binding.trials import LAYERS, Layout, Trials
+from gridood.binding.trials import Layout, Trials
 
 CLAMP = 0.95  # the activity of a clamped unit that is on
 
 
 @functools.lru_cache(maxsize=8)
-def _sender_scales(layout: Layout, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """(S, 1): makes the net input a mean over the layers, and over each one's active units."""
-    active = torch.tensor(layout.active, dtype=dtype, device=device)
-    return 1 / (len(LAYERS) * active[layout.layer_of[:, None]])
+def _sender_scales(
+    layout: Layout, strengths: tuple[float, ...], device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    """(S, 1): makes the net input a weighted mean over the layers, of means over active units."""
+    scales = [part / sum(strengths) / k for part, k in zip(strengths, layout.active, strict=True)]
+    return torch.tensor(scales, dtype=dtype, device=device)[layout.layer_of[:, None]]
 
 
 class Leabra(Rule):
@@ -73,7 +75,7 @@ class Leabra(Rule):
         senders, hidden, _ = ops.kwta_settle(
             clamped,
             free,
-            self.effective(network.up).mul_(_sender_scales(layout, *kind)),
+            self.effective(network.up).mul_(_sender_scales(layout, spec.strengths, *kind)),
             self.effective(network.down).div_(spec.hidden_winners),
             network.hidden_bias / layout.senders,
             network.visible_bias / spec.hidden_size,

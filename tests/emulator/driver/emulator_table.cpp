@@ -194,5 +194,39 @@ const Case greedy_workspace("card/greedy_workspace", [] {
   expect(gains().same_bits(in_shared_memory), "the same gains from a workspace");
 });
 
+const Case settle_workspace("card/settle_workspace", [] {
+  const int trials = 3, senders = 5, hidden = 45;
+  Array numbers = Array::input(f64, senders * hidden);  // Stands in for every input.
+  numbers.fill_uniform(0.1, 0.3);
+  const uint8_t free[trials] = {1, 0, 1};
+  const auto activity = [&] {
+    Array settled = Array::output(f64, trials * senders), out = Array::output(f64, trials * hidden),
+          cycles = Array::output(Dtype::int32, trials);
+    const void* const in = numbers.data();
+    TestRuntime runtime;
+    kernels().kwta_settle({trials,     senders,
+                           3,          hidden,
+                           9,          1,
+                           {0, 3},     {1},
+                           9,          0.6,
+                           0.4,        0,
+                           0.25,       0,
+                           2,          2,
+                           true,       f64,
+                           in,         free,
+                           in,         in,
+                           in,         in,
+                           in,         settled.data(),
+                           out.data(), cycles.data<int32_t>()},
+                          runtime);
+    expect((runtime.allocated_bytes > 0) == (card.multiprocessors == 1), "a workspace if needed");
+    return out;
+  };
+  const Array in_shared_memory = activity();
+  const OtherCard other;
+  card.multiprocessors = 1, card.shared_bytes_with_opt_in = 2048;
+  expect(activity().same_bits(in_shared_memory), "the same activity from a workspace");
+});
+
 }  // namespace
 }  // namespace driver

@@ -1,0 +1,121 @@
+"""Leabra's trials a second: the fast path against the trial-by-trial reference, in one process."""
+
+import argparse
+import json
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+from gridood import ops
+from gridood.binding import BindingModel, BindingSpec
+from gridood.binding.evaluation import mark
+from gridood.binding.loop import Training, epoch_batches
+from gridood.binding.reference import TrialByTrialLeabra
+from gridood.binding.trials import LAYERS, Trials
+from gridood.training.devices import describe_hardware, resolve_device
+
+TARGET = 30
+REFERENCE, FAST, FULL, PLAIN = "reference", "fast", "full settling", "fast, in plain PyTorch"
+# Each round takes every contender a few tens of milliseconds.
+BATCHES = {REFERENCE: 1, FAST: 64, FULL: 32, PLAIN: 4}
+# Tiny, so that all the contenders work on the same weights throughout.
+RATE = 1e-7
+
+
+def copy_of(model: BindingModel, **changes: object) -> BindingModel:
+    copy = BindingModel(replace(model.spec, **changes)).to(model.device)
+    copy.load_state_dict(model.state_dict())
+    return copy
+
+
+def contenders(model: BindingModel) -> dict[str, Callable[[Trials], object]]:
+    """Each takes a batch through both phases and updates its own weights."""
+    reference, fast, plain = TrialByTrialLeabra(model), copy_of(model), copy_of(model)
+    full = copy_of(model, settling="full")
+
+    def without_kernels(trials: Trials) -> object:
+        with mock.patch("gridood.binding.rules.leabra.ops", ops.reference):
+            return plain.rule.learn(plain.network, trials, RATE)
+
+    return {
+        REFERENCE: lambda trials: reference.learn(trials, RATE),
+        FAST: lambda trials: fast.rule.learn(fast.network, trials, RATE),
+        FULL: lambda trials: full.rule.learn(full.network, trials, RATE),
+        PLAIN: without_kernels,
+    }
+
+
+def agreement(model: BindingModel, trials: Trials) -> dict[str, float]:
+    """The share of trials that each way of settling marks right or wrong as the reference does."""
+    phases = TrialByTrialLeabra(model).learn(trials, 0)
+    answers = np.block([[minus.activities[name] for name in LAYERS] for minus, _ in phases])
+    expected = mark(model.layout, trials, torch.tensor(answers, device=model.device))[0]
+    models = {FAST: model, FULL: copy_of(model, settling="full")}
+    found = {name: mark(model.layout, trials, m(trials).senders)[0] for name, m in models.items()}
+    return {name: float((marks == expected).double().mean()) for name, marks in found.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, choices=range(2, 1001), metavar="N", default=21)
+    parser.add_argument("--out", type=Path, help="a JSON file for the results")
+    args = parser.parse_args()
+    device = resolve_device(args.device)
+    # One thread each, so the processor's time is fair, and other programs do not count in it.
+    torch.set_num_threads(1)
+    clock = time.process_time if device.type == "cpu" else time.perf_counter
+
+    model = BindingModel(BindingSpec(seed=100)).to(device)
+    training = Training(model)
+    training.finish()
+    numbers = torch.arange(1024, device=device)
+    agreed = agreement(model, model.layout.numbered(training.splits["validation"], numbers))
+    if min(agreed.values()) < 0.95:
+        raise SystemExit(f"the fast path does not answer as the reference does: {agreed}")
+
+    batches, calls = list(epoch_batches(model, training.splits["train"], 0)), contenders(model)
+    rates: dict[str, list[float]] = {name: [] for name in calls}
+    for turn in range(args.rounds):
+        for name, call in calls.items():
+            some = [batches[(turn + i) % len(batches)] for i in range(BATCHES[name])]
+            started = clock()
+            with torch.inference_mode():
+                for trials in some:
+                    call(trials)
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            rates[name].append(sum(len(trials.cued) for trials in some) / (clock() - started))
+
+    found = {}
+    for name, samples in rates.items():
+        ratios = [ours / theirs for ours, theirs in zip(samples, rates[REFERENCE], strict=True)]
+        low, median, high = (round(at, 1) for at in statistics.quantiles(ratios, n=4))
+        rate = round(statistics.median(samples))
+        found[name] = {"trials_per_second": rate, "ratio": median, "ratio_quartiles": [low, high]}
+        print(f"{name:24}{rate:8} trials/s {median:7}× the reference ({low} to {high})")
+    print("marked as the reference does:", ", ".join(f"{n} {at:.1%}" for n, at in agreed.items()))
+    if args.out:
+        record = {
+            "hardware": describe_hardware(device),
+            "backend": ops.backend("kwta_settle", device).name,
+            "versions": {"torch": torch.__version__, "python": platform.python_version()},
+            "rounds": args.rounds,
+            "agreement": agreed,
+            "contenders": found,
+        }
+        args.out.write_text(json.dumps(record, indent=1) + "\n")
+    if found[FAST]["ratio"] < TARGET:
+        raise SystemExit(f"missed: the fast path must reach {TARGET}× the reference")
+    print(f"the target of {TARGET}× is met")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+from dataclasses import asdict, replace
+
+import pytest
+
+from gridood import binding
+from gridood.binding.model import check_spec
+from gridood.experiments import binding_table
+from gridood.experiments.binding_paper import SCOPES, binding_plans
+from gridood.experiments.findings import find_curves, judge_figure
+from gridood.experiments.plans import runs_needed
+from gridood.figures.binding_plots import draw_bars, draw_training_sets
+from gridood.figures.binding_units import draw_units
+from gridood.figures.curves import Curve
+from gridood.results import Result, Score
+
+PLANS = binding_plans("quick")
+
+
+def made_up(spec, error):
+    errors = {"train": 0.0, "validation": 0.5, "familiar": error, "novel": 2 * error}
+    scores = [
+        Score(split, None, metric, value)
+        for split, at in errors.items()
+        for metric, value in (("error", at), ("accuracy", 0.99))
+    ]
+    return Result(asdict(spec), spec.seed, [], [], scores)
+
+
+@pytest.mark.parametrize("budget", SCOPES)
+def test_every_planned_run_is_possible(budget):
+    for spec in runs_needed(binding_plans(budget).values()):
+        check_spec(spec)
+
+
+def test_figure_4_has_twelve_training_sets_and_judges_their_errors():
+    plan = PLANS["binding-4"]
+    runs = {spec: made_up(spec, 3.2 / spec.patients) for spec in runs_needed([plan])}
+    curves = find_curves(plan, runs)
+    found = [(v.status, v.ours) for v in judge_figure(plan, curves, "quick")]
+    assert found == [("not held", "8.0%"), ("held", "16.0%"), ("not held", "16.0%")]
+    novel = draw_training_sets("", curves).axes[1].containers
+    assert [line.get_label() for line in novel] == ["200", "300", "400"]
+    assert novel[2][0].get_xydata().T.tolist() == [
+        [4, 10, 20, 40],
+        pytest.approx([1.6, 0.64, 0.32, 0.16]),
+    ]
+
+
+def test_figure_5_compares_rules_and_leaves_a_diverged_one_unjudged():
+    plan = PLANS["binding-5"]
+    runs = {spec: made_up(spec, 0.2 if spec.rule == "chl" else 0.1) for spec in runs_needed([plan])}
+    for spec, result in runs.items():
+        if spec.rule.endswith("symmetric") and (spec.seed == 0 or spec.patients == 20):
+            runs[spec] = replace(result, scores=[], diverged_step=9)
+    curves = find_curves(plan, runs)
+    verdicts = judge_figure(plan, curves, "quick")
+    assert [(v.status, v.ours) for v in verdicts] == 2 * [
+        ("held", "2.00"),
+        ("not held", "0.0%"),
+        ("not run", ""),
+    ]
+    assert verdicts[2].note.startswith("diverged")
+    labels = [text.get_text() for text in draw_bars("", curves).axes[1].texts]
+    assert labels[4::5] == ["10.0%, 1 diverged", "3 diverged"]
+
+
+def test_figure_3_draws_the_weights_of_the_units_that_it_names():
+    spec = binding.BindingSpec(trials=1, patients=2, test_items=8)
+    model, result = binding.run(spec, "cpu")
+    found = result.details["hidden_units"]
+    assert sum(found["trained"].values()) == sum(found["untrained"].values()) == 200
+    weights = model.rule.effective(model.network.up)[:, found["examples"][0]["unit"]]
+    location = draw_units("", [Curve("", (result,))]).axes[0].collections[0].get_array()
+    assert location.flatten().tolist() == pytest.approx(weights[132:148].tolist(), abs=0.006)
+
+
+def test_table_1_lists_look_alikes_that_only_the_last_unit_parts():
+    _, *rows = binding_table.rows()
+    for first, second in zip(rows[::2], rows[1::2], strict=True):
+        assert (first[1:7], {first[7], second[7]}) == (second[1:7], {"0", "1"})
+    assert [(v.status, v.ours) for v in binding_table.verdicts()] == [("held", "18"), ("held", "0")]

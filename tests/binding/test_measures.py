@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+from gridood.binding import BindingModel, BindingSpec, World, units
+from gridood.binding.evaluation import Marks, break_down, evaluate, mark
+from gridood.binding.task import draw_splits
+from gridood.binding.trials import Layout
+
+LAYOUT = Layout(World())
+
+
+@pytest.mark.parametrize(
+    ("objects", "wrong", "outranked"),
+    [
+        ([0.9, 0.6, 0.4], False, False),
+        ([0.9, 0.4, 0.3], True, False),
+        ([0.9, 0.8, 0.6], True, False),
+        ([0.9, 0.6, 0.7], True, True),
+        ([0.9, 0.5, 0.5], True, True),
+        ([0.9, torch.nan, 0.0], True, True),
+    ],
+)
+def test_a_trial_is_wrong_if_any_target_unit_is_on_the_wrong_side(objects, wrong, outranked):
+    trials = LAYOUT.trials(torch.tensor([[0, 5, 27, 7]]), torch.tensor([0]))  # what: units 0 and 1
+    senders = torch.ones_like(trials.cued)  # The layers that were not asked for do not count.
+    LAYOUT.by_layer(senders)["object"][0] = torch.tensor(objects + [0.0] * 5)
+    assert [bool(found) for found in mark(LAYOUT, trials, senders)] == [wrong, outranked]
+
+
+def test_errors_are_broken_down_by_question_and_display():
+    items = torch.tensor([[0, 5, 1, 7], [0, 5, 27, 7]])  # Objects 0 and 1 share feature 0.
+    wrong = torch.tensor([[1, 0, 1, 1], [0, 0, 1, 0]]).bool()
+    found = break_down(LAYOUT, items, torch.tensor([[27, 7, 0, 5]]), Marks(wrong, wrong))
+    assert found == {
+        **{"what": 0.5, "where": 0, "relation-obj": 1, "relation-loc": 0.5},
+        **{"shared feature": 0.75, "no shared feature": 0.25},
+        **{"trained swapped": 0.25, "not trained swapped": 0.75},
+    }
+
+
+def test_a_network_of_nans_is_not_scored():
+    model = BindingModel(BindingSpec())
+    model.network.up.fill_(torch.nan)
+    with pytest.raises(FloatingPointError, match="diverged"):
+        evaluate(model, torch.tensor([[0, 5, 1, 7]]))
+
+
+def test_planted_units_are_told_apart():
+    world = World()
+    items = draw_splits(world, 0, 400, 5, 1)["train"]
+    here, feature = items[:, 1] < 8, (world.object_features()[items[:, 0]] < 2).any(1)
+    planted = {
+        "conjunctive": here & feature,
+        "location": here,
+        "object": feature,
+        "relation": world.relations(items) == 0,
+        "untuned": torch.rand(len(items)),
+        "silent": 0.01 * here,
+    }
+    activity = torch.stack([values.float() for values in planted.values()], 1)
+    explained = units.explained_variance(world, items, activity)
+    assert [units.KINDS[kind] for kind in units.classify(activity, explained)] == list(planted)
+    assert explained[0, 1] == pytest.approx(1)
+    assert explained[:, 4].abs().max() < 0.05
