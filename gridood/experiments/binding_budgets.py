@@ -1,6 +1,5 @@
 """The settings that smoke, quick and paper stand for in the binding task."""
 
-from dataclasses import replace
 from typing import Any
 
 from gridood.binding import BindingSpec
@@ -8,17 +7,18 @@ from gridood.binding.rules import RULES
 from gridood.training.spec import SpecError
 
 # Chosen on the validation sets of seeds that no figure uses. Leabra's are BindingSpec's defaults.
-_TUNED: dict[str, dict[str, Any]] = {
-    "chl": {"learning_rate": 0.05, "weight_range": 0.5, "cycles": 6},
-    "almeida-pineda": {"learning_rate": 0.05, "cycles": 4},
-    "almeida-pineda-symmetric": {"learning_rate": 0.01, "cycles": 4},
-    "backprop": {"learning_rate": 0.1, "weight_range": 0.6},
+_SEARCHED = ("learning_rate", "batch_size", "cycles", "weight_range", "weight_decay")
+_TUNED = {
+    "chl": (0.14, 8, 8, 0.5, 0.0),
+    "almeida-pineda": (0.03, 32, 4, 0.5, 3e-5),
+    "almeida-pineda-symmetric": (0.012, 32, 4, 0.8, 3e-5),
+    "backprop": (0.3, 16, 1, 1.0, 2e-5),
 }
 _BUDGETS: dict[str, dict[str, Any]] = {
     "smoke": {"trials": 1, "patients": 2, "test_items": 64},
     "quick": {},
     # The paper gives no settings, but its simulator settled in full and learned after each trial.
-    "paper": {"settling": "full", "cycles": 30, "batch_size": 1},
+    "paper": {"settling": "full", "batch_size": 1},
 }
 
 
@@ -27,6 +27,5 @@ def binding_spec(budget: str = "quick", rule: str = "leabra") -> BindingSpec:
     for field, wanted, names in (("budget", budget, _BUDGETS), ("rule", rule, RULES)):
         if wanted not in names:
             raise SpecError(field, " or ".join(names), wanted)
-    return replace(
-        BindingSpec(budget=budget, rule=rule, **_TUNED.get(rule, {})), **_BUDGETS[budget]
-    )
+    tuned: dict[str, Any] = dict(zip(_SEARCHED, _TUNED.get(rule, ()), strict=False))
+    return BindingSpec(budget=budget, rule=rule, **(tuned | _BUDGETS[budget]))

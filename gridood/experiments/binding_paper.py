@@ -23,12 +23,12 @@ _RULES: dict[str, dict[str, Any]] = {
     PINEDA: {"rule": "almeida-pineda"},
     SYMMETRIC: {"rule": "almeida-pineda-symmetric"},
 }
-NO_HEBB, NO_KWTA = "no Hebbian term", "no kWTA: fixed inhibition"
+NO_HEBB, MEAN, FIXED = "no Hebbian term", "no kWTA: mean inhibition", "no kWTA: fixed inhibition"
 _ABLATIONS: dict[str, dict[str, Any]] = {
     LEABRA: {},
     NO_HEBB: {"hebbian_share": 0.0},
-    "no kWTA: mean inhibition": {"inhibition": "mean"},
-    NO_KWTA: {"inhibition": "fixed"},
+    MEAN: {"inhibition": "mean"},
+    FIXED: {"inhibition": "fixed"},
     "feedforward backprop": {"rule": "backprop"},
 }
 FAMILIAR, NOVEL = ("familiar",), ("novel",)
@@ -104,5 +104,5 @@ _FIGURE_4 = (
 )
 _EXPLANATION = (
     Claim("Hebbian learning helps generalisation", Lag(LEABRA, FAMILIAR, (NO_HEBB,)), _CLEAR),
-    Claim("Inhibitory competition helps it", Lag(LEABRA, FAMILIAR, (NO_KWTA,)), _CLEAR),
+    Claim("kWTA's competition helps it", Lag(LEABRA, FAMILIAR, (MEAN, FIXED)), _CLEAR),
 )

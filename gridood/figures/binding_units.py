@@ -14,7 +14,6 @@ _CHOSEN_AS = ("most conjunctive", "next most conjunctive", "best for location", 
 _SHADES: dict[str, Any] = {
     "cmap": "Blues",
     "vmin": 0,
-    "vmax": 1,
     "edgecolors": "#d5d9de",
     "linewidth": 0.4,
 }
@@ -23,7 +22,7 @@ _SHADES: dict[str, Any] = {
 def draw_units(title: str, curves: Sequence[Curve]) -> Figure:
     """Four units of the first seed, and the kinds of unit in all seeds."""
     runs = [run for run in curves[0].runs if run.details.get("hidden_units")]
-    figure = new_figure(12, 7.6)
+    figure = new_figure(12, 8)
     figure.suptitle(title)
     if not runs:
         figure.text(0.5, 0.5, "No run has enough training items to measure its units.", ha="center")
@@ -31,14 +30,16 @@ def draw_units(title: str, curves: Sequence[Curve]) -> Figure:
     panels = figure.subplot_mosaic(
         [["0", "1", "kinds"], ["2", "3", "kinds"]], width_ratios=(5, 5, 3)
     )
-    for place, example in enumerate(runs[0].details["hidden_units"]["examples"]):
+    examples = runs[0].details["hidden_units"]["examples"]
+    strongest = max(max(layer) for unit in examples for layer in unit["weights"].values())
+    for place, example in enumerate(examples):
         panel = panels[str(place)]
-        _draw_weights(panel, example["weights"], runs[0].config["grid_size"])
+        _draw_weights(panel, example["weights"], runs[0].config["grid_size"], strongest)
         explained = ", ".join(
             f"{name} {max(0, at):.0%}" for name, at in example["explained"].items()
         )
         heading = f"{_CHOSEN_AS[place]}: unit {example['unit']} ({example['kind']})"
-        panel.set_title(f"{heading}\nvariance explained: {explained}", fontsize=9)
+        panel.set_title(f"{heading}\nR²: {explained}", fontsize=9)
     shown = [panels[str(place)] for place in range(len(_CHOSEN_AS))]
     figure.colorbar(
         panel.collections[0],
@@ -52,11 +53,17 @@ def draw_units(title: str, curves: Sequence[Curve]) -> Figure:
     return figure
 
 
-def _draw_weights(panel: Axes, weights: Mapping[str, Sequence[float]], side: int) -> None:
+def _draw_weights(
+    panel: Axes, weights: Mapping[str, Sequence[float]], side: int, strongest: float
+) -> None:
     def block(values: Any, columns: int, x: float, y: float, name: str = "") -> None:
         padded = np.append(values, [np.nan] * (-len(values) % columns)).reshape(-1, columns)
         panel.pcolormesh(
-            x + np.arange(columns + 1), y + np.arange(len(padded) + 1), padded, **_SHADES
+            x + np.arange(columns + 1),
+            y + np.arange(len(padded) + 1),
+            padded,
+            vmax=strongest,
+            **_SHADES,
         )
         panel.text(x, y - 0.25, name, fontsize=8)
 

@@ -24,7 +24,8 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_learns_a_small_world(rule, device_backend):
-    spec = replace(binding_spec("quick", rule), **SMALL, trials=30_000)
+    spec = binding_spec("quick", rule)
+    spec = replace(spec, **SMALL, trials=1000 * spec.batch_size)
     if rule == "almeida-pineda-symmetric":  # Its usual rate is too slow for so few trials.
         spec = replace(spec, learning_rate=0.04)
     _, result = binding.run(spec, device_backend.device)

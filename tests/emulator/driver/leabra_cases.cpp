@@ -44,7 +44,7 @@ struct Settling {
         cycles(Array::output(Dtype::int32, trials)) {
     describe("kwta_settle B=%d H=%d instant=%d float%zu", trials, hidden, instant,
              8 * item_bytes(dtype));
-    for (int i = 0; i < kCurvePoints; ++i) curve.set(i, i < 2 ? 0 : 1 - 1.0L / i);
+    for (int i = 0; i < kCurvePoints; ++i) curve.set(i, i < 2 ? 0 : 1 - 1.1L / i);
     for (int i = 0; i < 3 * trials; ++i) free.push_back((i / 3 + 7) >> i % 3 & 1);
     args.trials = trials, args.senders = kSenders, args.visible = kVisible, args.hidden = hidden;
     args.curve_points = kCurvePoints, args.layers = 3, args.hidden_winners = (hidden + 3) / 4;
