@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/device.h"
+#include "reasoners/args.h"
 
 #define GRIDOOD_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -11,19 +12,23 @@ namespace gridood {
 
 namespace baseline {
 const Kernels& kernels();
-}
+extern const ReasonerKernels reasoners;
+}  // namespace baseline
 namespace avx2 {
 const Kernels& kernels();
-}
+extern const ReasonerKernels reasoners;
+}  // namespace avx2
 namespace avx512 {
 const Kernels& kernels();
-}
+extern const ReasonerKernels reasoners;
+}  // namespace avx512
 
 namespace {
 
 struct Level {
   std::string name;
   const Kernels* kernels;
+  const ReasonerKernels* reasoners;
 };
 
 // Widest first.
@@ -35,12 +40,12 @@ std::vector<Level> supported_levels() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      levels.push_back({"avx512", &avx512::kernels()});
+      levels.push_back({"avx512", &avx512::kernels(), &avx512::reasoners});
     }
-    levels.push_back({"avx2", &avx2::kernels()});
+    levels.push_back({"avx2", &avx2::kernels(), &avx2::reasoners});
   }
 #endif
-  levels.push_back({"baseline", &baseline::kernels()});
+  levels.push_back({"baseline", &baseline::kernels(), &baseline::reasoners});
   return levels;
 }
 
@@ -51,6 +56,13 @@ std::atomic<const Kernels*> active{levels.front().kernels};
 
 const Kernels& device_kernels() {
   return *active.load(std::memory_order_relaxed);
+}
+
+const ReasonerKernels& reasoner_kernels() {
+  for (const Level& level : levels) {
+    if (level.kernels == &device_kernels()) return *level.reasoners;
+  }
+  return *levels.front().reasoners;
 }
 
 GRIDOOD_EXPORT const char* gridood_simd_levels() {

@@ -142,7 +142,7 @@ class _Lines:
             self.line(NONE, "none"),
             self.line(TCN, "tcn"),
             self.line(DROPOUT, "dropout"),
-            self.line(L1, "l1", penalty_weight=self.scope.l1_weights),
+            self.line(L1, "l1", penalty_weight=self.scope.main_l1_weights or self.scope.l1_weights),
         )
 
     def transformers(self) -> tuple[Line, ...]:

@@ -19,7 +19,6 @@ from gridood.experiments.budgets import budget_spec
 from gridood.results import Result
 from gridood.tasks.task import TRAIN, VALIDATION
 from gridood.training import parts, storage
-from gridood.training.data import with_data
 from gridood.training.progress import Progress, silent
 from gridood.training.run import run as run_on_grid_codes
 from gridood.training.spec import RunSpec
@@ -40,10 +39,6 @@ class Kind(ABC, Generic[_S]):
     @abstractmethod
     def check(self, spec: _S) -> None:
         """Raises SpecError."""
-
-    def completed(self, spec: _S) -> _S:
-        """With the settings filled in that come from the user's files."""
-        return spec
 
     @abstractmethod
     def run(
@@ -81,9 +76,6 @@ class _OnGridCodes(Kind[RunSpec]):
 
     def budget_spec(self, like: RunSpec) -> RunSpec:
         return budget_spec(like.task, like.budget, like.reasoner, like.method)
-
-    def completed(self, spec: RunSpec) -> RunSpec:
-        return with_data(spec)[0]
 
     def untrained(self, spec: RunSpec, result: Result) -> nn.Module:
         return parts.build_model(spec, result.bands)

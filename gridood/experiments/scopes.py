@@ -15,12 +15,15 @@ class Scope:
     top_bands: tuple[int, ...] = (1, 2, 3, 5)
     band_counts: tuple[int, ...] = (3, 5, 7, 9, 11)
     fixed_bands: tuple[int, ...] = (0, 2, 4, 6)
+    # L1's λ in Figures 3 and 5, if not every one of `l1_weights` is run with every seed.
+    main_l1_weights: tuple[float, ...] = ()
     # By reasoner: the settings that every line takes in place of the budget's.
     recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 _DECADES = tuple(10.0**power for power in range(-3, 5))
 _QUICK_WEIGHTS = (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)
+_BEST_L1 = (0.001,)  # on validation, among the runs of Figures 16 and 17
 # A baseline sees nine times the cells of DPP-A, so a figure costs far more than one run suggests.
 _LIGHT_TESTS = {"validate_every": 500, "validation_problems": 4000, "test_problems": 5000}
 _LIGHT_LSTM = {
@@ -42,7 +45,9 @@ _LIGHT_TRANSFORMER = {
 _LIGHT = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
 SCOPES = {
     "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,)),
-    "quick": Scope(3, 1, *_QUICK_WEIGHTS, (10.0,), fixed_bands=(0, 4), recipes=_LIGHT),
+    "quick": Scope(
+        3, 1, *_QUICK_WEIGHTS, (10.0,), fixed_bands=(0, 4), main_l1_weights=_BEST_L1, recipes=_LIGHT
+    ),
     "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
 }
 # Folders that hold these runs go on with them, and report them in their figures.
