@@ -23,6 +23,7 @@ from gridood.training.devices import worker_devices
 from gridood.training.spec import SpecError
 
 _MAX_COUNT = 1024
+_GROUPS = ("binding", "beyond")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Reproduce:
     """Run what the papers' figures need, skipping finished runs, then draw and judge them."""
 
     figures: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="FIGURE")]
-    """3 to 19, controls, code, 7.2, binding-3 to -5, binding-ablations, binding-table-1, or all."""
+    """3 to 19, controls, code, 7.2, binding-3 and so on, or all. binding and beyond name groups."""
     budget: Annotated[str, BUDGET_FLAG] = "quick"
     """Sets the runs' sizes, their seeds and the values of λ."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
@@ -59,12 +60,12 @@ class Reproduce:
         for name, count in (("seeds", self.seeds), ("workers", self.workers)):
             if count is not None and not 1 <= count <= _MAX_COUNT:
                 raise SpecError(name, f"a value from 1 to {_MAX_COUNT}", count)
-        plans = all_plans(self.budget)
-        names = self._names([*plans, *WITHOUT_RUNS])
         folder = self.out or Path("reports", self.budget)
+        finished = read_store(folder).runs
+        plans = all_plans(self.budget, finished)
+        names = self._names([*plans, *WITHOUT_RUNS])
         cluster = self._cluster(folder)
         needed = runs_needed([plans[name] for name in names if name in plans], self.seeds)
-        finished = read_store(folder).runs
         missing = {spec: run_folder(folder, spec) for spec in needed if spec not in finished}
         # The machine that submits need not have the jobs' GPUs.
         device = "auto" if self.cluster == "slurm" and not self.estimate else self.device
@@ -98,11 +99,13 @@ class Reproduce:
         return cluster
 
     def _names(self, known: list[str]) -> list[str]:
-        wrong = [name for name in self.figures if name not in ("all", *known)]
+        groups = {group: [n for n in known if n.startswith(f"{group}-")] for group in _GROUPS}
+        meanings = {"all": known, **groups, **{name: [name] for name in known}}
+        wrong = [name for name in self.figures if name not in meanings]
         if wrong or not self.figures:
             found = repr(wrong[0]) if wrong else "none"
-            raise UsageError(f"figures: expected all or any of {' '.join(known)}, got {found}")
-        return known if "all" in self.figures else self.figures
+            raise UsageError(f"figures: expected any of {' '.join(meanings)}, got {found}")
+        return [name for given in self.figures for name in meanings[given]]
 
     def _list(self, needed: list[Spec], missing: dict[Spec, Path], devices: list[str]) -> None:
         seconds = _estimate(missing, devices) if self.estimate and missing else {}

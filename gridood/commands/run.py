@@ -110,6 +110,8 @@ class Run(_Command, RunSpec):
     readout: Annotated[str, _one_of("readout")] = RunSpec.readout
     code: Annotated[str, _one_of("code")] = RunSpec.code
     ladder: Annotated[str, _one_of("ladder")] = RunSpec.ladder
+    warp: Annotated[str, _one_of("warp")] = RunSpec.warp
+    precision: Annotated[str, _one_of("precision")] = RunSpec.precision
     data_sha256: tyro.conf.Suppress[str] = RunSpec.data_sha256
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from gridood.experiments.budgets import budget_spec
 from gridood.experiments.claims import Claim, Highest, Lag, Lead, Lowest, Mean
+from gridood.experiments.kinds import Spec
 from gridood.experiments.plans import FigurePlan, Line, runs_needed
 from gridood.experiments.scopes import FULLER_SCOPES, SCOPES, Scope
 from gridood.training.spec import RunSpec
@@ -24,7 +25,7 @@ _ONE_HOTS = (ONE_HOT, SMOOTHED, ONE_HOT_ENCODED, SMOOTHED_ENCODED)
 _CLEAR = 0.01
 
 
-def figure_plans(budget: str, finished: Collection[RunSpec] = ()) -> dict[str, FigurePlan]:
+def figure_plans(budget: str, finished: Collection[Spec] = ()) -> dict[str, FigurePlan]:
     """Every figure that needs training, by the name that `gridood reproduce` takes.
 
     A figure keeps to the budget's fuller scope if more of that one's runs are `finished`.
@@ -36,7 +37,7 @@ def figure_plans(budget: str, finished: Collection[RunSpec] = ()) -> dict[str, F
     return plans
 
 
-def _progress(plan: FigurePlan, finished: Collection[RunSpec]) -> int:
+def _progress(plan: FigurePlan, finished: Collection[Spec]) -> int:
     return sum(spec in finished for spec in runs_needed([plan]))
 
 

@@ -15,6 +15,7 @@ from gridood.experiments.survey import DISTANCE, OPERATIONS, SURVEY_PLANS, surve
 from gridood.figures import binding_plots, binding_units
 from gridood.figures.comparison import draw_comparison
 from gridood.figures.curves import Curve
+from gridood.figures.far_tests import draw_tests
 from gridood.figures.page import Section, render_page
 from gridood.figures.style import png
 from gridood.figures.survey_plots import draw_code, draw_distances
@@ -23,6 +24,7 @@ from gridood.figures.table import render_table
 PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
 PICTURES = {
     "regions": draw_comparison,
+    "tests": draw_tests,
     "training sets": binding_plots.draw_training_sets,
     "bars": binding_plots.draw_bars,
     "hidden units": binding_units.draw_units,
@@ -33,7 +35,7 @@ def write_report(
     folder: Path, store: Store, budget: str, asked: Collection[str] = ()
 ) -> list[Section]:
     """Draw every figure that has results at this budget, and judge every claim."""
-    plans = all_plans(budget)
+    plans = all_plans(budget, store.runs)
     figures = [_figure(name, plan, store, budget) for name, plan in plans.items()]
     figures += _surveys(folder, budget)
     # It needs no runs, so it is drawn once it has been asked for.

@@ -42,7 +42,7 @@ _LIGHT_TRANSFORMER = {
     "learning_rate": 6e-3,
     **_LIGHT_TESTS,
 }
-_LIGHT = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
+_LIGHT: dict[str, Mapping[str, Any]] = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
 SCOPES = {
     "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,)),
     "quick": Scope(

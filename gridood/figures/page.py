@@ -48,7 +48,8 @@ def render_page(sections: Sequence[Section], budget: str, notes: Sequence[str] =
         body,
         "p",
         "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for "
-        "binding, of O'Reilly and Busby (NIPS 2001), in our words. "
+        "binding, of O'Reilly and Busby (NIPS 2001), in our words. Those marked as our targets "
+        "go past the papers. "
         "A claim is judged only when all the runs it rests on are finished, and the verdict is "
         "about this budget. Only the paper budget has the published settings.",
     )
@@ -75,7 +76,7 @@ def _add_section(parent: Element, section: Section) -> None:
         SubElement(parent, "img", src=source, alt=section.title)
     if section.verdicts:
         rows = [(v.claim, v.test, v.ours, v.status, v.note) for v in section.verdicts]
-        table = _table(parent, ["the paper's claim", "our test", "ours", "verdict", ""], rows)
+        table = _table(parent, ["claim", "our test", "ours", "verdict", ""], rows)
         for row, verdict in zip(table[1:], section.verdicts, strict=True):
             row[3].set("class", verdict.status.replace(" ", "-"))
     if section.curves:

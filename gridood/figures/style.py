@@ -30,6 +30,17 @@ COLOURS = {
     "smoothed": "#0f7f6e",
     "one-hot-encoded": "#a3480f",
     "smoothed-encoded": "#6aa81f",
+    "greedy": "#123f69",
+    "greedy-cells": "#17a8b8",
+    "vote": "#e0a010",
+    "exact": "#0f8f5f",
+    "learned": "#c2185b",
+    "place-learned": "#5c6bc0",
+    "place": "#d1352b",
+    "band": "#f08a1c",
+    "sinusoid": "#2c9c45",
+    "fourier": "#d65fb0",
+    "raw": "#30343a",
     "leabra": "#1f6fb4",
     "chl": "#f08a1c",
     "almeida-pineda": "#2c9c45",
@@ -39,9 +50,10 @@ COLOURS = {
 
 
 def colour_of(config: Mapping[str, Any]) -> str:
-    """The colour of a run's rule or method, or of its code if that is not the grid code."""
-    code = config.get("code", "grid")
-    name = config.get("rule") or (config["method"] if code == "grid" else code)
+    """The colour of what sets a run apart: its rule, code or read-out, and else its method."""
+    code, readout = config.get("code", "grid"), config.get("readout")
+    of_grid = readout if readout in ("vote", "exact") else config.get("method")
+    name = config.get("rule") or (of_grid if code == "grid" else code)
     spare = matplotlib.colormaps["tab20b"](zlib.crc32(name.encode()) % 20)
     return COLOURS.get(name, to_hex(spare))
 
@@ -62,7 +74,10 @@ def draw_metric_axis(panel: Axes, result: Result) -> None:
     panel.set_ylabel(metric)
     panel.grid(axis="y", alpha=0.25)
     if metric == "accuracy":
-        panel.axhline(1 / result.config["choices"], color=MUTED, linestyle="--", label="chance")
+        # An exact read-out is offered no choices to guess among.
+        if result.config.get("readout") != "exact":
+            chance = 1 / result.config["choices"]
+            panel.axhline(chance, color=MUTED, linestyle="--", label="chance")
         panel.yaxis.set_major_formatter(PercentFormatter(1))
         panel.set_ylim(0, 1.04)
 

@@ -18,7 +18,8 @@ def serves(*tensors: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and _LOADED
-        and not (torch.jit.is_tracing() or _inside_transform() or torch.is_autocast_enabled("cpu"))
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not (_inside_transform() or torch.is_autocast_enabled("cpu"))
         and all(
             type(tensor) is Tensor
             and tensor.is_cpu

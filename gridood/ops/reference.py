@@ -201,8 +201,8 @@ def kwta_settle(
     instant: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     network = (up, down, hidden_bias, visible_bias, curve)
-    settings = (top, rest, tonic, share, min_cycles, max_cycles, tolerance)
-    checks.kwta_settle(clamped, free, *network, sizes, winners, *settings)
+    settings = (sizes, winners, top, rest, tonic, share, min_cycles, max_cycles, tolerance)
+    checks.kwta_settle(clamped, free, *network, *settings)
     senders, up, down, hidden_bias, visible_bias, curve = (
         tensor.detach().double() for tensor in (clamped, *network)
     )

@@ -88,6 +88,7 @@ def run(
         hardware=describe_hardware(device),
         backends={op: ops.backend(op, device).name for op in OPS},
         wall_seconds=round(time.perf_counter() - started, 2),
+        details={"warps": list(warps.names)} if (warps := model.network.warps) else {},
     )
 
 

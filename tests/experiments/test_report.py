@@ -6,6 +6,7 @@ import pytest
 
 from gridood import results
 from gridood.cli import main
+from gridood.experiments.budgets import budget_spec
 from gridood.experiments.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
 from gridood.experiments.dpp_paper import SCOPES, figure_plans
 from gridood.experiments.findings import find_curves, judge_figure
@@ -55,8 +56,19 @@ def test_every_figure_is_planned_with_valid_runs_and_claims_about_its_own_lines(
 
 def test_figures_share_their_runs():
     plans = figure_plans("quick")
-    assert len(runs_needed([FIGURE_3])) == 3 * (4 + 3)
-    assert runs_needed([FIGURE_3, plans["16"]]) == runs_needed([FIGURE_3])
+    assert len(runs_needed([FIGURE_3])) == 3 * 5
+    # Figure 16 adds its two other values of λ, with one seed.
+    assert len(runs_needed([FIGURE_3, plans["16"]])) == 3 * 5 + 2
+
+
+def test_a_folder_of_runs_at_the_full_recipe_goes_on_with_it(tmp_path, capsys):
+    spec = budget_spec("analogy")
+    assert spec not in runs_needed([FIGURE_3])
+    store(tmp_path / "earlier", made_up(spec, 0.9, 0.97))
+    assert main(["reproduce", "3", "--out", str(tmp_path), "--dry-run"]) == 0
+    assert "21 run(s) at the quick budget, 20 to do" in capsys.readouterr().out
+    assert main(["report", str(tmp_path)]) == 0
+    assert "LSTM (quick budget, 1 of 21 runs, incomplete)" in capsys.readouterr().out
 
 
 def test_quantities():
@@ -91,10 +103,11 @@ def test_a_baseline_that_never_learned_is_pointed_out():
 
 
 def test_lambda_is_chosen_on_validation_and_not_on_the_test_regions():
-    candidates = FIGURE_3.lines[-1].candidates
+    plan = figure_plans("quick", [budget_spec("analogy")])["3"]
+    candidates = plan.lines[-1].candidates
     scores = [(0.5, 0.9), (0.8, 0.1), (0.7, 0.95)]
     runs = {spec: made_up(spec, *pair) for spec, pair in zip(candidates, scores, strict=True)}
-    (curve,) = find_curves(FIGURE_3, runs)
+    (curve,) = find_curves(plan, runs)
     assert curve.summary("scale").mean == 0.1
     assert curve.choice.startswith(f"λ = {candidates[1].penalty_weight}, best of 3")
 

@@ -97,6 +97,13 @@ def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, ca
         assert stopped.value.value == spec
 
 
+@pytest.mark.parametrize("group", ["binding", "beyond"])
+def test_a_group_stands_for_its_figures(group, capsys):
+    assert main(["reproduce", group, *SMOKE, "--dry-run"]) == 0
+    plans = [plan for name, plan in PLANS.items() if name.startswith(group)]
+    assert len(capsys.readouterr().out.splitlines()) == 1 + len(runs_needed(plans)) > 10
+
+
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
