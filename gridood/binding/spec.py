@@ -75,7 +75,7 @@ class BindingSpec:
     """The last part of training, over which the rate falls linearly to zero."""
     weight_range: float = 0.25
     """Weights start within this of 0, or under Leabra of 0.5."""
-    hidden_winners: int = 30
+    hidden_winners: int = 28
     """Leabra: k of the hidden layer's k-winners-take-all."""
     inhibition: str = "kwta"
     """Leabra: what sets the hidden inhibition: the k winners, the layer's mean, or nothing."""
@@ -85,11 +85,11 @@ class BindingSpec:
     """Leabra: the conductance of fixed inhibition."""
     answer_share: float = 0.25
     """Leabra: a visible layer's inhibition lies this far from its best loser to its last winner."""
-    location_strength: float = 1.4
+    location_strength: float = 1.9
     """Leabra: how much the Location layer counts in the hidden input, where the others count 1."""
-    relation_strength: float = 0.4
+    relation_strength: float = 1.0
     """Leabra: the same for the Relation layer."""
-    hebbian_share: float = 0.0005
+    hebbian_share: float = 0.001
     """Leabra: the Hebbian part of each change. The rest is error-driven."""
     weight_gain: int = 6
     """Leabra: the steepness of the weights' contrast."""

@@ -37,6 +37,8 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
     line, main, other = _Lines(budget), SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
     far, near = {**_FAR, "foils": "all"}, {"foils": "uniform,near"}
     raw: dict[str, Any] = {"code": "raw", "method": "none", "readout": "coordinates"}
+    # The light recipe leaves some seeds under 98% on validation in three dimensions.
+    wider: dict[str, Any] = {"hidden_size": 160, "batch_size": 128} if budget == "quick" else {}
     return {
         "beyond-far": FigurePlan(
             "Analogies up to a billion away, trained on [0, 99]²",
@@ -81,7 +83,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
         ),
         "beyond-3d": FigurePlan(
             "Analogy in 3 dimensions",
-            (line(VOTE, dimensions=3, readout="vote", finer_bands=2),),
+            (line(VOTE, dimensions=3, readout="vote", finer_bands=2, **wider),),
             main,
             (_at_least(0.98, VOTE, _ANALOGY, "Three dimensions"),),
         ),

@@ -52,8 +52,8 @@ COLOURS = {
 def colour_of(config: Mapping[str, Any]) -> str:
     """The colour of what sets a run apart: its rule, code or read-out, and else its method."""
     code, readout = config.get("code", "grid"), config.get("readout")
-    of_grid = readout if readout in ("vote", "exact") else config.get("method")
-    name = config.get("rule") or (of_grid if code == "grid" else code)
+    of_grid = readout if readout in ("vote", "exact") else config.get("method", "")
+    name: str = config.get("rule") or (of_grid if code == "grid" else code)
     spare = matplotlib.colormaps["tab20b"](zlib.crc32(name.encode()) % 20)
     return COLOURS.get(name, to_hex(spare))
 

@@ -201,8 +201,10 @@ def kwta_settle(
     instant: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     network = (up, down, hidden_bias, visible_bias, curve)
-    settings = (sizes, winners, top, rest, tonic, share, min_cycles, max_cycles, tolerance)
-    checks.kwta_settle(clamped, free, *network, *settings)
+    settings = (top, rest, tonic, share, min_cycles, max_cycles, tolerance)
+    checks.kwta_settle(
+        clamped, free, up, down, hidden_bias, visible_bias, curve, sizes, winners, *settings
+    )
     senders, up, down, hidden_bias, visible_bias, curve = (
         tensor.detach().double() for tensor in (clamped, *network)
     )
