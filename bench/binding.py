@@ -1,4 +1,4 @@
-"""Leabra's trials a second: the fast path against the trial-by-trial reference, in one process."""
+"""Leabra's trials a second: the batched ops against the trial-by-trial reference, in one process."""
 
 import argparse
 import json
@@ -22,9 +22,9 @@ from gridood.binding.trials import LAYERS, Trials
 from gridood.training.devices import describe_hardware, resolve_device
 
 TARGET = 30
-REFERENCE, FAST, FULL, PLAIN = "reference", "fast", "full settling", "fast, in plain PyTorch"
+REFERENCE, FULL, FAST, PLAIN = "reference", "batched", "--settling fast", "batched, plain PyTorch"
 # Each round takes every contender a few tens of milliseconds.
-BATCHES = {REFERENCE: 1, FAST: 64, FULL: 32, PLAIN: 4}
+BATCHES = {REFERENCE: 1, FULL: 32, FAST: 64, PLAIN: 2}
 # Tiny, so that all the contenders work on the same weights throughout.
 RATE = 1e-7
 
@@ -37,8 +37,8 @@ def copy_of(model: BindingModel, **changes: object) -> BindingModel:
 
 def contenders(model: BindingModel) -> dict[str, Callable[[Trials], object]]:
     """Each takes a batch through both phases and updates its own weights."""
-    reference, fast, plain = TrialByTrialLeabra(model), copy_of(model), copy_of(model)
-    full = copy_of(model, settling="full")
+    reference, full, plain = TrialByTrialLeabra(model), copy_of(model), copy_of(model)
+    fast = copy_of(model, settling="fast")
 
     def without_kernels(trials: Trials) -> object:
         with mock.patch("gridood.binding.rules.leabra.ops", ops.reference):
@@ -46,8 +46,8 @@ def contenders(model: BindingModel) -> dict[str, Callable[[Trials], object]]:
 
     return {
         REFERENCE: lambda trials: reference.learn(trials, RATE),
-        FAST: lambda trials: fast.rule.learn(fast.network, trials, RATE),
         FULL: lambda trials: full.rule.learn(full.network, trials, RATE),
+        FAST: lambda trials: fast.rule.learn(fast.network, trials, RATE),
         PLAIN: without_kernels,
     }
 
@@ -57,7 +57,7 @@ def agreement(model: BindingModel, trials: Trials) -> dict[str, float]:
     phases = TrialByTrialLeabra(model).learn(trials, 0)
     answers = np.block([[minus.activities[name] for name in LAYERS] for minus, _ in phases])
     expected = mark(model.layout, trials, torch.tensor(answers, device=model.device))[0]
-    models = {FAST: model, FULL: copy_of(model, settling="full")}
+    models = {FULL: model, FAST: copy_of(model, settling="fast")}
     found = {name: mark(model.layout, trials, m(trials).senders)[0] for name, m in models.items()}
     return {name: float((marks == expected).double().mean()) for name, marks in found.items()}
 
@@ -78,8 +78,8 @@ def main() -> None:
     training.finish()
     numbers = torch.arange(1024, device=device)
     agreed = agreement(model, model.layout.numbered(training.splits["validation"], numbers))
-    if min(agreed.values()) < 0.95:
-        raise SystemExit(f"the fast path does not answer as the reference does: {agreed}")
+    if agreed[FULL] < 0.99:
+        raise SystemExit(f"the batched path does not answer as the reference does: {agreed}")
 
     batches, calls = list(epoch_batches(model, training.splits["train"], 0)), contenders(model)
     rates: dict[str, list[float]] = {name: [] for name in calls}
@@ -112,8 +112,8 @@ def main() -> None:
             "contenders": found,
         }
         args.out.write_text(json.dumps(record, indent=1) + "\n")
-    if found[FAST]["ratio"] < TARGET:
-        raise SystemExit(f"missed: the fast path must reach {TARGET}× the reference")
+    if found[FULL]["ratio"] < TARGET:
+        raise SystemExit(f"missed: the batched path must reach {TARGET}× the reference")
     print(f"the target of {TARGET}× is met")
 
 

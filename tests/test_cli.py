@@ -121,8 +121,8 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
     ("arguments", "named"),
     [
         ("rnu", "rnu"),
-        ("run", "Missing from gridood run: {analogy,arithmetic}"),
-        ("run analogies", "expected analogy or arithmetic, got 'analogies'"),
+        ("run", "Missing from gridood run: {analogy,arithmetic,rotation}"),
+        ("run analogies", "expected analogy or arithmetic or rotation, got 'analogies'"),
         ("run analogy --sed 1", "--sed"),
         ("run analogy --seed", "--seed"),
         ("run analogy --seed x", "--seed"),
@@ -130,7 +130,7 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
         ("run analogy --budget slow", "--budget: expected smoke or quick or paper"),
         ("run analogy --method dp", "--method: expected dpp or none"),
         ("run analogy --learning-rate nan", "--learning-rate"),
-        ("run analogy --region-size 1001", "to 1000, got 1001"),
+        ("run analogy --region-size 2e9", "to 1073741824, got 2000000000"),
         ("run analogy --batch-size 1000000", "--batch-size: expected at most 18724"),
         ("run analogy --device cuda:99", "--device"),
         ("run analogy --checkpoint-seconds nan", "--checkpoint-seconds"),
@@ -184,3 +184,14 @@ def test_ctrl_c_saves_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
     assert "saved; the same command resumes" in rest
     (folder / "checkpoint.safetensors").unlink()
     assert contents(folder) == contents(finished)
+
+
+def test_every_foil_policy_fits_a_terminal_and_sizes_take_exponents(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    flags = ["--foils", "all", "--spread", "1e9", "--space-size", "2e3", "--shift=-5,1e6"]
+    assert main([*TINY, *flags, "--regions", "2", "--out", "far"]) == 0
+    printed = capsys.readouterr().out
+    assert (printed.count(", by foils"), printed.count("relation"), "…" in printed) == (3, 3, False)
+    assert gridood.load("far").task.regions.spread == 10**9
+    assert main([*TINY, "--spread", "1.5"]) == 2
+    assert "expected a whole number" in capsys.readouterr().err

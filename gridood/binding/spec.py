@@ -95,8 +95,8 @@ class BindingSpec:
     """Leabra: the steepness of the weights' contrast."""
     weight_offset: float = 1.25
     """Leabra: above 1, the contrast favours weak weights."""
-    settling: str = "fast"
-    """Leabra: fast puts each potential at its fixed point. full takes 15 to 60 Euler steps."""
+    settling: str = "full"
+    """Leabra: full takes 15 to 60 Euler steps. fast jumps to fixed points, and answers differ."""
     cycles: int = 10
     """Cycles of settling, and of passing errors back. Leabra's full settling has its own count."""
     step_size: float = 1.0

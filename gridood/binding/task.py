@@ -89,6 +89,8 @@ def draw_splits(
     # The tests are drawn first, so that they do not change with the number of patients.
     novel_places = list(itertools.product(novel, range(world.cells)))
     each, extra = divmod(test_items, len(novel_places))
+    if extra:  # or else the first objects would get all of the remainder
+        chance.shuffle(novel_places)
     options = range(world.familiar_objects * world.neighbours)
     novel_rows = [
         (*place, option)

@@ -94,12 +94,20 @@ def _print_regions(result: Result) -> None:
         if score.split not in regions:
             print(f"{score.split.capitalize()} {score.metric}: {_format(score)}")
 
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in ("region K", *regions):
-        table.add_column(heading, justify="right")
-    for k in dict.fromkeys(k for column in regions.values() for k in column):
-        table.add_row(str(k), *(_format(col[k]) if k in col else "" for col in regions.values()))
-    Console().print(table)
+    # With several foil policies, each kind of test needs a table of its own to fit a terminal.
+    tables: dict[str, dict[str, dict[int | None, Score]]] = {}
+    for name, column in regions.items():
+        kind, _, foils = name.partition("/")
+        several = sum(other.partition("/")[0] == kind for other in regions) > 1
+        title, heading = (f"{kind}, by foils", foils or "uniform") if several else ("", name)
+        tables.setdefault(title, {})[heading] = column
+    for title, columns in tables.items():
+        table = Table(title=title or None, box=box.SIMPLE_HEAD)
+        for heading in ("region K", *columns):
+            table.add_column(heading, justify="right")
+        for k in dict.fromkeys(k for column in columns.values() for k in column):
+            table.add_row(str(k), *(_format(c[k]) if k in c else "" for c in columns.values()))
+        Console().print(table)
 
 
 def _format(score: Score) -> str:

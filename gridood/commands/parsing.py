@@ -3,7 +3,8 @@
 import contextlib
 import io
 import itertools
-from typing import Any
+from decimal import Decimal
+from typing import Annotated, Any
 
 import tyro
 from rich.text import Text
@@ -13,6 +14,28 @@ _RULE = " -─│╰╯"
 
 class UsageError(Exception):
     """A command line that cannot be parsed."""
+
+
+def _whole_number(words: list[str]) -> int:
+    try:
+        number = Decimal(words[0])
+        if abs(number) < 2**63 and number % 1 == 0:
+            return int(number)
+    except ArithmeticError:
+        pass
+    raise ValueError(f"expected a whole number, such as 1000 or 1e9, got {words[0]!r}")
+
+
+LargeInt = Annotated[
+    int,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=_whole_number,
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    ),
+]
 
 
 def parse(kind: Any, arguments: list[str], **options: Any) -> Any:

@@ -14,7 +14,7 @@ from gridood.binding.rules import RULES
 from gridood.binding.spec import INHIBITIONS, SETTLINGS, TASK, BindingSpec
 from gridood.checkpoints import Checkpoint, Checkpoints
 from gridood.commands.display import print_result, show_progress
-from gridood.commands.parsing import parse
+from gridood.commands.parsing import LargeInt, parse
 from gridood.experiments.budgets import BUDGETS
 from gridood.experiments.kinds import Spec, kind_of, stored_spec
 from gridood.experiments.resumable import checkpoints_of, finish
@@ -112,6 +112,9 @@ class Run(_Command, RunSpec):
     ladder: Annotated[str, _one_of("ladder")] = RunSpec.ladder
     warp: Annotated[str, _one_of("warp")] = RunSpec.warp
     precision: Annotated[str, _one_of("precision")] = RunSpec.precision
+    region_size: LargeInt = RunSpec.region_size
+    space_size: LargeInt = RunSpec.space_size
+    spread: LargeInt = RunSpec.spread
     data_sha256: tyro.conf.Suppress[str] = RunSpec.data_sha256
 
 

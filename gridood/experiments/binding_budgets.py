@@ -10,15 +10,15 @@ from gridood.training.spec import SpecError
 _SEARCHED = ("learning_rate", "batch_size", "cycles", "weight_range", "weight_decay")
 _TUNED = {
     "chl": (0.14, 8, 8, 0.5, 0.0),
-    "almeida-pineda": (0.03, 32, 4, 0.5, 3e-5),
-    "almeida-pineda-symmetric": (0.012, 32, 4, 0.8, 3e-5),
+    "almeida-pineda": (0.03, 32, 20, 0.5, 3e-5),
+    "almeida-pineda-symmetric": (0.012, 32, 20, 0.8, 3e-5),
     "backprop": (0.3, 16, 1, 1.0, 2e-5),
 }
 _BUDGETS: dict[str, dict[str, Any]] = {
     "smoke": {"trials": 1, "patients": 2, "test_items": 64},
     "quick": {},
-    # The paper gives no settings, but its simulator settled in full and learned after each trial.
-    "paper": {"settling": "full", "batch_size": 1},
+    # The paper gives no settings, but its simulator learned after each trial.
+    "paper": {"batch_size": 1},
 }
 
 

@@ -15,6 +15,10 @@ from gridood.results import Result
 
 # Its runs prove the wiring and learn nothing.
 _BUDGET_WITHOUT_VERDICTS = "smoke"
+_SIGNS_OF_NOT_LEARNING = {
+    "accuracy": "validation is under twice chance",
+    "error": "training error is over half",
+}
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 
 
@@ -78,7 +82,8 @@ def judge_figure(plan: FigurePlan, curves: Sequence[Curve], budget: str) -> list
             verdict = replace(verdict, note=f"diverged, so not scored: {', '.join(diverged)}")
         unlearned = [curve.label for curve in used if not curve.learned]
         if unlearned and verdict.status != NOT_RUN:
-            note = f"weak evidence: validation is under twice chance for {', '.join(unlearned)}"
+            sign = _SIGNS_OF_NOT_LEARNING[next(c.metric for c in used if c.runs)]
+            note = f"weak evidence: {sign} for {', '.join(unlearned)}"
             verdict = replace(verdict, note=note)
         verdicts.append(verdict)
     return verdicts

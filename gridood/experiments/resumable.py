@@ -29,8 +29,13 @@ def finish(
 ) -> results.Result:
     """Do what is left of a run, and write it beside its checkpoint. The caller holds the folder."""
     model, result = run(spec, device, progress, checkpoints=checkpoints, resumed=resumed, **options)
+    folder = checkpoints.path.parent
+    if result.diverged_step is not None and (folder / results.RESULT_FILE).exists():
+        # A finding of divergence is stored, but never in the place of an earlier run.
+        checkpoints.discard()
+        result.refuse_if_diverged()
     with phase("save"):
-        ranks.on_first(lambda: save(checkpoints.path.parent, model, result))
+        ranks.on_first(lambda: save(folder, model, result))
     # Only now: until result.json is in place, the checkpoint shows whose the other files are.
     checkpoints.discard()
     return result

@@ -35,6 +35,8 @@ def start_workers(devices: Sequence[str], shared: Any) -> Iterator[Submit]:
         return futures.ProcessPoolExecutor(1, CONTEXT, _start, (device, threads, shared, lifeline))
 
     def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        # Ctrl-C is the parent's to handle. A worker inherits this mask, so it holds from its start.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         device, process = free.get()
         try:
             return process.submit(function, *arguments).result()
@@ -42,6 +44,11 @@ def start_workers(devices: Sequence[str], shared: Any) -> Iterator[Submit]:
             process.shutdown()
             process = process_on(device)
             raise ChildProcessError("its process was killed, perhaps for lack of memory") from error
+        except RuntimeError:
+            if device != "cpu":  # After a CUDA error, every later call in that process can fail.
+                process.shutdown()
+                process = process_on(device)
+            raise
         finally:
             free.put((device, process))
 

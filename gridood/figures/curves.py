@@ -41,7 +41,9 @@ class Curve:
 
     @property
     def learned(self) -> bool:
-        """Whether an accuracy on validation is at least twice chance."""
+        """Whether validation accuracy is at least twice chance, or training error under half."""
+        if self.runs and self.metric == "error":
+            return self.summary("train").mean < 0.5
         if not self.runs or self.metric != "accuracy":
             return True
         return self.summary("validation").mean >= 2 / self.runs[0].config["choices"]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gridood.models.network import Network
 from gridood.models.readouts import AnswerReadout, Readout
-from gridood.models.warps import WARPS
+from gridood.models.warps import refuse_inexact
 from gridood.tasks.task import MAX_COORDINATE, Problems, Task
 
 _CHOICES_PER_CHUNK, _ANSWERS_PER_CHUNK = 4096, 1024
@@ -55,8 +55,11 @@ class Model(nn.Module):
                 f"got {tuple(choices.shape)}"
             )
         operation_index = self._operation_index(operation)
+        warp = self._warp(operation_index)
         if isinstance(self.readout, AnswerReadout):
-            self._refuse_past_exact_range(context, operation_index)
+            refuse_inexact(warp, context)
+        elif warp == "log" and ((context < 0).any() or (choices < 0).any()):
+            raise ValueError("under warp log, context and choices must not be negative")
         extent = self.network.embedding.code.extent
         for name, points in (("context", context), ("choices", choices)):
             if extent is not None and ((points < 0) | (points >= extent)).any():
@@ -84,7 +87,7 @@ class Model(nn.Module):
                 "answer: this model can only choose; train one with --readout exact to answer"
             )
         context, operation_index = self._context(context), self._operation_index(operation)
-        self._refuse_past_exact_range(context, operation_index)
+        refuse_inexact(self._warp(operation_index), context)
         answers, confidence = (
             torch.empty_like(context[:, 0]),
             context.new_empty(len(context)).float(),
@@ -106,14 +109,8 @@ class Model(nn.Module):
             )
         return context
 
-    def _refuse_past_exact_range(self, context: Tensor, operation: int | None) -> None:
-        name = self.network.warps.names[operation or 0] if self.network.warps else "none"
-        low, high = WARPS[name].operands
-        if (outside := context[(context < low) | (context > high)]).numel():
-            raise ValueError(
-                f"context: under warp {name}, exact answers need operands from {low:,} to "
-                f"{high:,}, got {outside[0].item():,}"
-            )
+    def _warp(self, operation: int | None) -> str:
+        return self.network.warps.names[operation or 0] if self.network.warps else "none"
 
     def _operation_index(self, operation: str | None) -> int | None:
         known = self.task.operations

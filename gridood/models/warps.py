@@ -37,17 +37,33 @@ def _from_log_polar(coordinates: Tensor) -> Tensor:
     return torch.stack((angle.cos(), angle.sin()), dim=-1) * log_radius.exp()[..., None]
 
 
-_LOGARITHMIC = (0, _MAX_FACTOR), 2 * math.log(2 * _MAX_FACTOR), _MAX_FACTOR**-2
+_LOGARITHMIC = 2 * math.log(2 * _MAX_FACTOR), _MAX_FACTOR**-2
 # Stored runs hold places in this table, so new warps go at its end.
 WARPS = {
     "none": Warp(
         torch.clone, torch.clone, None, (-MAX_COORDINATE, MAX_COORDINATE), 3 * MAX_COORDINATE, 1
     ),
     # Zero becomes -inf, which AxisGridCode takes.
-    "log": Warp(lambda points: points.abs().log(), torch.exp, 2.13, *_LOGARITHMIC),
+    "log": Warp(
+        lambda points: points.abs().log(), torch.exp, 2.13, (0, _MAX_FACTOR), *_LOGARITHMIC
+    ),
     # A quarter turn spans the training region's side.
-    "log-polar": Warp(_log_polar, _from_log_polar, 2 / math.pi, *_LOGARITHMIC),
+    "log-polar": Warp(
+        _log_polar, _from_log_polar, 2 / math.pi, (-_MAX_FACTOR, _MAX_FACTOR), *_LOGARITHMIC
+    ),
 }
+
+
+def refuse_inexact(name: str, context: Tensor) -> None:
+    """Raise ValueError unless an exact read-out can take these points under this warp."""
+    low, high = WARPS[name].operands
+    if (outside := context[(context < low) | (context > high)]).numel():
+        raise ValueError(
+            f"context: under warp {name}, exact answers need operands from {low:,} to "
+            f"{high:,}, got {outside[0].item():,}"
+        )
+    if name == "log-polar" and not context.any(-1).all():
+        raise ValueError("context: under warp log-polar, the origin has no angle and no answer")
 
 
 class Warps(nn.Module):

@@ -6,9 +6,11 @@ from pathlib import Path
 import torch
 
 from gridood.tasks.from_file import DataError, FileTask, digest, read_problems, split_sizes
-from gridood.tasks.task import Task
+from gridood.tasks.task import Problems, Task
 from gridood.training.parts import TASKS, code_extent
 from gridood.training.spec import RunSpec
+
+_EXACT_IN_FLOAT64 = 2**53
 
 
 def with_data(spec: RunSpec) -> tuple[RunSpec, Task]:
@@ -26,6 +28,7 @@ def with_data(spec: RunSpec) -> tuple[RunSpec, Task]:
                 f"{spec.data}: code {spec.code} ends at {extent - 1}, so it needs training points "
                 f"from 0 to {spec.region_size - 1}, got {low} to {high}"
             )
+    _check_reach(spec, kind, stored)
     train, validation = split_sizes(stored)
     spec = replace(
         spec,
@@ -36,3 +39,14 @@ def with_data(spec: RunSpec) -> tuple[RunSpec, Task]:
     )
     spec.check()
     return spec, FileTask(TASKS[spec.task](spec), stored)
+
+
+def _check_reach(spec: RunSpec, kind: Task, stored: Problems) -> None:
+    points = torch.cat((stored.context, stored.choices), dim=1)
+    reach = int(points.abs().max()) * max(map(abs, kind.regions.scale), default=1)
+    if "scale" in kind.kinds and reach > _EXACT_IN_FLOAT64:
+        raise DataError(f"{spec.data}: scaled by {spec.scale}, its points would pass ±2^53")
+    if stored.operation is not None and "add" in kind.operations:  # which is never warped
+        points = points[stored.operation != kind.operations.index("add")]
+    if spec.warp == "log" and (points < 0).any():
+        raise DataError(f"{spec.data}: warp log takes no negative points, got {int(points.min())}")

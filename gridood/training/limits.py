@@ -11,12 +11,15 @@ from gridood.tasks.task import Task
 from gridood.training.spec import RunSpec, SpecError
 
 _MAX_WEIGHTS_LOG2, _MAX_KERNEL_LOG2, _MAX_BATCH_RATES_LOG2 = 29, 29, 31
+_EXPECTED_WARPS = {"multiplication": "log", "radius": "log-polar"}  # of `auto`
 
 
 def check_sizes(spec: RunSpec, code: Code, scores_bands: bool) -> None:
     cells, bands = code.out_features, len(code.frequencies)
     seen = cells // bands * spec.top_bands if scores_bands else cells
-    blocks = {"one-step": 1, "one-step-bands": bands}.get(spec.method, bands * scores_bands)
+    # Regression scores the bands too, to find the one that it is measured on.
+    scored = scores_bands or spec.readout == "regression"
+    blocks = {"one-step": 1, "one-step-bands": bands}.get(spec.method, bands * scored)
     kernel = cells**2 // blocks if blocks else 0
     tokens = spec.batch_size * spec.choices * (4 if spec.method == "dropout" else 1)
     for field, count, log2, what in (
@@ -74,18 +77,24 @@ def _needs(
         yield "dimensions", [2], "warp"
 
 
-def check_exact_range(spec: RunSpec, task: Task) -> None:
-    """An exact read-out is not tested where it would refuse its operands."""
-    if spec.readout != "exact" or spec.warp == "none":
-        return
-    low, high = WARPS["log"].operands
+def check_warped_range(spec: RunSpec, task: Task) -> None:
+    """A model is not tested where it would refuse its points."""
     for split in task.test_splits:
-        warped = split.kind in ("multiplication", "radius")
-        warped |= spec.warp != "auto" and split.kind != "addition"
-        least, bound = task.bounds(split)
-        if warped and (least < low or bound > high + 1):
-            expected = (
-                f"choice or vote: under a logarithm, exact takes operands from {low} to {high:,}, "
-                f"and {split.kind} {split.k} has {least:,} to {bound - 1:,}"
-            )
-            raise SpecError("readout", expected, spec.readout)
+        warp = _EXPECTED_WARPS.get(split.kind, "none") if spec.warp == "auto" else spec.warp
+        if warp == "none" or split.kind == "addition":
+            continue
+        (low, high), (least, bound) = WARPS[warp].operands, task.bounds(split)
+        found = f"{split.kind} {split.k} has {least:,} to {bound - 1:,}"
+        if spec.readout == "exact" and (least < low or bound > high + 1):
+            expected = f"under warp {warp}, exact takes operands from {low:,} to {high:,}"
+            raise SpecError("readout", f"choice or vote: {expected}, and {found}", spec.readout)
+        if warp == "log" and least < 0:
+            raise SpecError("warp", f"none: a logarithm has no sign, and {found}", spec.warp)
+
+
+def check_table_side(spec: RunSpec) -> None:
+    """Far past the limit on weights, a one-hot table has too many for torch even to outline."""
+    side = spec.one_hot_regions * spec.region_size
+    if side**2 > 2**_MAX_WEIGHTS_LOG2:
+        expected = f"at most 2^{_MAX_WEIGHTS_LOG2} points in a one-hot code, not {side:,}²"
+        raise SpecError("region_size", expected, spec.region_size)

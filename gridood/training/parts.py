@@ -35,7 +35,12 @@ from gridood.training.bands import (
     greedy_band,
     random_band,
 )
-from gridood.training.limits import check_combination, check_exact_range, check_sizes
+from gridood.training.limits import (
+    check_combination,
+    check_sizes,
+    check_table_side,
+    check_warped_range,
+)
 from gridood.training.space import FITTED_LADDER, check_space, ladder_of, task_fields
 from gridood.training.spec import RunSpec, SpecError
 
@@ -56,10 +61,12 @@ def _sequence_length(spec: RunSpec) -> int:
 
 
 def _one_hot(spec: RunSpec, width: int) -> OneHotCode:
+    check_table_side(spec)
     return OneHotCode(spec.one_hot_regions * spec.region_size, width)
 
 
 def _smoothed(spec: RunSpec, width: int) -> OneHotCode:
+    check_table_side(spec)
     extent = spec.one_hot_regions * spec.region_size
     return SmoothedCode(extent, width, spec.smoothing, unit_sum=spec.standardize)
 
@@ -176,7 +183,7 @@ def check_spec(spec: RunSpec) -> None:
     code = _outline(spec)
     check_sizes(spec, code, scores_bands=METHODS[spec.method].choose_bands in _SCORING_RULES)
     check_combination(spec, code, _methods_with(all_bands), _methods_with(*_ONE_BAND_RULES))
-    check_exact_range(spec, TASKS[spec.task](spec))
+    check_warped_range(spec, TASKS[spec.task](spec))
 
 
 def _methods_with(*rules: BandRule) -> list[str]:

@@ -12,7 +12,7 @@ from gridood.training.bands import BandChoice, locations_for, measured_band
 from gridood.training.evaluation import evaluate
 from gridood.training.parts import CODES, METHODS, build_model
 from gridood.training.progress import Progress
-from gridood.training.spec import RunSpec
+from gridood.training.spec import RunSpec, SpecError
 from gridood.training.warp_choice import choose_warps
 
 _PROBLEMS_TO_PREPARE = 4096
@@ -35,6 +35,9 @@ def untrained_model(
     model.task, network = task, model.network
     network.embedding.code.adopt(code)
     if isinstance(network.attention, KeptCells):
+        if not choice.cells:
+            expected = "a region large enough for greedy MAP to keep a cell"
+            raise SpecError("region_size", expected, spec.region_size)
         network.attention.keep(choice.cells)
     if network.warps is not None and spec.warp == "auto":
         network.warps.names = choose_warps(task, spec)
@@ -47,6 +50,8 @@ def untrained_model(
     if spec.standardize:
         with phase("standardize"):
             embedding.standardize(locations_for(embedding.code, task))
+        if not embedding.deviation > 0:
+            raise SpecError("ladder", "fit, as this code is constant over the region", spec.ladder)
     network.attention.prepare(embedding, locations_for(embedding.code, task))
     model.readout.prepare(network, task, min(spec.train_problems, _PROBLEMS_TO_PREPARE))
     return model, choice

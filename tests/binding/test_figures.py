@@ -64,6 +64,16 @@ def test_figure_5_compares_rules_and_leaves_a_diverged_one_unjudged():
     assert labels[4::5] == ["10.0%, 1 diverged", "3 diverged"]
 
 
+def test_an_ablation_that_never_learned_is_pointed_out():
+    plan = PLANS["binding-ablations"]
+    runs = {spec: made_up(spec, 0.1) for spec in runs_needed([plan])}
+    for spec, result in runs.items():
+        if spec.inhibition == "fixed":
+            runs[spec] = replace(result, scores=[replace(s, value=0.9) for s in result.scores])
+    notes = [verdict.note for verdict in judge_figure(plan, find_curves(plan, runs), "quick")]
+    assert notes == ["", "weak evidence: training error is over half for no kWTA: fixed inhibition"]
+
+
 def test_figure_3_draws_the_weights_of_the_units_that_it_names():
     spec = binding.BindingSpec(trials=1, patients=2, test_items=8)
     model, result = binding.run(spec, "cpu")

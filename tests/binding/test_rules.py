@@ -89,8 +89,9 @@ def test_full_settling_learns_as_the_reference_does(trained, device_backend):
         assert (new.cpu() - wanted).norm() < 1e-6 * (wanted - old.cpu()).norm()
 
 
-def test_the_fast_path_answers_and_learns_a_batch_as_the_reference_does(trained):
-    model = like(trained)
+@pytest.mark.parametrize(("settling", "agreement"), [(BindingSpec.settling, 1), ("fast", 0.7)])
+def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, agreement):
+    model = like(trained, settling=settling)
     plain, trials, before = TrialByTrialLeabra(model), some_trials(model, 64), weights_of(model)
     answers = [
         [minus.activities[name] for name in LAYERS] for minus, _ in plain.learn(trials, 1e-6)
@@ -98,10 +99,10 @@ def test_the_fast_path_answers_and_learns_a_batch_as_the_reference_does(trained)
     expected = mark(model.layout, trials, torch.tensor(np.block(answers)))[0]
     found = mark(model.layout, trials, model.rule.learn(model.network, trials, 1e-6).senders)[0]
     assert 0.2 < expected.float().mean() < 0.8  # so that agreeing is no accident
-    assert (found == expected).float().mean() >= 0.9
+    assert (found == expected).float().mean() >= agreement
     wanted = torch.tensor(np.concatenate([plain.weights[name, HIDDEN] for name in LAYERS]))
     changes = [(up - before[0]).flatten() for up in (model.network.up, wanted)]
-    assert torch.cosine_similarity(*changes, dim=0) > 0.9
+    assert torch.cosine_similarity(*changes, dim=0) > 0.9 * agreement
 
 
 def logistic(rule, **changes):

@@ -74,6 +74,15 @@ def test_a_run_that_diverges_says_so_and_is_never_scored(tmp_path, capsys):
         assert [row["metric"] for row in csv.DictReader(file)] == ["diverged by step"]
 
 
+def test_a_run_that_diverges_replaces_no_earlier_one(tmp_path, capsys):
+    assert main([*SMOKE, "--out", "run"]) == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    wild = ["--rule", "almeida-pineda", "--learning-rate", "900", "--overwrite"]
+    assert main([*SMOKE, *wild, "--out", "run"]) == 1
+    assert "diverged" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in (tmp_path / "run").iterdir()} == before
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
     spec = replace(binding_spec(), **SMALL, trials=6000)
     checkpoints = Checkpoints(tmp_path, asdict(spec), seconds=0)

@@ -145,6 +145,30 @@ def test_operands_past_the_exact_range_are_refused():
         build_model(tiny(), [8]).answer([[[0, 0]] * 3])
 
 
+def test_points_that_a_warp_would_confuse_are_refused():
+    turning = build_model(tiny("rotation", warp="log-polar", readout="exact"), [8]).eval()
+    assert turning.answer([[[1, 0], [0, -1], [-5, 0]]]).shape == (1, 2)
+    with pytest.raises(ValueError, match="the origin has no angle"):
+        turning.answer([[[1, 0], [90, 0], [0, 0]]])
+    voting = build_model(tiny("arithmetic", warp="log", readout="vote"), [8]).eval()
+    problem = [[[3, 4], [5, 6]]], [[[-15, 24], [15, 24]]]
+    assert voting.choose(*problem, "add").shape == (1,)
+    with pytest.raises(ValueError, match="must not be negative"):
+        voting.choose(*problem, "multiply")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "greedy-cells", "region_size": 3}, "greedy MAP to keep a cell"),
+        ({"code": "place", "region_size": 10**8, "kernel_locations": 100}, "ladder: expected fit"),
+    ],
+)
+def test_a_code_that_shows_the_reasoner_nothing_is_refused(settings, message):
+    with pytest.raises(SpecError, match=message):
+        run(tiny(**settings), "cpu")
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -155,6 +179,12 @@ def test_operands_past_the_exact_range_are_refused():
         ({"reasoner": "linear", "readout": "choice"}, "readout: expected coordinates"),
         ({"code": "one-hot", "method": "none", "shift": "-5"}, "shift: .* with code one-hot"),
         ({"warp": "log", "readout": "exact", "shift": "1e9"}, "operands from 0 to 1,048,576"),
+        ({"task": "arithmetic", "warp": "auto", "scale": "-9"}, "a logarithm has no sign"),
+        ({"code": "one-hot", "method": "none", "region_size": 10**8}, "points in a one-hot code"),
+        (
+            {"readout": "regression", "method": "none", "band_count": 64, "phase_count": 4096},
+            "entries in V",
+        ),
     ],
 )
 def test_parts_that_do_not_go_together_are_refused(settings, message):

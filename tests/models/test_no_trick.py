@@ -50,6 +50,12 @@ def test_a_reasoner_trained_near_the_origin_answers_exactly_a_billion_away(exact
     assert (exact.choose(FAR, offered) == 1).float().mean() > 0.95
 
 
+def test_exact_answers_to_shuffled_contexts_pick_a_choice_by_chance(exact):
+    problems = exact.task.problems(Split("translation", 1), torch.arange(1500))
+    right = exact.choose(problems.context.roll(1, 0), problems.choices) == problems.correct
+    assert right.float().mean() == pytest.approx(1 / 7, abs=0.04)
+
+
 @pytest.mark.parametrize("readout", ["exact", "vote"])
 def test_an_untrained_reasoner_fails_through_the_same_read_out(readout):
     model = build_model(replace(BRIEF, readout=readout), [8]).eval()
@@ -72,9 +78,9 @@ def test_training_on_another_relation_yields_that_relation(tmp_path):
 
 
 def test_voting_sees_through_hard_foils_but_not_with_shuffled_contexts():
-    spec = replace(BRIEF, readout="vote", foils="near,lattice", steps=1500, test_problems=1)
+    spec = replace(BRIEF, readout="vote", foils="all", steps=1500, test_problems=1)
     model, _ = run(spec, "cpu")
-    for name in ("translation/near", "translation/lattice"):
+    for name in ("translation/near", "translation/lattice", "translation/relation"):
         problems = model.task.problems(Split(name, 1), torch.arange(700))
         for context, low, high in (
             (problems.context, 0.9, 1),

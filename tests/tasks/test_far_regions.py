@@ -70,12 +70,21 @@ def test_a_space_of_ten_regions_is_the_papers():
         assert all(paper.bounds(split) == spaced.bounds(split) for split in paper.test_splits)
 
 
-@pytest.mark.parametrize("name", ["scale/near", "scale/lattice"])
-def test_near_and_lattice_foils_do_not_give_the_answer_away(name):
-    problems = task_of(scale="1000", foils="all").problems(Split(name, 9), torch.arange(6000))
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [
+        *(("analogy", name) for name in ("translation/near", "scale/near", "scale/lattice")),
+        *(("arithmetic", name) for name in ("addition/near", "multiplication/near")),
+        *(("rotation", name) for name in ("radius", "radius/near")),
+    ],
+)
+def test_the_choices_alone_do_not_give_the_answer_away(task, name):
+    far = task_of(task, scale="1000", foils="all")
+    problems = far.problems(Split(name, 9), torch.arange(6000))
     choices = problems.choices.double()
     off_centre = (choices - choices.mean(1, keepdim=True)).norm(dim=-1)
-    for clue in (off_centre, choices.sum(-1), (choices % 1000).sum(-1)):
+    outlying = (choices - choices.mean((0, 1))).norm(dim=-1)
+    for clue in (off_centre, outlying, choices.sum(-1), (choices % 1000).sum(-1)):
         for guess in (clue.argmin(1), clue.argmax(1)):
             assert (guess == problems.correct).float().mean() == pytest.approx(1 / 7, abs=0.02)
 

@@ -125,3 +125,10 @@ def test_a_run_is_tied_to_the_files_problems_and_loads_without_them(capsys):
     chosen = gridood.load("run").choose(ANALOGIES.context[40:], ANALOGIES.choices[40:])
     accuracy = (chosen == ANALOGIES.correct[40:]).double().mean()
     assert results.read_result(Path("run")).scores[1].value == accuracy
+
+
+def test_a_logarithm_refuses_a_file_with_negative_factors():
+    np.savez("own.npz", **{**ARRAYS, "AB": -ARRAYS["AB"]})
+    assert with_data(SPEC)[0].choices == 4
+    with pytest.raises(DataError, match="warp log takes no negative points"):
+        with_data(replace(SPEC, warp="log"))
