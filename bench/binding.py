@@ -1,4 +1,4 @@
-"""Leabra's trials a second: the batched ops against the trial-by-trial reference, in one process."""
+"""Leabra's trials a second: the batched ops against the trial-by-trial reference."""
 
 import argparse
 import json

@@ -75,7 +75,9 @@ def region_kernel(code: Code, task: Task) -> Tensor:
     with phase("kernel"):
         own = (points[ranks.share(len(points))] for points in locations_for(code, task))
         kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
-        return kernel.mul_(dpp.kernel_scale(task.region_size**task.dimensions, task.location_count))
+        # A line counts as a square: its few points would leave V so small that every gate shuts.
+        points = task.region_size ** max(2, task.dimensions)
+        return kernel.mul_(dpp.kernel_scale(points, task.location_count))
 
 
 def fit_bands(
