@@ -28,12 +28,14 @@ _RANGES: dict[str, tuple[float, float]] = {
     "fixed_inhibition": (0, 10),
     "answer_share": (0, 1),
     "location_strength": (0, 100),
+    "object_strength": (0, 100),
     "relation_strength": (0, 100),
     "hebbian_share": (0, 1),
     "weight_gain": (1, 16),
     "weight_offset": (0.1, 10),
     "cycles": (1, 1000),
     "step_size": (_ABOVE_ZERO, 1),
+    "error_limit": (1, 1e9),
     "weight_decay": (0, 1),
 }
 
@@ -75,7 +77,7 @@ class BindingSpec:
     """The last part of training, over which the rate falls linearly to zero."""
     weight_range: float = 0.25
     """Weights start within this of 0, or under Leabra of 0.5."""
-    hidden_winners: int = 28
+    hidden_winners: int = 32
     """Leabra: k of the hidden layer's k-winners-take-all."""
     inhibition: str = "kwta"
     """Leabra: what sets the hidden inhibition: the k winners, the layer's mean, or nothing."""
@@ -85,9 +87,11 @@ class BindingSpec:
     """Leabra: the conductance of fixed inhibition."""
     answer_share: float = 0.25
     """Leabra: a visible layer's inhibition lies this far from its best loser to its last winner."""
-    location_strength: float = 1.9
-    """Leabra: how much the Location layer counts in the hidden input, where the others count 1."""
-    relation_strength: float = 1.0
+    location_strength: float = 1.2
+    """Leabra: how much the Location layer counts in the hidden input, where Input counts 1."""
+    object_strength: float = 1.5
+    """Leabra: the same for the Object layer."""
+    relation_strength: float = 0.4
     """Leabra: the same for the Relation layer."""
     hebbian_share: float = 0.001
     """Leabra: the Hebbian part of each change. The rest is error-driven."""
@@ -101,6 +105,8 @@ class BindingSpec:
     """Cycles of settling, and of passing errors back. Leabra's full settling has its own count."""
     step_size: float = 1.0
     """CHL and Almeida-Pineda: how far a cycle moves a unit towards its input."""
+    error_limit: float = 1.5
+    """Almeida-Pineda: the largest size of a visible unit's settling error."""
     weight_decay: float = 0.0
     """All but Leabra: each trial shrinks the weights by this times the rate."""
 
@@ -119,7 +125,7 @@ class BindingSpec:
     @property
     def strengths(self) -> tuple[float, ...]:
         """Leabra's relative strengths of the five layers that the hidden layer hears."""
-        return (1.0, 1.0, self.location_strength, 1.0, self.relation_strength)
+        return (1.0, 1.0, self.location_strength, self.object_strength, self.relation_strength)
 
     def check(self) -> None:
         """Raise SpecError for the first setting that no run can have, naming its limit."""

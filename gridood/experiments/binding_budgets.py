@@ -11,7 +11,7 @@ _SEARCHED = ("learning_rate", "batch_size", "cycles", "weight_range", "weight_de
 _TUNED = {
     "chl": (0.14, 8, 8, 0.5, 0.0),
     "almeida-pineda": (0.03, 32, 20, 0.5, 3e-5),
-    "almeida-pineda-symmetric": (0.012, 32, 20, 0.8, 3e-5),
+    "almeida-pineda-symmetric": (0.04, 32, 20, 1.2, 1e-4),
     "backprop": (0.3, 16, 1, 1.0, 2e-5),
 }
 _BUDGETS: dict[str, dict[str, Any]] = {

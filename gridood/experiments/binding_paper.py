@@ -14,6 +14,7 @@ _UNTUNED = {
     "learning_rate": 0.01,
     "hebbian_share": 0.001,
     "location_strength": 1.0,
+    "object_strength": 1.0,
     "relation_strength": 1.0,
 }
 _RULES: dict[str, dict[str, Any]] = {

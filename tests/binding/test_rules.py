@@ -145,6 +145,17 @@ def test_symmetric_almeida_pineda_takes_the_mean_of_both_directions():
     assert torch.equal(model.network.feedback, model.network.down)
 
 
+def test_almeida_pineda_limits_the_errors_of_a_network_that_never_rests():
+    def bias_change(limit):
+        model, trials = logistic("almeida-pineda")
+        model.rule.spec = replace(model.spec, error_limit=limit)
+        model.network.feedback.mul_(8)
+        model.network.down.copy_(-model.network.feedback)
+        return changes_by(model, trials)[3].abs().max() / len(trials.cued)
+
+    assert bias_change(1.5) <= 1.5 < bias_change(1e9)
+
+
 def test_chl_descends_the_gap_between_its_phases_free_energies():
     model, trials = logistic("chl")
     answers = model(trials).senders

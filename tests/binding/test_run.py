@@ -26,8 +26,6 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
 def test_every_rule_learns_a_small_world(rule, device_backend):
     spec = binding_spec("quick", rule)
     spec = replace(spec, **SMALL, trials=1000 * spec.batch_size)
-    if rule == "almeida-pineda-symmetric":  # Its usual rate is too slow for so few trials.
-        spec = replace(spec, learning_rate=0.04)
     _, result = binding.run(spec, device_backend.device)
     assert result.by_split()["train"][0].value < 0.25 < result.history[0].value
     assert result.history[-1].value == result.by_split()["validation"][0].value

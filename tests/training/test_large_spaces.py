@@ -86,3 +86,9 @@ def test_the_largest_uses_are_within_the_limits():
         check_spec(spec)
         task = TASKS[spec.task](spec)
         assert task.problems(task.test_splits[8], torch.arange(50)).answers.max() > 1.99e9
+
+
+def test_step_one_finds_a_band_that_wraps_around_a_line():
+    choice = dpp_band(*parts(dimensions=1, gate_steps=150), silent)
+    assert choice.bands == (8,)
+    assert choice.scores[8] > 1.1 * choice.scores[0] > 0

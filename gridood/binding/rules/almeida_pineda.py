@@ -36,6 +36,8 @@ class AlmeidaPineda(LogisticRule):
             visible.lerp_(
                 torch.addcmul(missed, visible_slope, hidden @ feedback), self.spec.step_size
             )
+            # Where the activities have not come to rest, the errors would grow without bound.
+            visible.clamp_(-self.spec.error_limit, self.spec.error_limit)
         return (visible @ network.down).mul_(hidden_slope), visible
 
 
