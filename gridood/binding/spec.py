@@ -71,33 +71,33 @@ class BindingSpec:
     """The length of training, which is rounded up to whole passes over the training set."""
     batch_size: int = 32
     """Trials whose changes are summed into one update."""
-    learning_rate: float = 0.016
+    learning_rate: float = 0.015
     """The rate for one trial."""
-    decay_fraction: float = 0.5
+    decay_fraction: float = 0.24
     """The last part of training, over which the rate falls linearly to zero."""
-    weight_range: float = 0.25
+    weight_range: float = 0.38
     """Weights start within this of 0, or under Leabra of 0.5."""
-    hidden_winners: int = 32
+    hidden_winners: int = 25
     """Leabra: k of the hidden layer's k-winners-take-all."""
     inhibition: str = "kwta"
     """Leabra: what sets the hidden inhibition: the k winners, the layer's mean, or nothing."""
-    inhibition_share: float = 0.6
+    inhibition_share: float = 0.58
     """Leabra: kWTA's hidden inhibition lies this far from the losers' mean to the winners'."""
     fixed_inhibition: float = 2.0
     """Leabra: the conductance of fixed inhibition."""
-    answer_share: float = 0.25
+    answer_share: float = 0.15
     """Leabra: a visible layer's inhibition lies this far from its best loser to its last winner."""
-    location_strength: float = 1.2
+    location_strength: float = 2.2
     """Leabra: how much the Location layer counts in the hidden input, where Input counts 1."""
-    object_strength: float = 1.5
+    object_strength: float = 1.0
     """Leabra: the same for the Object layer."""
-    relation_strength: float = 0.4
+    relation_strength: float = 0.53
     """Leabra: the same for the Relation layer."""
-    hebbian_share: float = 0.001
+    hebbian_share: float = 0.0013
     """Leabra: the Hebbian part of each change. The rest is error-driven."""
     weight_gain: int = 6
     """Leabra: the steepness of the weights' contrast."""
-    weight_offset: float = 1.25
+    weight_offset: float = 1.1
     """Leabra: above 1, the contrast favours weak weights."""
     settling: str = "full"
     """Leabra: full takes 15 to 60 Euler steps. fast jumps to fixed points, and answers differ."""

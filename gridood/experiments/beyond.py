@@ -46,6 +46,8 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                 line(PAPER, **far),
                 line(VOTE, readout="vote", **far),
                 line(EXACT, readout="exact", **far),
+                line("raw, MLP", reasoner="mlp", **raw, **far),
+                line("raw, linear", reasoner="linear", **raw, **far),
             ),
             main,
             (

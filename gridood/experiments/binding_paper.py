@@ -8,7 +8,7 @@ from gridood.experiments.claims import Claim, Lag, Mean, Times
 from gridood.experiments.plans import FigurePlan, Line
 
 LEABRA, CHL, PINEDA, SYMMETRIC = "Leabra", "CHL", "Almeida-Pineda", "symmetric Almeida-Pineda"
-# The simulator's defaults. Leabra had the longest search, so this line bounds what that gave it.
+# The simulator's defaults. This line shows what tuning gave Leabra.
 _UNTUNED = {
     "hidden_winners": 50,
     "learning_rate": 0.01,
@@ -16,6 +16,11 @@ _UNTUNED = {
     "location_strength": 1.0,
     "object_strength": 1.0,
     "relation_strength": 1.0,
+    "inhibition_share": 0.6,
+    "answer_share": 0.25,
+    "weight_offset": 1.25,
+    "weight_range": 0.25,
+    "decay_fraction": 0.5,
 }
 _RULES: dict[str, dict[str, Any]] = {
     LEABRA: {},

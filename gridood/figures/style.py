@@ -41,6 +41,7 @@ COLOURS = {
     "sinusoid": "#2c9c45",
     "fourier": "#d65fb0",
     "raw": "#30343a",
+    "linear": "#8d949c",
     "leabra": "#1f6fb4",
     "chl": "#f08a1c",
     "almeida-pineda": "#2c9c45",
@@ -53,7 +54,8 @@ def colour_of(config: Mapping[str, Any]) -> str:
     """The colour of what sets a run apart: its rule, code or read-out, and else its method."""
     code, readout = config.get("code", "grid"), config.get("readout")
     of_grid = readout if readout in ("vote", "exact") else config.get("method", "")
-    name: str = config.get("rule") or (of_grid if code == "grid" else code)
+    of_code = "linear" if config.get("reasoner") == "linear" else code
+    name: str = config.get("rule") or (of_grid if code == "grid" else of_code)
     spare = matplotlib.colormaps["tab20b"](zlib.crc32(name.encode()) % 20)
     return COLOURS.get(name, to_hex(spare))
 
