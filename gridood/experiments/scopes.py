@@ -23,7 +23,7 @@ class Scope:
 
 _DECADES = tuple(10.0**power for power in range(-3, 5))
 _QUICK_WEIGHTS = (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)
-_BEST_L1 = (0.001,)  # on validation, among the runs of Figures 16 and 17
+_BEST_L1 = (0.001,)  # by the mean validation score of Figures 16 and 17
 # A baseline sees nine times the cells of DPP-A, so a figure costs far more than one run suggests.
 _LIGHT_TESTS = {"validate_every": 500, "validation_problems": 4000, "test_problems": 5000}
 _LIGHT_LSTM = {
