@@ -34,15 +34,13 @@ _LIGHT_LSTM = {
 }
 _LIGHT_TRANSFORMER = {
     "hidden_size": 32,
-    "layers": 3,
     "heads": 4,
-    "head_size": 8,
+    "head_size": 4,
     "mlp_size": 64,
-    "steps": 12_000,
+    "steps": 4000,
     "batch_size": 64,
-    "learning_rate": 3e-3,
+    "learning_rate": 6e-3,
     **_LIGHT_TESTS,
-    "validate_every": 1500,
 }
 _LIGHT: dict[str, Mapping[str, Any]] = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
 SCOPES = {
