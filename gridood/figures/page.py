@@ -10,7 +10,8 @@ from gridood.figures.curves import Curve, shared_regions
 HELD, NOT_HELD, NOT_RUN = "held", "not held", "not run"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
-img { max-width: 100% } h2 { margin: 2em 0 0 } table { border-collapse: collapse; margin: 1em 0 }
+img { max-width: 100% } h2 { margin: 2em 0 0 }
+table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto }
 th, td { text-align: left; padding: .25em .8em .25em 0; border-bottom: 1px solid #ddd }
 .held, .not-held, .not-run { font-weight: 600; white-space: nowrap }
 .held { color: #1a7f37 } .not-held { color: #c62828 } .not-run { color: #6b7280 }
