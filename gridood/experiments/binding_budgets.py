@@ -6,13 +6,21 @@ from gridood.binding import BindingSpec
 from gridood.binding.rules import RULES
 from gridood.training.spec import SpecError
 
-# Chosen on the validation sets of seeds that no figure uses. Leabra's are BindingSpec's defaults.
-_SEARCHED = ("learning_rate", "batch_size", "cycles", "weight_range", "weight_decay")
+# The better of each search's start and end (results/binding-search).
+# Leabra's are BindingSpec's defaults.
+_SETTINGS = (
+    "learning_rate",
+    "decay_fraction",
+    "weight_range",
+    "weight_decay",
+    "batch_size",
+    "cycles",
+)
 _TUNED = {
-    "chl": (0.14, 8, 8, 0.5, 0.0),
-    "almeida-pineda": (0.03, 32, 20, 0.5, 3e-5),
-    "almeida-pineda-symmetric": (0.04, 32, 20, 1.2, 1e-4),
-    "backprop": (0.3, 16, 1, 1.0, 2e-5),
+    "chl": (0.14, 0.24, 0.5, 0.0, 8, 8),
+    "almeida-pineda": (0.15, 0.066, 0.26, 1.6e-6, 32, 20),
+    "almeida-pineda-symmetric": (0.22, 0.18, 0.65, 1.6e-5, 32, 20),
+    "backprop": (0.3, 0.24, 1.0, 2e-5, 16, 1),
 }
 _BUDGETS: dict[str, dict[str, Any]] = {
     "smoke": {"trials": 1, "patients": 2, "test_items": 64},
@@ -27,5 +35,5 @@ def binding_spec(budget: str = "quick", rule: str = "leabra") -> BindingSpec:
     for field, wanted, names in (("budget", budget, _BUDGETS), ("rule", rule, RULES)):
         if wanted not in names:
             raise SpecError(field, " or ".join(names), wanted)
-    tuned: dict[str, Any] = dict(zip(_SEARCHED, _TUNED.get(rule, ()), strict=False))
+    tuned: dict[str, Any] = dict(zip(_SETTINGS, _TUNED.get(rule, ()), strict=False))
     return BindingSpec(budget=budget, rule=rule, **(tuned | _BUDGETS[budget]))
