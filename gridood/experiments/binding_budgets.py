@@ -20,7 +20,7 @@ _TUNED = {
     "chl": (0.14, 0.24, 0.5, 0.0, 8, 8),
     "almeida-pineda": (0.15, 0.066, 0.26, 1.6e-6, 32, 20),
     "almeida-pineda-symmetric": (0.22, 0.18, 0.65, 1.6e-5, 32, 20),
-    "backprop": (0.3, 0.24, 1.0, 2e-5, 16, 1),
+    "backprop": (0.54, 0.13, 1.3, 3.3e-5, 16, 1),
 }
 _BUDGETS: dict[str, dict[str, Any]] = {
     "smoke": {"trials": 1, "patients": 2, "test_items": 64},
