@@ -93,9 +93,9 @@ def test_full_settling_learns_as_the_reference_does(trained, device_backend):
 def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, agreement):
     model = like(trained, settling=settling)
     plain, trials, before = TrialByTrialLeabra(model), some_trials(model, 64), weights_of(model)
-    answers = [
-        [minus.activities[name] for name in LAYERS] for minus, _ in plain.learn(trials, 1e-6)
-    ]
+    # At rate 0 every trial meets the batch's weights. One that never rests magnifies any change.
+    answers = [[minus.activities[name] for name in LAYERS] for minus, _ in plain.learn(trials, 0)]
+    plain.learn(trials, 1e-6)
     expected = mark(model.layout, trials, torch.tensor(np.block(answers)))[0]
     found = mark(model.layout, trials, model.rule.learn(model.network, trials, 1e-6).senders)[0]
     assert 0.2 < expected.float().mean() < 0.8  # so that agreeing is no accident
