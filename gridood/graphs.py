@@ -22,13 +22,14 @@ def side_stream(device: torch.device) -> Iterator[None]:
     if not enabled(device):
         yield
         return
-    stream = torch.cuda.Stream(device)
-    stream.wait_stream(torch.cuda.current_stream(device))
+    outer, stream = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    stream.wait_stream(outer)
     try:
         with torch.cuda.device(device), torch.cuda.stream(stream):
             yield
     finally:
-        stream.synchronize()
+        # The GPU waits, and not the host: a collective with a dead peer never ends.
+        outer.wait_stream(stream)
 
 
 class Replayed:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
+from gridood import graphs
+
 _T = TypeVar("_T")
 
 # A gloo group for the hosts to talk through, which no GPU has to wait for.
@@ -32,9 +34,11 @@ def joined(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        # torch asks for this before collectives are captured in a CUDA graph.
-        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # torch asks for this before collectives are captured in a CUDA graph. It keeps NCCL's
+    # watchdog from ending a rank whose peer has died, so it is for this one group, with graphs.
+    unwatched = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} if graphs.enabled(device) else {}
+    with _environment(unwatched):
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     _hosts = distributed.new_group(backend="gloo")
     try:
         yield
@@ -42,6 +46,18 @@ def joined(device: torch.device) -> Iterator[None]:
         _hosts = None
     # Not after an error, when it could wait for a collective that will never end.
     distributed.destroy_process_group()
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def count() -> int:
