@@ -73,6 +73,12 @@ def kernel_scale(region: int, used: int) -> float:
     return min(region, REFERENCE_LOCATIONS) / used
 
 
+def can_capture_logdet(device: torch.device) -> bool:
+    """Whether a step that takes a gated log-det may run from a CUDA graph."""
+    # The reference's factorisation comes from libraries that may not allow capture.
+    return graphs.enabled(device) and ops.backend("gated_logdet", device).name != "reference"
+
+
 def fit_gates(
     kernel: Tensor,
     *,
@@ -88,15 +94,16 @@ def fit_gates(
     start = torch.randn(kernel.shape[:-1], generator=generator, dtype=kernel.dtype, device="cpu")
     logits = start.to(kernel.device).requires_grad_()
     device = kernel.device
-    # The reference's factorisation comes from libraries that may not allow capture.
-    captured = graphs.enabled(device) and ops.backend("gated_logdet", device).name != "reference"
+    captured = can_capture_logdet(device)
     optimizer = torch.optim.Adam(
         [logits], lr=learning_rate, maximize=True, fused=True, capturable=captured
     )
+    # The gradient of the scores' sum, which spares each step the sum itself.
+    ones = kernel.new_ones(kernel.shape[:-2])
 
     def ascend() -> None:
         optimizer.zero_grad()
-        ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()
+        ops.gated_logdet(kernel, logits.sigmoid()).backward(ones)
         optimizer.step()
 
     take_step = graphs.Replayed(ascend) if captured else ascend

@@ -22,7 +22,8 @@ from gridood.training.progress import Progress, silent
 # A logistic unit saturates at a net input of 20. Weights this large can be finite, but not useful.
 WEIGHT_LIMIT = 1e3
 _MOST_VALIDATIONS = 16
-_TRIALS_MADE_AT_ONCE = 2048
+# A CPU wants its trials to stay in cache; a GPU wants few launches.
+_TRIALS_MADE_AT_ONCE, _UNITS_MADE_AT_ONCE = 2048, 2**23
 
 
 class Diverged(FloatingPointError):
@@ -43,13 +44,11 @@ def epoch_batches(
     model: BindingModel, items: Tensor, epoch: int, skipped: int = 0
 ) -> Iterator[Trials]:
     """Every item with every question, in an order that depends on the seed and epoch alone."""
-    size, numbers = model.spec.batch_size, torch.arange(len(items) * len(QUESTIONS))
+    size = model.spec.batch_size
+    numbers = torch.arange(len(items) * len(QUESTIONS), device=items.device)
     order = random_words(stream_key(model.spec.seed, "order", epoch), numbers, 1)[:, 0].argsort()
-    for part in (
-        order[skipped * size :]
-        .to(items.device)
-        .split(size * math.ceil(_TRIALS_MADE_AT_ONCE / size))
-    ):
+    together = _TRIALS_MADE_AT_ONCE if items.is_cpu else _UNITS_MADE_AT_ONCE / model.layout.senders
+    for part in order[skipped * size :].split(size * math.ceil(together / size)):
         with phase("generate"):
             trials = model.layout.numbered(items, part)
         yield from trials.batches(size)

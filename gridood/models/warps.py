@@ -126,7 +126,9 @@ class AxisGridCode(GridCode):
             return super().by_band(points)
         bands, _, count = self.phases.shape
         dtype = self.output_dtype or torch.float32
-        waves = phasors(points, self.wavevectors.flatten(0, 1)).flatten(-2).to(dtype)
+        # A GPU may round a float32 product to TF32 or bfloat16, but never a float64 one.
+        exact = dtype if points.is_cpu else torch.float64
+        waves = phasors(points, self.wavevectors.flatten(0, 1)).flatten(-2).to(exact)
         cells = torch.stack((self.phases.cos(), -self.phases.sin()), dim=-1).flatten(-2) / count
-        rates = torch.einsum("...fk,fpk->...fp", waves.unflatten(-1, (bands, -1)), cells.to(dtype))
+        rates = torch.einsum("...fk,fpk->...fp", waves.unflatten(-1, (bands, -1)), cells.to(exact))
         return rates.relu().to(dtype)

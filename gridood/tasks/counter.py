@@ -53,11 +53,25 @@ def batch_indices(
 
     An epoch's last batch is filled up from its first. `problems` must be below 2^31.
     """
-    epoch, batch = divmod(step, math.ceil(problems / batch_size))
-    # Problems are hashed from their index, so an affine permutation shuffles well enough.
+    return indices_of_steps(seed, range(step, step + 1), batch_size, problems, device)[0]
+
+
+def indices_of_steps(
+    seed: int, steps: range, batch_size: int, problems: int, device: torch.device
+) -> Tensor:
+    """`batch_indices` of each step (S, batch_size), in a number of ops that S does not change."""
+    per_epoch = math.ceil(problems / batch_size)
+    shuffles = {e: _shuffle(seed, e, problems) for e in {step // per_epoch for step in steps}}
+    terms = [(step % per_epoch * batch_size, *shuffles[step // per_epoch]) for step in steps]
+    # A blocking copy would wait for every step that a GPU still has queued.
+    first, stride, start = torch.tensor(terms).to(device, non_blocking=True).split(1, dim=1)
+    places = first + torch.arange(batch_size, device=device)
+    return (places * stride + start) % problems
+
+
+def _shuffle(seed: int, epoch: int, problems: int) -> tuple[int, int]:
+    """The stride and start of an affine permutation, which is enough as problems are hashed."""
     stride = stream_key(seed, "stride", epoch) % problems
     while math.gcd(stride, problems) != 1:
         stride += 1
-    start = stream_key(seed, "start", epoch) % problems
-    places = torch.arange(batch * batch_size, (batch + 1) * batch_size, device=device)
-    return (places * stride + start) % problems
+    return stride, stream_key(seed, "start", epoch) % problems

@@ -4,8 +4,10 @@ import torch
 
 from gridood import ranks
 from gridood.models.model import Model
-from gridood.tasks.task import Split
+from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.training.batches import problems_per_block, rows_of
 from gridood.training.devices import problems_at_once
+from gridood.training.precision import matmul_precision
 
 
 @torch.no_grad()
@@ -16,8 +18,14 @@ def evaluate(model: Model, split: Split, count: int) -> float:
     """
     model.eval()
     chunk, own = problems_at_once(model.device, model.task.choices), ranks.share(count)
+    # Test problems can take far more memory to make, and they are made only once.
+    block = problems_per_block(model.task, model.device) if split in (TRAIN, VALIDATION) else chunk
     total = torch.zeros((), dtype=torch.float64, device=model.device)
-    for start in range(own.start, own.stop, chunk):
-        indices = torch.arange(start, min(start + chunk, own.stop), device=model.device)
-        total += model.measure(model.task.problems(split, indices)).sum(dtype=torch.float64)
+    with matmul_precision("float32"):
+        for start in range(own.start, own.stop, block):
+            indices = torch.arange(start, min(start + block, own.stop), device=model.device)
+            problems = model.task.problems(split, indices)
+            for row in range(0, len(indices), chunk):
+                part = rows_of(problems, slice(row, row + chunk))
+                total += model.measure(part).sum(dtype=torch.float64)
     return ranks.summed(total).item() / count

@@ -1,17 +1,17 @@
 """Step 2: the one loop that trains every model."""
 
+import functools
 from collections.abc import Callable
 
 from gridood.models.model import Model
 from gridood.profiling import phase
 from gridood.results import Validation
 from gridood.tasks.task import VALIDATION
-from gridood.training.batches import batches
 from gridood.training.evaluation import evaluate
 from gridood.training.progress import Progress, silent
 from gridood.training.spec import RunSpec
 from gridood.training.state import TrainingState
-from gridood.training.step import make_optimizer, stepping, train_step
+from gridood.training.step import make_optimizer, scheduled_steps, train_step
 
 __all__ = ["learning_rate", "make_optimizer", "train", "train_step"]
 
@@ -36,10 +36,11 @@ def train(
     Training goes on from `state`, which is whole whenever `between_steps` is called.
     """
     state = state or TrainingState(model, spec)
-    with stepping(model, state.optimizer, spec, state.loss) as take_step:
+    rate = functools.partial(learning_rate, spec)
+    with scheduled_steps(model, state.optimizer, spec, state.loss, state.step, rate) as take_step:
         model.train()
-        for problems in batches(model.task, spec, model.device, state.step):
-            take_step(problems, learning_rate(spec, state.step))
+        while state.step < spec.steps:
+            take_step()
             state.step += 1
             progress("train", state.step, spec.steps)
             if state.step % spec.validate_every == 0 or state.step == spec.steps:

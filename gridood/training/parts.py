@@ -169,7 +169,7 @@ NAMES: dict[str, Collection[str]] = {
     "code": CODES,
     "ladder": (*PRESETS, FITTED_LADDER),
     "warp": (*WARPS, "auto"),
-    "precision": ("float32", "bfloat16"),
+    "precision": ("float32", "tf32", "bfloat16"),
 }
 
 

@@ -21,6 +21,7 @@ from gridood.training.data import with_data
 from gridood.training.devices import describe_hardware, resolve_device
 from gridood.training.loop import train
 from gridood.training.parts import check_spec
+from gridood.training.precision import check_precision
 from gridood.training.progress import Progress, silent
 from gridood.training.spec import RunSpec, SpecError
 from gridood.training.stages import score, untrained_model
@@ -44,6 +45,7 @@ def run(
     started = time.perf_counter() - (resumed.notes["seconds"] if resumed else 0)
     check_spec(spec)
     device = resolve_device(device)
+    check_precision(spec.precision, device)
     if spec.batch_size < ranks.count():
         raise SpecError("batch_size", f"at least the {ranks.count()} ranks", spec.batch_size)
     if task is None:

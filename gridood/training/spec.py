@@ -163,7 +163,7 @@ class RunSpec:
     finer_bands: int = 10
     """How many finer ones vote."""
     precision: str = "float32"
-    """Of the reasoner's matrix products in training: float32 or bfloat16."""
+    """Of the reasoner's matrix products in training. tf32 needs an Ampere or newer GPU."""
     data: str = ""
     """An .npz file of problems to train on. Its last fifth is the validation set."""
     data_sha256: str = ""
