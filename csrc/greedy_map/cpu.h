@@ -1,4 +1,4 @@
-// Greedy selection on the CPU. Threads take whole kernels.
+// Greedy selection on the CPU. Threads take whole kernels, or else share the items of each.
 #pragma once
 
 #include "cpu/workers.h"
@@ -19,18 +19,26 @@ class Selector {
         rows_(arena.take<T>(picks_ * width_)),
         column_(arena.take<T>(picks_)) {}
 
-  void select(const T* kernel, int64_t* indices, T* gains) const {
+  static constexpr int kVectors = 8, kRun = kVectors * kLanes<T>;
+
+  // An item's arithmetic is the same on any thread, so `workers` changes no result.
+  void select(const T* kernel, int64_t* indices, T* gains, Runtime& runtime, int workers) const {
     for (int64_t i = 0; i < width_; ++i) {
       diagonal_[i] = residual_[i] = i < size_ ? kernel[i * (size_ + 1)] : 0;
       free_[i] = i < size_ ? -1 : 0;
     }
     int64_t step = 0;
     T best = 0;
-    for (; step < picks_ && (best = best_residual(step)) > 0; ++step) {
-      const int64_t pick = indices[step] = first_with(best, step);
+    for (; step < picks_; ++step) {
+      Candidate found = best_above(kLowestFloor<T>);
+      if (found.residual > 0 && found.residual <= highest_floor<T>(step) * diagonal_[found.item]) {
+        found = best_above(residual_floor(step, deficit()));
+      }
+      if (!((best = found.residual) > 0)) break;
+      const int64_t pick = indices[step] = found.item;
       gains[step] = T(__builtin_log(best));
       free_[pick] = 0, residual_[pick] = 0;
-      if (step + 1 < picks_) add_row(kernel + pick * size_, pick, step, best);
+      if (step + 1 < picks_) add_row(kernel + pick * size_, found, step, runtime, workers);
     }
     for (; step < picks_; ++step) {
       free_[indices[step] = largest_free_diagonal()] = 0;
@@ -39,7 +47,10 @@ class Selector {
   }
 
  private:
-  static constexpr int kVectors = 8, kRun = kVectors * kLanes<T>;
+  struct Candidate {
+    T residual;  // Zero when no item qualifies, and NaN when a residual is not finite.
+    int64_t item;
+  };
 
   // The residuals from item i on, zeroed where they do not qualify. Chosen items have none left.
   GRIDOOD_INLINE Vec<T> merit(int64_t i, T floor) const {
@@ -47,34 +58,55 @@ class Selector {
     return residual > load(diagonal_ + i) * floor ? larger(residual, Vec<T>{}) : Vec<T>{};
   }
 
-  // Zero when no item qualifies, and NaN when a residual is not finite.
-  T best_residual(int64_t step) const {
-    Vec<T> best{};
+  Candidate best_above(T floor) const {
+    Vec<T> merits{};
     Mask<T> broken{};
     for (int64_t i = 0; i < size_; i += kLanes<T>) {
-      best = larger(best, merit(i, residual_floor<T>(step)));
+      merits = larger(merits, merit(i, floor));
       broken |= load(residual_ + i) * 0 != 0;
     }
-    if (any(broken)) return __builtin_nan("");
-    return fold<T>(best, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
-  }
-
-  int64_t first_with(T best, int64_t step) const {
+    if (any(broken)) return {T(__builtin_nan("")), 0};
+    const T best = fold<T>(merits, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
     for (int64_t i = 0;; i += kLanes<T>) {
-      const Mask<T> equal = merit(i, residual_floor<T>(step)) == best;
+      const Mask<T> equal = merit(i, floor) == best;
       if (!any(equal)) continue;
       int lane = 0;
       while (!equal[lane]) ++lane;
-      return i + lane;
+      return {best, i + lane};
     }
   }
 
-  void add_row(const T* entries, int64_t pick, int64_t step, T pivot) const {
-    prefetch(entries, size_);
-    const T* picked = rows_ + pick / kRun * kRun * picks_ + pick % kRun;
+  T deficit() const {
+    Vec<T> worst{};
+    for (int64_t i = 0; i < size_; i += kLanes<T>) {
+      const Vec<T> diagonal = load(diagonal_ + i);
+      worst = larger(worst, diagonal > 0 ? -load(residual_ + i) / diagonal : Vec<T>{});
+    }
+    return fold<T>(worst, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
+  }
+
+  void add_row(const T* entries, Candidate pick, int64_t step, Runtime& runtime,
+               int workers) const {
+    const T* picked = rows_ + pick.item / kRun * kRun * picks_ + pick.item % kRun;
     for (int64_t r = 0; r < step; ++r) column_[r] = picked[r * kRun];
-    const T scale = 1 / square_root(pivot);
-    for (int64_t start = 0; start < size_; start += kRun) {
+    const T scale = 1 / square_root(pick.residual);
+    const int64_t runs = width_ / kRun;
+    if (workers == 1) return add_runs(entries, scale, step, 0, runs);
+    // Fixed shares, so that each thread finds its own rows in its cache at the next pick.
+    const auto add = [&](int64_t begin, int64_t end) {
+      add_runs(entries, scale, step, runs * begin / workers, runs * end / workers);
+    };
+    const auto task = [](int64_t begin, int64_t end, const void* state) {
+      (*static_cast<decltype(&add)>(state))(begin, end);
+    };
+    runtime.parallel_for(workers, task, &add);
+  }
+
+  void add_runs(const T* entries, T scale, int64_t step, int64_t first, int64_t end) const {
+    prefetch(entries + first * kRun, least(size_, end * kRun) - first * kRun);
+    for (int64_t done = 0; done < end - first; ++done) {
+      // Back and forth, to begin with the rows that the last pick left in the cache.
+      const int64_t start = kRun * (step % 2 ? end - 1 - done : first + done);
       T* run = rows_ + start * picks_;
       Vec<T> explained[kVectors] = {};
       for (int64_t r = 0; r < step; ++r, run += kRun) {
@@ -118,13 +150,18 @@ class Selector {
 template <class T>
 void greedy_map(const GreedyMap& args, Runtime& runtime) {
   const double cycles = args.size * (4 + args.picks * (8 + args.picks / 2.0) / kLanes<T>);
-  const int workers = useful_workers(runtime, args.count, cycles);
+  const int by_kernel = useful_workers(runtime, args.count, cycles);
+  const int64_t runs = ceil_div(args.size, Selector<T>::kRun);
+  const int by_item = useful_workers(runtime, runs, cycles / args.picks / runs);
+  const bool split = by_item > by_kernel;
+  const int workers = split ? 1 : by_kernel;
   const Scratch scratch(runtime, workers, kNothingShared,
                         [&](Arena& arena) { return Selector<T>(args, arena); });
   share_out(runtime, workers, args.count, [&](int64_t b, int worker) {
     scratch.own(worker).select(static_cast<const T*>(args.kernel) + b * args.size * args.size,
                                args.indices + b * args.picks,
-                               static_cast<T*>(args.gains) + b * args.picks);
+                               static_cast<T*>(args.gains) + b * args.picks, runtime,
+                               split ? by_item : 1);
   });
 }
 

@@ -160,7 +160,10 @@ def greedy_map_ex(kernel: Tensor, k: int) -> tuple[Tensor, Tensor]:
     broken = spent = torch.zeros_like(free[..., :1])
     for step in range(k):
         broken = broken | (~spent & (free & ~residual.isfinite()).any(-1, keepdim=True))
-        eligible = free & (residual > (4 * (step + 8) * epsilon * diagonal).clamp(min=0))
+        # No exact residual is negative, so the lowest one measures the rounding noise.
+        deficit = torch.where(free & (diagonal > 0), -residual / diagonal, 0).amax(-1, True)
+        floor = (8 * deficit).clamp(8 * epsilon, 4 * (step + 8) * epsilon)
+        eligible = free & (residual > (floor * diagonal).clamp(min=0))
         spent = spent | broken | ~eligible.any(-1, keepdim=True)
         merit = torch.where(spent, quality, residual)
         pick = merit.masked_fill(~torch.where(spent, free, eligible), -math.inf).argmax(-1, True)

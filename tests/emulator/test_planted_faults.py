@@ -67,7 +67,7 @@ FAULTS = {
         "diverge at a barrier",
     ),
     "greedy_map reuses its ballot": Fault(
-        "greedy_map/select.cuh", "by_warp[round++ % 2]", "by_warp[0]", "brief/greedy_map", RACE
+        "greedy_map/ballot.cuh", "by_warp[round++ % 2]", "by_warp[0]", "brief/greedy_map", RACE
     ),
     "greedy_map is one row short of shared memory": Fault(
         "greedy_map/select.cuh",
@@ -77,7 +77,7 @@ FAULTS = {
         "heap-buffer-overflow",
     ),
     "greedy_map writes a gain one place early": Fault(
-        "greedy_map/select.cuh",
+        "greedy_map/ballot.cuh",
         "gains[step] = gain_left",
         "gains[step - 1] = gain_left",
         "greedy_map/ties",

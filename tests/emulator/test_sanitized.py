@@ -22,6 +22,7 @@ def test_cuda_kernels_are_right_and_stay_in_bounds(build, run_cases, cases):
         "brief/greedy_map",
         "brief/leabra",
         "card/greedy_workspace",
+        "card/greedy_spread",
         "card/settle_workspace",
     ],
 )

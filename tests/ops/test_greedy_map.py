@@ -4,6 +4,8 @@ import pytest
 import torch
 from samples import assert_near, paper_kernel, positive_blocks
 
+from gridood import ops
+
 
 def greedy_by_determinants(kernel, k):
     chosen, values = [], [0.0]
@@ -44,6 +46,62 @@ def test_rank_below_k(backend, dtype, scale):
     for kernel, picked in zip(kernels, indices.tolist(), strict=True):
         by_diagonal = kernel.diagonal().argsort(descending=True).tolist()
         assert picked[4:] == [i for i in by_diagonal if i not in picked[:4]][:8]
+
+
+def rbf(points, length):
+    return torch.exp(-(torch.cdist(points, points) ** 2) / (2 * length**2))
+
+
+def jittered_kernels():
+    """Full rank, but only by a jitter that is below the worst case of float32's rounding."""
+    smooth = rbf(torch.rand(600, 2, dtype=torch.float64), 0.3)
+    features = torch.nn.functional.normalize(torch.randn(200, 60, dtype=torch.float64))
+    twins = torch.eye(100, dtype=torch.float64).repeat(2, 2)
+    for kernel, jitter in (
+        (smooth, 1e-5),
+        (smooth, 3e-6),
+        (features @ features.T, 1e-5),
+        (twins, 1e-5),
+    ):
+        yield kernel + jitter * torch.eye(len(kernel))
+
+
+def test_jitter_is_not_taken_for_rounding(backend):
+    for kernel in jittered_kernels():
+        gains, indices = backend("greedy_map_ex", kernel.float(), 128)
+        assert gains.isfinite().all()
+        best = ops.greedy_map_ex(kernel, 128).gains.sum()
+        assert kernel[indices][:, indices].logdet() > best - 1
+
+
+@pytest.mark.parametrize("rank", [1, 16, 64])
+def test_rounding_is_not_taken_for_rank(backend, dtype, rank):
+    features = torch.randn(3, 150, rank, dtype=dtype)
+    gains = backend("greedy_map_ex", features @ features.mT, rank + 3)[0]
+    assert gains.isfinite().sum(-1).tolist() == [rank] * 3
+
+
+def test_a_small_item_outranks_the_rounding_of_large_ones(backend, dtype):
+    features = torch.randn(60, 8, dtype=dtype)
+    kernel = torch.block_diag(features @ features.T, torch.tensor([[1e-20]], dtype=dtype))
+    gains, indices = backend("greedy_map_ex", kernel, 10)
+    assert indices[8] == 60
+    assert gains[8:].tolist() == pytest.approx([math.log(1e-20), -math.inf])
+
+
+def test_one_large_kernel_gives_the_same_picks_however_it_is_split(native_backend):
+    kernel = rbf(torch.rand(1500, 2), 0.1) + 1e-5 * torch.eye(1500)
+    # Alone it is shared among threads or thread blocks. In a batch, one of them takes all of it.
+    # A real card has too many multiprocessors for this batch, so there it is split another way.
+    threads, k = torch.get_num_threads(), 70 if native_backend.name == "emulator" else 400
+    torch.set_num_threads(3)
+    try:
+        alone = native_backend("greedy_map_ex", kernel, k)
+        batch = native_backend("greedy_map_ex", kernel.expand(3, -1, -1), k)
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(alone[1], batch[1][2])
+    assert torch.equal(alone[0], batch[0][2])
 
 
 @pytest.mark.parametrize("fill", [0, 1, -1])

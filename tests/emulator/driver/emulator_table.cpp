@@ -194,6 +194,40 @@ const Case greedy_workspace("card/greedy_workspace", [] {
   expect(gains().same_bits(in_shared_memory), "the same gains from a workspace");
 });
 
+// With little shared memory, a matrix is spread over blocks, and its column comes in stretches.
+// The first has full rank, the second runs out of it, and the third meets a NaN.
+const Case greedy_spread("card/greedy_spread", [] {
+  const int count = 3, size = 70, picks = 14, rank = 10;
+  for (const Dtype dtype : {f32, f64}) {
+    Array kernel = Array::input(dtype, count * size * size),
+          features = Array::input(f64, size * rank);
+    features.fill_uniform(-1, 1);
+    for (int at = 0; at < kernel.size(); ++at) {
+      const int b = at / size / size, i = at / size % size, j = at % size;
+      Exact sum = i == j && b != 1 ? 0.5 : 0;
+      for (int r = 0; r < rank; ++r) sum += features[i * rank + r] * features[j * rank + r];
+      kernel.set(at, b == 2 && j > 60 && i != j && i % 2 ? NAN : sum);
+    }
+    const auto select = [&] {
+      std::pair out(Array::output(Dtype::int64, count * picks),
+                    Array::output(dtype, count * picks));
+      TestRuntime runtime;
+      kernels().greedy_map({count, size, picks, dtype, kernel.data(),
+                            static_cast<int64_t*>(out.first.data()), out.second.data()},
+                           runtime);
+      return out;
+    };
+    const auto [indices, gains] = select();
+    expect_near(gains[picks + rank], -INFINITY, 0, "the gain past the rank");
+    expect_near(gains[3 * picks - 2], NAN, 0, "the gain past a NaN");
+    const OtherCard other;
+    card.multiprocessors = 6, card.shared_bytes_with_opt_in = (128 + 5) * item_bytes(dtype);
+    const auto [spread_indices, spread_gains] = select();
+    expect(spread_indices.same_bits(indices), "the same picks from many blocks");
+    expect(spread_gains.same_bits(gains), "the same gains from many blocks");
+  }
+});
+
 const Case settle_workspace("card/settle_workspace", [] {
   const int trials = 3, senders = 5, hidden = 45;
   Array numbers = Array::input(f64, senders * hidden);  // Stands in for every input.

@@ -101,6 +101,13 @@ const Case large("greedy_map/large", [] {
   check(Problem(1, 256, 26, Dtype::float64, 9, 0.5), 26);
   check(Problem(1, 1030, 3, Dtype::float32, 2, 0.5), 3);
   check(Problem(1, 1030, 25, Dtype::float32, 3, 0.5), 25);
+  check(Problem(2, 515, 26, Dtype::float64, 3, 0.5), 26);
+});
+
+// Enough work that one matrix is shared among thread blocks, or among the CPU's threads.
+const Case spread("greedy_map/spread", [] {
+  check(Problem(1, 1100, 96, Dtype::float32, 4, 2), 96);
+  check(Problem(1, 1030, 220, Dtype::float64, 12, 0), 12);
 });
 
 const Case low_rank("greedy_map/low_rank", [] {
