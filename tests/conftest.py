@@ -1,7 +1,9 @@
-"""The `backend` fixture, which runs a test once on every implementation of the ops."""
+"""Runs a test on every implementation of the ops, and deselects those that this machine lacks."""
 
+import collections
 import ctypes
 import functools
+import importlib.util
 import os
 import runpy
 from dataclasses import dataclass
@@ -29,12 +31,70 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 NATIVE = [
-    "avx512",
-    "avx2",
+    *(pytest.param(level, marks=pytest.mark.simd(level)) for level in ("avx512", "avx2")),
     "baseline",
     pytest.param("emulator", marks=pytest.mark.emulator),
     pytest.param("cuda", marks=pytest.mark.cuda),
 ]
+
+DESELECTED = pytest.StashKey[dict[str, int]]()  # How many tests, by what they lack.
+
+
+@functools.cache
+def missing_cuda():
+    found = ops.backend("grid_code", "cuda")
+    return None if found.name == "cuda" else f"CUDA ({found.reason})"
+
+
+@functools.cache
+def missing_simd(level):
+    if not ops.backend("grid_code").name.startswith("cpu-"):
+        return None  # A broken build must fail its tests.
+    levels = ctypes.CDLL(str(native.CPU_LIBRARY)).gridood_simd_levels
+    levels.restype = ctypes.c_char_p
+    return None if level in levels().decode().split() else f"{level} (not on this processor)"
+
+
+@functools.cache
+def missing_oracle(package):
+    return None if importlib.util.find_spec(package) else f"{package} (not installed)"
+
+
+def missing_for(item):
+    checks = {"simd": missing_simd, "oracle": missing_oracle}
+    if os.environ.get("GRIDOOD_REQUIRE_CUDA") != "1":
+        checks["cuda"] = missing_cuda
+    marks = (mark for mark in item.iter_markers() if mark.name in checks)
+    return next(filter(None, (checks[mark.name](*mark.args) for mark in marks)), None)
+
+
+@pytest.hookimpl(trylast=True)  # After -k and -m, so that only wanted tests are counted.
+def pytest_collection_modifyitems(config, items):
+    absent = {item: missing for item in items if (missing := missing_for(item))}
+    items[:] = [item for item in items if item not in absent]
+    config.hook.pytest_deselected(items=list(absent))
+    config.stash[DESELECTED] = dict(collections.Counter(absent.values()))
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["deselected"] = config.stash[DESELECTED]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect, and they all find the same."""
+    if deselected := getattr(node, "workeroutput", {}).get("deselected"):
+        node.config.stash[DESELECTED] = deselected
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if deselected := config.stash.get(DESELECTED, None):
+        counts = (f"{count} for {missing}" for missing, count in sorted(deselected.items()))
+        terminalreporter.write_line(f"Tests deselected: {', '.join(counts)}")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before any skip.
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and missing_cuda():
+        pytest.fail(f"GRIDOOD_REQUIRE_CUDA=1 is set, but there is no {missing_cuda()}", False)
 
 
 @dataclass
@@ -58,18 +118,10 @@ def emulated_kernels():
     return ctypes.c_void_p(table())
 
 
-def require_cuda():
-    found = ops.backend("grid_code", "cuda")
-    if found.name != "cuda":
-        stop = pytest.fail if os.environ.get("GRIDOOD_REQUIRE_CUDA") == "1" else pytest.skip
-        stop(found.reason)
-
-
 def use_backend(name):
     if name == "reference":
         yield Backend(name, ops.reference, torch.device("cpu"))
     elif name == "cuda":
-        require_cuda()
         yield Backend(name, ops, torch.device("cuda", torch.cuda.current_device()))
     else:
         default = ops.backend("grid_code")
@@ -77,8 +129,8 @@ def use_backend(name):
         library = ctypes.CDLL(str(native.CPU_LIBRARY))
         if name == "emulator":
             library.gridood_use_kernels(emulated_kernels())
-        elif name != "cpu" and not library.gridood_use_simd(name.encode()):
-            pytest.skip(f"this processor has no {name}")
+        elif name != "cpu":
+            assert library.gridood_use_simd(name.encode())
         yield Backend(name, ops, torch.device("cpu"))
         library.gridood_use_simd(default.name.removeprefix("cpu-").encode())
 
@@ -100,8 +152,8 @@ def device_backend(request):
 
 
 @pytest.fixture
-def gpu():
-    require_cuda()
+def gpu(request):
+    assert request.node.get_closest_marker("cuda"), "a test that uses a GPU needs the `cuda` mark"
     return torch.device("cuda", torch.cuda.current_device())
 
 

@@ -181,7 +181,6 @@ def test_compiles_as_one_graph_with_gradients():
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_move_and_a_cast_together_on_a_gpu():
     code = GridCode(learn=LEARNABLE).to("cuda", torch.float16)
     torch.testing.assert_close(code(FAR.cuda()).cpu(), GridCode().half()(FAR), rtol=0, atol=1e-3)

@@ -10,8 +10,10 @@ from samples import positive_blocks
 from gridood import GridCode, ops
 
 
+@pytest.mark.oracle("ratinabox")
 def test_grid_cells_match_ratinabox():
-    ratinabox = pytest.importorskip("ratinabox")
+    import ratinabox
+
     periods, orientations = np.array([0.3, 0.55]), np.array([0.0, 0.4])
     code = GridCode((1 / periods).tolist(), orientations=orientations.tolist(), rectify=False)
     # RatInABox places a cell by where its peak is, so solve each cell's phases for that.
@@ -33,23 +35,27 @@ def test_grid_cells_match_ratinabox():
     torch.testing.assert_close((code(points) + 0.5) / 1.5, theirs)
 
 
+@pytest.mark.oracle("dppy")
 def test_gate_gradients_give_the_marginals_of_dppy():
-    finite = pytest.importorskip("dppy.finite_dpps")
+    from dppy.finite_dpps import FiniteDPP
+
     kernel, gates = positive_blocks(30), (0.1 + 0.8 * torch.rand(30).double()).requires_grad_()
     (slope,) = torch.autograd.grad(ops.gated_logdet(kernel, gates), gates)
     # The objective is the log normaliser of a DPP whose items are weighted by the gates' odds.
     gates = gates.detach()
     weights = (gates / (1 - gates)).sqrt()
-    process = finite.FiniteDPP("likelihood", L=(weights[:, None] * kernel * weights).numpy())
+    process = FiniteDPP("likelihood", L=(weights[:, None] * kernel * weights).numpy())
     process.compute_K()
     marginals = torch.from_numpy(process.K.diagonal().copy())
     torch.testing.assert_close(gates + gates * (1 - gates) * slope, marginals)
 
 
+@pytest.mark.oracle("dppy")
 def test_greedy_picks_beat_the_samples_of_dppy():
-    finite = pytest.importorskip("dppy.finite_dpps")
+    from dppy.finite_dpps import FiniteDPP
+
     kernel = positive_blocks(40)
-    process = finite.FiniteDPP("likelihood", L=kernel.numpy())
+    process = FiniteDPP("likelihood", L=kernel.numpy())
     state = np.random.RandomState(0)
     samples = torch.tensor([process.sample_exact_k_dpp(8, random_state=state) for _ in range(100)])
     sampled = ops.block_logdet(kernel[samples[:, :, None], samples[:, None, :]])

@@ -87,7 +87,6 @@ def test_training_locations_cover_the_region_once():
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_makes_the_same_problems():
     on_cpu, on_gpu = (
         dataclasses.astuple(Analogy(0).problems(TRAIN, torch.arange(5000, device=device)))

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import pytest
-import torch
 
 import gridood
 from gridood import dpp, results
@@ -18,10 +17,7 @@ from gridood.training.storage import serialize_weights
 TINY = replace(
     budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, steps=2, test_problems=5
 )
-GPU = pytest.param(
-    "cuda",
-    marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
-)
+GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 
 
 @pytest.mark.parametrize("device", ["cpu", GPU])

@@ -33,10 +33,7 @@ def test_dpp_attention_learns_and_carries_over_to_every_region():
     assert (shuffled == problems.correct).float().mean() < 0.25
 
 
-GPU = pytest.param(
-    "cuda",
-    marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
-)
+GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 
 
 @pytest.mark.parametrize("device", ["cpu", GPU])
