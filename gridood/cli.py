@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from gridood import interrupts
+from gridood import interrupts, openmp
 
 _FAILED, _WRONG_USAGE = 1, 2
 _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
@@ -12,7 +12,7 @@ _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        with interrupts.raising_on_sigterm():
+        with interrupts.raising_on_sigterm(), openmp.brief_spins():
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except interrupts.Terminated:
         return _complain("terminated", _TERMINATED)
@@ -21,9 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    # Imported here so that Ctrl-C is clean while torch loads, too.
-    import torch
-
+    # torch is imported here, so that Ctrl-C is clean while it loads and it reads `brief_spins`.
     try:
         import gridood.ops  # noqa: F401
     except ValueError as error:  # a GRIDOOD_* variable has a wrong value
@@ -36,18 +34,20 @@ def _dispatch(arguments: list[str]) -> int:
     from gridood.commands.run import run_command
     from gridood.results import RunError
     from gridood.tasks.from_file import DataError
+    from gridood.training.devices import out_of_memory_hint
     from gridood.training.spec import SpecError
 
     try:
         commands = run_command(arguments) | Reproduce | Report | Doctor
         command = parse(commands, arguments or ["--help"], prog="gridood")
-        command.execute(arguments[1:])
+        with out_of_memory_hint("close other programs, or choose a smaller --budget"):
+            command.execute(arguments[1:])
     except UsageError as error:
         return _complain(f"{error} (see --help)", _WRONG_USAGE)
     except SpecError as error:
         flag = error.field if error.field == "task" else "--" + error.field.replace("_", "-")
         return _complain(f"{flag}: {error.complaint}", _WRONG_USAGE)
-    except (RunError, DataError, OSError, FloatingPointError, torch.OutOfMemoryError) as error:
+    except (RunError, DataError, OSError, FloatingPointError) as error:
         return _complain(str(error), _FAILED)
     return 0
 

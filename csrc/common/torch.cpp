@@ -20,6 +20,12 @@ int32_t shim_dtype(ScalarType type) {
   return torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));
 }
 
+// torch's stable ABI passes no exception types. ops/memory.py knows this error by its words.
+[[noreturn]] void out_of_memory(const char* op, ScalarType type, const Shape& shape) {
+  throw std::runtime_error(std::string(op) + ": out of memory for a " + show(type) +
+                           " tensor of shape " + show(shape));
+}
+
 }  // namespace
 
 #ifdef USE_CUDA
@@ -64,11 +70,21 @@ Dtype dtype_of(ScalarType type) {
 }
 
 Tensor dense(const Tensor& tensor) {
-  return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+  if (tensor.is_contiguous()) return tensor;
+  try {
+    return torch::stable::contiguous(tensor);
+  } catch (const std::runtime_error&) {
+    out_of_memory("copying an input", tensor.scalar_type(), shape_of(tensor));
+  }
 }
 
 Tensor converted(const Tensor& tensor, ScalarType type) {
-  return tensor.scalar_type() == type ? tensor : torch::stable::to(tensor, type);
+  if (tensor.scalar_type() == type) return tensor;
+  try {
+    return torch::stable::to(tensor, type);
+  } catch (const std::runtime_error&) {
+    out_of_memory("converting a tensor", type, shape_of(tensor));
+  }
 }
 
 Call::Call(const char* op, const Tensor& input) : op_(op), device_index_(input.get_device_index()) {
@@ -85,8 +101,7 @@ Tensor Call::empty(const Shape& shape, ScalarType type) const {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), shim_dtype(type), device,
                                device_index_, &handle) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(std::string(op_) + ": out of memory for a " + show(type) +
-                             " tensor of shape " + show(shape));
+    out_of_memory(op_, type, shape);
   }
   Tensor tensor(handle);
 #ifndef USE_CUDA

@@ -1,6 +1,7 @@
 #include "cpu/scratch.h"
 
 #include <memory>
+#include <new>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -25,8 +26,10 @@ void* reusable_scratch(size_t bytes, Runtime& runtime) {
   thread_local size_t kept_lines = 0;
   const size_t lines = ceil_div(bytes, sizeof(CacheLine));
   if (lines > kept_lines) {
-    kept.reset(new CacheLine[lines]);
-    kept_lines = lines;
+    kept.reset();  // First, so that the two buffers are never held together.
+    kept.reset(new (std::nothrow) CacheLine[lines]);
+    kept_lines = kept ? lines : 0;
+    if (!kept) return runtime.allocate(bytes);  // Its error names the op and the size.
     prefer_huge_pages(kept.get(), bytes);
   }
   return kept.get();

@@ -20,7 +20,7 @@ from gridood.experiments.kinds import Spec, kind_of, stored_spec
 from gridood.experiments.resumable import checkpoints_of, finish
 from gridood.experiments.store import settings_digest
 from gridood.training.data import with_data
-from gridood.training.devices import describe_hardware, rank_device
+from gridood.training.devices import describe_hardware, out_of_memory_hint, rank_device
 from gridood.training.parts import NAMES
 from gridood.training.progress import silent
 from gridood.training.spec import RunSpec, SpecError
@@ -70,7 +70,8 @@ class _Command:
 
         with ranks.joined(device), contextlib.ExitStack() as claim:
             ranks.on_first(lambda: claim.enter_context(results.claim_folder(folder)))
-            result = self._result_in(folder, spec, device, options)
+            with out_of_memory_hint(f"lower one of {', '.join(_size_flags(spec))}"):
+                result = self._result_in(folder, spec, device, options)
             result.refuse_if_diverged()
             if ranks.index() == 0:
                 print_result(result)
@@ -148,6 +149,18 @@ def default_folder(spec: Spec) -> Path:
     if changes := _differences(spec, plain):
         name += "-" + settings_digest(changes)
     return Path("runs", name)
+
+
+def _size_flags(spec: Spec) -> list[str]:
+    """The flags that decide how much memory this run takes."""
+    flags = ["--batch-size", "--hidden-size"]
+    if isinstance(spec, BindingSpec):
+        return [*flags, "--grid-size", "--features", "--test-items"]
+    if spec.reasoner == "transformer":
+        flags += ["--layers", "--heads", "--head-size", "--mlp-size"]
+    if spec.code.startswith(("one-hot", "smoothed")):
+        return [*flags, "--choices", "--region-size", "--one-hot-regions"]
+    return [*flags, "--choices", "--phase-count", "--band-count"]
 
 
 def _differences(spec: Spec, other: Spec) -> dict[str, object]:

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from gridood.training.devices import out_of_memory_hint
+
 # CUDA and torch's thread pool do not survive a fork.
 CONTEXT = multiprocessing.get_context("spawn")
 
@@ -34,6 +36,7 @@ def start_workers(devices: Sequence[str], shared: Any) -> Iterator[Submit]:
         # A pool of one, because a pool fails all its jobs when any of its processes dies.
         return futures.ProcessPoolExecutor(1, CONTEXT, _start, (device, threads, shared, lifeline))
 
+    @out_of_memory_hint("lower --workers, or choose a smaller --budget")
     def call(function: Callable[..., Any], *arguments: Any) -> Any:
         # Ctrl-C is the parent's to handle. A worker inherits this mask, so it holds from its start.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
@@ -71,6 +74,8 @@ def _start(device: str, threads: int, shared: Any, lifeline: Connection) -> None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(threads)
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)  # or calls that name no device would take memory on GPU 0
     worker.update(device=device, shared=shared)
 
     def end_with_parent() -> None:

@@ -14,6 +14,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
+from gridood.ops.memory import backend_kernel
+
 _inside_transform = torch._C._are_functorch_transforms_active
 _any_requires_grad = torch._C._any_requires_grad
 _BelowAutograd = torch._C._AutoDispatchBelowAutograd
@@ -75,6 +77,7 @@ def autograd_kernel(
 ) -> Callable[..., Any]:
     """The kernel for the Autograd key. `rule` is None for an op with only integer outputs."""
     after_autograd = torch._C._after_autograd_keyset
+    on_backend = backend_kernel(op)  # Calling it here saves a trip through the dispatcher.
 
     def kernel(keyset: Any, *args: Any) -> Any:
         if rule is not None:
@@ -86,6 +89,6 @@ def autograd_kernel(
                 with enable_single_level_autograd_function():
                     return rule.apply(*args)  # type: ignore[attr-defined]
         with _BelowAutograd():
-            return op.redispatch(keyset & after_autograd, *args)
+            return on_backend(keyset & after_autograd, *args)
 
     return kernel

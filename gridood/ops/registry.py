@@ -9,6 +9,7 @@ from torch import Tensor
 from gridood.ops import native
 from gridood.ops.autocast import autocast_kernel
 from gridood.ops.autograd import Rule, autograd_kernel
+from gridood.ops.memory import backend_kernel
 
 _library = torch.library.Library("gridood", "DEF")
 
@@ -36,6 +37,7 @@ def register(
 
     _library.impl(op, on_other_devices, "CompositeExplicitAutograd")
     _library.impl(op, autograd_kernel(op, rule, reference), "Autograd", with_keyset=True)
+    _library.impl(op, backend_kernel(op), "BackendSelect", with_keyset=True)
     torch.library.register_fake(op, fake, lib=_library)
     torch.library.register_vmap(op, vmap, lib=_library)
     if autocast_to_float32:

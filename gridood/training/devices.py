@@ -1,13 +1,17 @@
 """Where a run happens."""
 
+import contextlib
 import os
 import platform
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
 from gridood import ranks
+from gridood.ops.memory import is_out_of_memory
+from gridood.results import RunError
 from gridood.training.spec import SpecError
 
 # A CPU wants the activations to stay in cache; a GPU wants few launches.
@@ -46,6 +50,19 @@ def describe_hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return copies + torch.cuda.get_device_name(device)
     return f"{copies}{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+
+
+@contextlib.contextmanager
+def out_of_memory_hint(cure: str) -> Iterator[None]:
+    """Turns a failed allocation, on any device, into one line that ends with `cure`."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        request = re.search(r"allocate ([\d.]+ \w+)|(a \w+ tensor of shape \(.*\))", str(error))
+        size = f" for {request[1] or request[2]}" if request else ""
+        raise RunError(f"out of memory{size}: {cure}") from error
 
 
 def problems_at_once(device: torch.device, choices: int) -> int:

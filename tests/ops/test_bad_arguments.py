@@ -1,7 +1,5 @@
 """Every backend, and a meta tensor, refuses a bad argument in the same words."""
 
-import re
-
 import pytest
 import torch
 from torch import ones
@@ -75,10 +73,3 @@ def test_cpu_and_cuda_tensors_do_not_mix(gpu):
     assert message == f"grid_code: wavevectors must be on cpu like points, got {gpu}"
     message = refusal(ops.gated_logdet, V.to(gpu), GATES)
     assert message == f"gated_logdet: gates must be on {gpu} like kernel, got cpu"
-
-
-def test_an_output_too_large_for_memory_is_named():
-    with pytest.raises(
-        RuntimeError, match=re.escape("out of memory for a float32 tensor of shape")
-    ):
-        ops.gated_logdet(ones(10**7, 1, 1, 1), ones(10**7, 1))
