@@ -4,11 +4,10 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,9 @@ import torch
 from gridood import results
 from gridood.experiments.kinds import Spec
 from gridood.experiments.resumable import finish_in_sweep
+from gridood.experiments.sbatch import query, submission_environment, with_gpu_request
 from gridood.experiments.store import read_store
+from gridood.training.devices import out_of_memory_hint
 from gridood.training.progress import Progress
 from gridood.training.spec import SpecError
 
@@ -28,6 +29,7 @@ _LARGEST_ARRAY = 1000  # Slurm's default limit
 _MOST_TIMEOUTS = 20  # of one run; pre-emptions are not counted
 _SECONDS_BETWEEN_LOOKS = {"slurm": 15.0, "local": 0.2}
 _COMPLAINT = "gridood: "
+_MORE_MEMORY = "ask for more, as with --sbatch mem=16G, or choose a smaller --budget"
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,17 @@ class Job:
     spec: Spec
     folder: Path
     device: str
+    card: str | None = None  # of this machine, as CUDA_VISIBLE_DEVICES names it
 
     def __call__(self) -> None:
+        if self.card is not None:
+            # submitit's local executor cannot pass on a card that is named by its UUID.
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.card
         if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
             torch.set_num_threads(int(cores))
         try:
-            finish_in_sweep(self.spec, self.folder, self.device, _log)
+            with out_of_memory_hint(_MORE_MEMORY):
+                finish_in_sweep(self.spec, self.folder, self.device, _log)
         except Exception as error:
             print(_COMPLAINT + (" ".join(str(error).split()) or repr(error)), file=sys.stderr)
             raise
@@ -148,21 +155,20 @@ def run_on_cluster(cluster: Cluster, folders: Mapping[Spec, Path], progress: Pro
 def _submit_arrays(cluster: Cluster, jobs: list[Job]) -> list[Any]:
     import submitit
 
-    options = cluster.options()
-    gpus_given = any(name.startswith(("gres", "gpus")) for name in options)
-    wants_gpu = cluster.device == "cuda" or (cluster.device == "auto" and _has_gpus(options))
+    options, device = with_gpu_request(cluster.options(), cluster.device)
+    jobs = [replace(job, device=device) for job in jobs]
     executor = submitit.SlurmExecutor(cluster.logs, max_num_timeout=_MOST_TIMEOUTS)
     executor.update_parameters(
         job_name=cluster.job_name,
         time=cluster.minutes,
-        gres="gpu:1" if wants_gpu and not gpus_given else None,
         array_parallelism=cluster.workers or _LARGEST_ARRAY,
         additional_parameters={"requeue": True, **options},
     )
     submitted: list[Any] = []
     try:
-        for start in range(0, len(jobs), _LARGEST_ARRAY):
-            submitted += executor.submit_array(list(jobs[start : start + _LARGEST_ARRAY]))
+        with submission_environment([*_OURS, *options]):
+            for start in range(0, len(jobs), _LARGEST_ARRAY):
+                submitted += executor.submit_array(list(jobs[start : start + _LARGEST_ARRAY]))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         raise results.RunError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
     return submitted
@@ -174,19 +180,29 @@ def _run_locally(
     import submitit
 
     executor = submitit.LocalExecutor(cluster.logs, max_num_timeout=_MOST_TIMEOUTS)
-    gpus = min(1, torch.cuda.device_count()) if cluster.device != "cpu" else 0
-    executor.update_parameters(timeout_min=cluster.minutes, gpus_per_node=gpus)
+    executor.update_parameters(timeout_min=cluster.minutes)  # which hides every card from a job
+    if cluster.device != "cpu" and (cards := _visible_cards()):
+        jobs = [replace(j, device="cuda", card=cards[i % len(cards)]) for i, j in enumerate(jobs)]
     # This executor has no queue: it starts at once all that it is given.
     together = cluster.workers or 1
     submitted: list[Any] = []
     try:
         for start in range(0, len(jobs), together):
-            submitted.extend(executor.submit_array(list(jobs[start : start + together])))
+            with submission_environment():
+                submitted.extend(executor.submit_array(list(jobs[start : start + together])))
             wait(lambda: not all(job.done() for job in submitted))
     finally:
         for job in submitted:
             job.cancel()
     return submitted
+
+
+def _visible_cards() -> list[str]:
+    count = torch.cuda.device_count()
+    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        # CUDA reads the list up to its first entry that is no card.
+        return [card.strip() for card in listed.split(",")][:count]
+    return [str(index) for index in range(count)]
 
 
 def _finished(spec: Spec, folder: Path) -> bool:
@@ -195,24 +211,12 @@ def _finished(spec: Spec, folder: Path) -> bool:
 
 def _queued(cluster: Cluster, if_unknown: bool | None = None) -> bool:
     """Asks squeue, since submitit's states need job accounting, which a cluster may lack."""
-    command = ["squeue", "--noheader", "--all", "--format=%i", f"--name={cluster.job_name}"]
-    answer = subprocess.run(command, capture_output=True, text=True)
+    answer = query("squeue", "--format=%i", f"--name={cluster.job_name}")
     if not answer.returncode:
         return bool(answer.stdout.strip())
     if if_unknown is None:
         raise results.RunError(f"Slurm does not answer: {' '.join(answer.stderr.split())}")
     return if_unknown  # a busy controller drops requests, and the jobs go on
-
-
-def _has_gpus(options: Mapping[str, str | bool]) -> bool:
-    """Whether the partition that the jobs will go to has any."""
-    command = ["sinfo", "--noheader", "--all", "--format=%P %G"]
-    rows = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    wanted = str(options.get("partition", "")).split(",")
-    return any(
-        "gpu" in resources and (name.rstrip("*") in wanted if wanted[0] else name.endswith("*"))
-        for name, _, resources in (row.partition(" ") for row in rows)
-    )
 
 
 def _cause(job: Any) -> str:
