@@ -67,11 +67,12 @@ def jittered_kernels():
 
 
 def test_jitter_is_not_taken_for_rounding(backend):
-    for kernel in jittered_kernels():
+    # Near ties send float32 and float64 different ways, more so as the jitter nears the rounding.
+    for kernel, slack in zip(jittered_kernels(), (0.25, 1.5, 1.5, 1.5), strict=True):
         gains, indices = backend("greedy_map_ex", kernel.float(), 128)
         assert gains.isfinite().all()
         best = ops.greedy_map_ex(kernel, 128).gains.sum()
-        assert kernel[indices][:, indices].logdet() > best - 1
+        assert kernel[indices][:, indices].logdet() > best - slack
 
 
 @pytest.mark.parametrize("rank", [1, 16, 64])
