@@ -1,19 +1,30 @@
-"""One training step of the paper's LSTM-512: a shared context against separate sequences."""
+"""One training step of the paper's LSTM-512, as `gridood run` takes it, against its peers."""
 
-from collections.abc import Callable
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
+from torch_step import TorchModel, points_of, step_of
 
+from gridood import graphs
 from gridood.experiments.budgets import budget_spec
 from gridood.models.model import Model
 from gridood.models.reasoners import Reasoner
 from gridood.tasks.task import TRAIN
-from gridood.training.loop import make_optimizer, train_step
+from gridood.training.loop import learning_rate, make_optimizer
 from gridood.training.parts import build_model
+from gridood.training.precision import matmul_precision
+from gridood.training.spec import RunSpec
+from gridood.training.step import scheduled_steps
 
 SPEC = budget_spec("analogy", "paper")
 BAND = 8
+STEPS_TO_CAPTURE = 13
+
+Steps = dict[str, Callable[[], object]]
 
 
 class SeparateSequences(Reasoner):
@@ -33,23 +44,60 @@ class SeparateSequences(Reasoner):
         return last.view(problems, count, self.width)
 
 
-def contenders(device: torch.device) -> dict[str, Callable[[], object]]:
-    """Whole steps (encode, forward, backward, Adam) that differ only in the reasoner."""
-    torch.manual_seed(0)
-    shared, separate = build_model(SPEC, [BAND]), build_model(SPEC, [BAND])
-    separate.load_state_dict(shared.state_dict())
-    separate.network.reasoner = SeparateSequences(shared.network.reasoner)
-    shared.to(device)
-    separate.to(device)
-    problems = shared.task.problems(TRAIN, torch.arange(SPEC.batch_size, device=device))
+def _as_the_product(model: Model, spec: RunSpec) -> contextlib.AbstractContextManager:
+    total, rate = torch.zeros((), device=model.device), functools.partial(learning_rate, spec)
+    return scheduled_steps(model, make_optimizer(model, spec), spec, total, 0, rate)
 
-    # cuDNN's LSTM rounds to TF32 by default. It may when timed, but not for this comparison.
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
-        scores = [model(problems.context, problems.choices) for model in (shared, separate)]
+
+@contextlib.contextmanager
+def against_separate_sequences(model: Model, spec: RunSpec) -> Iterator[Steps]:
+    """Whole steps that differ only in the reasoner."""
+    separate = build_model(spec, [BAND])
+    separate.load_state_dict(model.state_dict())
+    separate.network.reasoner = SeparateSequences(model.network.reasoner)
+    problems = model.task.problems(TRAIN, torch.arange(spec.batch_size))
+    with torch.no_grad():
+        scores = [each(problems.context, problems.choices) for each in (model, separate)]
     torch.testing.assert_close(*scores, rtol=1e-4, atol=1e-6)
+    with _as_the_product(model, spec) as ours, _as_the_product(separate, spec) as theirs:
+        yield {"gridood": ours, "separate": theirs}
 
-    def step_of(model: Model) -> Callable[[], object]:
-        optimizer = make_optimizer(model, SPEC)
-        return lambda: train_step(model, optimizer, problems)
 
-    return {"gridood": step_of(shared), "separate": step_of(separate)}
+@contextlib.contextmanager
+def against_pytorch(model: Model, spec: RunSpec, compile_peer: bool) -> Iterator[Steps]:
+    """Every contender is a graph on a GPU, and cuDNN rounds to TF32 only if gridood does."""
+    device = model.device
+    problems = model.task.problems(TRAIN, torch.arange(spec.batch_size, device=device))
+    peers = {f"PyTorch {form}": TorchModel(model, form).to(device) for form in TorchModel.FORMS}
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        scores = model(problems.context, problems.choices)
+        for peer in peers.values():
+            torch.testing.assert_close(peer(*points_of(problems)), scores, rtol=1e-3, atol=1e-5)
+    if compile_peer:
+        peers["compiled"] = torch.compile(TorchModel(model, "cells").to(device), dynamic=False)
+
+    with (
+        _as_the_product(model, spec) as ours,  # Its stream serves the peers' graphs too.
+        matmul_precision(spec.precision),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=spec.precision == "tf32"),
+    ):
+        theirs = {name: step_of(peer, problems, spec) for name, peer in peers.items()}
+        steps = {"gridood": ours, **theirs}
+        if graphs.enabled(device):
+            for step in steps.values():
+                for _ in range(STEPS_TO_CAPTURE):
+                    step()
+            if eager := [name for name, step in theirs.items() if step.graph is None]:
+                raise AssertionError(f"not captured in a graph: {', '.join(eager)}")
+        yield steps
+
+
+def contenders(
+    device: torch.device, precision: str = "float32", compile_peer: bool = False
+) -> contextlib.AbstractContextManager[Steps]:
+    torch.manual_seed(0)
+    spec = dataclasses.replace(SPEC, precision=precision)
+    model = build_model(spec, [BAND]).to(device)
+    if device.type == "cpu":
+        return against_separate_sequences(model, spec)
+    return against_pytorch(model, spec, compile_peer)

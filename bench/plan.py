@@ -1,6 +1,7 @@
 """Which races run, and the ratios that they must reach."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ class Target:
 
     peer: str
     ratio: float
+    wall: bool = False  # Whether wall time is judged, rather than time on the device.
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,25 @@ class Race:
     series: str
     unit: str
     size: int
-    build: Callable[[], races.Contenders]
+    build: Callable[[], races.Contenders | AbstractContextManager[races.Contenders]]
     targets: tuple[Target, ...] = ()
 
+    def contenders(self) -> AbstractContextManager[races.Contenders]:
+        built = self.build()
+        return nullcontext(built) if isinstance(built, dict) else built
 
-def _lstm_step(device: torch.device) -> races.Contenders:
-    import lstm_step  # The training package needs more than torch, and the ops' races do not.
 
-    return lstm_step.contenders(device)
+def _step_races(device: torch.device, quick: bool) -> Iterator[Race]:
+    def build(precision: str) -> AbstractContextManager[races.Contenders]:
+        import lstm_step  # The training package needs more than torch, and the ops' races do not.
+
+        return lstm_step.contenders(device, precision, compile_peer=not quick and gpu)
+
+    gpu = device.type == "cuda"
+    targets = (Target("PyTorch", 1.5, wall=True),) if gpu else (Target("separate", 4),)
+    for precision in ("float32", "tf32", "bfloat16") if gpu else ("float32",):
+        series = f"LSTM-512 step, {precision}" if gpu else "LSTM-512 step"
+        yield Race(series, "problems", 256, partial(build, precision), targets)
 
 
 def _sweep(
@@ -68,7 +81,7 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
 
     if gpu:
         code = {2560: (Target("eager", 10),), 10**6: (Target("fill reused", 0.85),)}
-        gated = {9: (Target("torch.logdet", 5),), 1024: (Target("torch.logdet", 5),)}
+        gated = {9: (Target("", 5),), 144: (Target("", 5),), 1024: (Target("torch.logdet", 5),)}
     else:
         code = {
             2560: (Target("eager", 40), Target("matmul", 4), Target("band-major", 4)),
@@ -84,16 +97,24 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
         "grid_code backward", "points", backward, also(256, 16384), {2560: (Target("eager", 10),)}
     )
     for to_kernel, series in ((False, "gated_logdet to gates"), (True, "gated_logdet to both")):
-        build = partial(races.gated_logdet, to_kernel=to_kernel, **common)
-        yield from _sweep(series, "blocks of 100", build, also(1, 36), gated)
+        # Band selection works in float64.
+        for dtype, suffix in (torch.float32, ""), (torch.float64, ", float64"):
+            build = partial(races.gated_logdet, to_kernel=to_kernel, dtype=dtype, **common)
+            yield from _sweep(series + suffix, "blocks of 100", build, also(1, 36), gated)
     greedy = partial(races.greedy_map, size=256, k=32, **common)
     yield from _sweep(
         "greedy_map", "kernels of 256", greedy, also(1, 8, 256), {64: (Target("batched", 5),)}
     )
-    yield from _logdet_sizes(device, quick)
-    yield Race(
-        "LSTM-512 step", "problems", 256, partial(_lstm_step, device), (Target("separate", 4),)
+    large = 10_000 if gpu else 4000
+    yield from _sweep(
+        "greedy_map, one kernel",
+        "items, of which a tenth are picked",
+        lambda size: races.greedy_map(1, size, size // 10, **common),
+        also(1000, 2000),
+        {large: (Target("batched", 1),)},
     )
+    yield from _logdet_sizes(device, quick)
+    yield from _step_races(device, quick)
     if not gpu:
         # Last, because MKL's batched LU can hang once the thread count has been changed.
         for count, size in ((576, 100), (1, 1024)):
@@ -101,3 +122,5 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
             yield Race(
                 "gated_logdet threads", "block size", size, build, (Target("one thread", 1.7),)
             )
+        build = partial(races.greedy_thread_scaling, large, large // 10, device)
+        yield Race("greedy_map threads", "items", large, build, (Target("one thread", 1.7),))

@@ -13,18 +13,27 @@ from gridood import GridCode, ops
 
 Contenders = dict[str, Contender]
 
+# Results are compared this many entries at a time, since some fill a quarter of a small card.
+_COMPARED_AT_ONCE = 2**22
+
+
+def _error(got: Tensor, wanted: Tensor) -> float:
+    """The largest difference, as a share of the largest entry that is wanted."""
+    rows = max(1, _COMPARED_AT_ONCE // wanted[0].numel())
+    parts = [
+        torch.stack([(ours.double() - theirs).abs().max(), theirs.abs().max()])
+        for ours, theirs in zip(got.detach().split(rows), wanted.detach().split(rows), strict=True)
+    ]
+    difference, largest = torch.stack(parts).amax(0)
+    return float(difference / largest)
+
 
 def _check(contenders: Contenders, expected: object, tolerance: float) -> Contenders:
-    """Compare each result with `expected`, relative to its largest entry."""
+    def parts(result: Any) -> tuple[Tensor, ...]:
+        return result if isinstance(result, tuple) else (result,)
+
     for name, call in contenders.items():
-        result = call()
-        pairs = (
-            zip(result, expected, strict=True)
-            if isinstance(result, tuple)
-            else [(result, expected)]
-        )
-        for got, wanted in pairs:
-            error = (got.double() - wanted.double()).abs().max() / wanted.abs().max()
+        for error in [_error(*pair) for pair in zip(parts(call()), parts(expected), strict=True)]:
             if not error <= tolerance:
                 raise AssertionError(f"{name} is off by {error:.2g}, over {tolerance}")
     return contenders
@@ -127,8 +136,8 @@ def grid_code_backward(count: int, device: torch.device, compile_peer: bool) -> 
 
 
 def _blocks(count: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    factor = torch.randn(count, size, size, dtype=dtype, device=device)
-    return factor @ factor.mT / size + torch.eye(size, dtype=dtype, device=device)
+    factor = torch.randn(count, size, min(size, 1024), dtype=dtype, device=device)
+    return factor @ factor.mT / factor.shape[-1] + torch.eye(size, dtype=dtype, device=device)
 
 
 def _cholesky_logdet(blocks: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,13 +170,17 @@ class _ByHand(torch.autograd.Function):
 
 
 def gated_logdet(
-    count: int, device: torch.device, compile_peer: bool, to_kernel: bool = False
+    count: int,
+    device: torch.device,
+    compile_peer: bool,
+    to_kernel: bool = False,
+    dtype: torch.dtype = torch.float32,
 ) -> Contenders:
     """Forward and backward on blocks of 100: to the gates, as DPP attention needs, or to both."""
-    kernel = _blocks(count, 100, torch.float32, device).requires_grad_(to_kernel)
-    gates = (0.05 + 0.9 * torch.rand(count, 100, device=device)).requires_grad_()
+    kernel = _blocks(count, 100, dtype, device).requires_grad_(to_kernel)
+    gates = (0.05 + 0.9 * torch.rand(count, 100, dtype=dtype, device=device)).requires_grad_()
     leaves = [gates, kernel] if to_kernel else [gates]
-    identity = torch.eye(100, device=device)
+    identity = torch.eye(100, dtype=dtype, device=device)
     shifted = kernel.detach() - identity
 
     def by_logdet() -> Tensor:
@@ -191,7 +204,7 @@ def gated_logdet(
     if compile_peer:
         functions["compiled"] = _compiled(by_logdet)
     contenders = {name: _value_and_grads(call, leaves) for name, call in functions.items()}
-    _check(contenders, contenders["torch.logdet"](), 1e-3)
+    _check(contenders, contenders["torch.logdet"](), 1e4 * torch.finfo(dtype).eps)
     return {**contenders, "read once": kernel.detach().sum}
 
 
@@ -250,19 +263,18 @@ def greedy_map(
     }
     if compile_peer:
         contenders["compiled"] = functools.partial(batched, _compiled(_greedy_step), whole=True)
-    expected = contenders["batched PyTorch"]()
-    for name, call in contenders.items():
-        # Rounding may settle a near tie differently, and the picks after it then part ways.
-        if (call() == expected).all(-1).float().mean() < 0.9:
-            raise AssertionError(f"{name} picks other items")
+
+    def logdets(call: Contender) -> Tensor:
+        picks, batch = call(), torch.arange(count, device=device)[:, None, None]
+        return _cholesky_logdet(kernel[batch, picks[..., None], picks[:, None]].double())[0]
+
+    # Rounding may settle a near tie differently, and the picks after it then part ways.
+    values = {name: functools.partial(logdets, call) for name, call in contenders.items()}
+    _check(values, values["batched PyTorch"](), 5e-3)
     return contenders
 
 
-def thread_scaling(count: int, size: int, device: torch.device) -> Contenders:
-    kernel = _blocks(count, size, torch.float32, device)
-    gates = torch.rand(count, size, device=device, requires_grad=True)
-    call = _value_and_grads(lambda: ops.gated_logdet(kernel, gates), [gates])
-
+def _on_one_thread_and_two(call: Contender) -> Contenders:
     def on(threads: int) -> object:
         before = torch.get_num_threads()
         torch.set_num_threads(threads)
@@ -271,3 +283,16 @@ def thread_scaling(count: int, size: int, device: torch.device) -> Contenders:
         return result
 
     return _check({"gridood": lambda: on(2), "one thread": lambda: on(1)}, call(), 0)
+
+
+def greedy_thread_scaling(size: int, k: int, device: torch.device) -> Contenders:
+    kernel = _blocks(1, size, torch.float32, device)
+    return _on_one_thread_and_two(lambda: ops.greedy_map_ex(kernel, k).gains)
+
+
+def thread_scaling(count: int, size: int, device: torch.device) -> Contenders:
+    kernel = _blocks(count, size, torch.float32, device)
+    gates = torch.rand(count, size, device=device, requires_grad=True)
+    return _on_one_thread_and_two(
+        _value_and_grads(lambda: ops.gated_logdet(kernel, gates), [gates])
+    )

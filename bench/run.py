@@ -29,19 +29,32 @@ def verdicts(entry: Race, timings: dict[str, Timing]) -> list[dict[str, Any]]:
     for target in entry.targets:
         excluded = ("gridood", *(() if target.peer else LIMITS))
         peers = [name for name in timings if name.startswith(target.peer) and name not in excluded]
-        peer = min(peers, key=lambda name: timings[name].median)
-        ratio = timings[peer].median / timings["gridood"].median
+        seconds = {name: t.wall if target.wall else t.median for name, t in timings.items()}
+        peer = min(peers, key=seconds.get)
+        ratio = seconds[peer] / seconds["gridood"]
         found.append(
             {
                 "series": entry.series,
                 "size": entry.size,
                 "peer": peer,
                 "ratio": round(ratio, 2),
+                "wall_ratio": round(timings[peer].wall / timings["gridood"].wall, 2),
                 "target": round(target.ratio, 2),
                 "met": ratio >= target.ratio,
             }
         )
     return found
+
+
+def describe(timings: dict[str, Timing], device: torch.device) -> str:
+    def line(seconds: dict[str, float]) -> str:
+        ours = seconds.pop("gridood")
+        peers = ", ".join(f"{name} {theirs / ours:.2f}×" for name, theirs in seconds.items())
+        return f"{ours * 1e3:.3f} ms; {peers}"
+
+    on_device = line({name: timing.median for name, timing in timings.items()})
+    on_wall = line({name: timing.wall for name, timing in timings.items()})
+    return f"\n  device {on_device}\n  wall   {on_wall}" if device.type == "cuda" else on_wall
 
 
 def write(folder: Path, rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
@@ -90,12 +103,10 @@ def main() -> None:
     rows, targets = [], []
     for entry in args.races:
         torch.manual_seed(0)
-        timings = race(entry.build(), args.device, args.rounds)
-        ours = timings["gridood"].median
-        peers = [
-            f"{name} {t.median / ours:.2f}×" for name, t in timings.items() if name != "gridood"
-        ]
-        print(f"{entry.series}, {entry.size}: {ours * 1e3:.3f} ms; {', '.join(peers)}", flush=True)
+        with entry.contenders() as contenders:
+            timings = race(contenders, args.device, args.rounds)
+        del contenders  # Their tensors, before the next race makes its own.
+        print(f"{entry.series}, {entry.size}: {describe(timings, args.device)}", flush=True)
         targets += verdicts(entry, timings)
         for name, timing in timings.items():
             times = {f"{key}_ms": float(f"{s * 1e3:.4g}") for key, s in vars(timing).items()}
@@ -112,10 +123,10 @@ def main() -> None:
 
     draw(rows, f"{setting['hardware']}, torch {setting['torch']}", args.out / "ops.png")
 
-    print(f"\n{'series':<48}{'size':>8}  {'peer':<18}{'ratio':>7}{'target':>8}")
+    print(f"\n{'series':<48}{'size':>8}  {'peer':<24}{'ratio':>7}{'wall':>7}{'target':>8}")
     for row in targets:
-        line = "{series:<48}{size:>8}  {peer:<18}{ratio:>7.2f}{target:>8.2f}".format(**row)
-        print(line, " met" if row["met"] else " MISSED")
+        line = "{series:<48}{size:>8}  {peer:<24}{ratio:>7.2f}{wall_ratio:>7.2f}{target:>8.2f}"
+        print(line.format(**row), " met" if row["met"] else " MISSED")
     missed = sum(not row["met"] for row in targets)
     print(f"\n{missed} of {len(targets)} targets are missed" if missed else "\nevery target is met")
 
