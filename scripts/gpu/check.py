@@ -1,11 +1,13 @@
 """Build gridood offline, run everything that needs a GPU, and write one report.
 
-Exit status: 0 if every step passed, 1 if one failed, 3 if none failed but one could not run.
+Exit status: 0 if every step passed, 1 if one failed, or else 3 if one could not run, or else 4 if a
+speed target was missed.
 """
 
 import argparse
 import dataclasses
 import importlib.util
+import math
 import os
 import platform
 import subprocess
@@ -15,16 +17,17 @@ import time
 from pathlib import Path
 
 import nvidia
-from steps import FAILED, NOT_RUN, PASSED, Outcome, Step, run_step
+from steps import FAILED, MISSED, NOT_RUN, PASSED, Outcome, Step, run_step
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-INCOMPLETE = 3
+INCOMPLETE, TOO_SLOW = 3, 4
 AGREES = "every kernel agrees with the reference"
-WORKLOADS = ["grid_code", "grid_code_backward", "gated_logdet", "block_logdet", "greedy_map"]
-WORKLOADS += ["kwta_settle", "leabra_update"]
-GPU_TESTS = ["ops", "test_codes.py", "tasks", "training/test_run.py", "binding/test_rules.py"]
-OPTIONAL_STEPS = ["kernels", "tests", "memcheck", "racecheck", "bench", "ncu", "analogy"]
+# Each step's share of the time limit, in order. A step may also use what those before left over.
+SECONDS = {"build": 130, "kernels": 25, "analogy": 35, "tests": 110, "paper": 100, "bench": 80}
+SECONDS |= {"memcheck": 30, "racecheck": 30, "ncu": 30}
+FULL_BENCH_SECONDS = 1800
+OPTIONAL_STEPS = list(SECONDS)[1:]
 # In a process of its own, so that this one holds no memory on the GPU.
 DESCRIBE_GPU = """
 import sys, torch
@@ -33,6 +36,8 @@ if not torch.cuda.is_available():
 card = torch.cuda.get_device_properties(0)
 print(f"{card.name}, sm_{card.major}{card.minor}, {card.multi_processor_count} multiprocessors, "
       f"{card.total_memory / 2**30:.0f} GiB; torch {torch.__version__}, CUDA {torch.version.cuda}")
+cards = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
+print(";".join(f"{major}.{minor}" for major, minor in sorted(cards) if major >= 8))
 """
 
 
@@ -46,33 +51,34 @@ def tool_step(name: str, tool: str, calls: list[list[str]], proof: list[str]) ->
     return Step(
         name,
         [[path or tool, *arguments] for arguments in calls],
-        seconds=90,
+        SECONDS[name],
         obstacle=None if path else f"{tool} is not installed",
         proof=proof,
         refusals=nvidia.REFUSALS,
     )
 
 
-def plan(folder: Path, site: Path, full_bench: bool) -> list[Step]:
-    """The build, then the checks from the most important on, since time may run out."""
+def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") -> list[Step]:
+    """The build for these cards alone, then the checks from the most important on."""
     python = sys.executable
     offline = ["--no-build-isolation", "--no-index", "--no-deps"]
     build = Step(
         "build",
         [[python, "-m", "pip", "install", *offline, "--target", str(site), str(ROOT)]],
-        seconds=300,
+        SECONDS["build"],
         obstacle=lacking("setuptools"),
-        environment={"GRIDOOD_CUDA": "1"},
+        environment={"GRIDOOD_CUDA": "1", "TORCH_CUDA_ARCH_LIST": architectures},
     )
     every_kernel = [python, str(HERE / "every_kernel.py")]
-    # Named one by one, since other test files need packages that the ops do not. -v names each
-    # test as it ends, which is all that is left if time runs out.
-    pytest = [python, "-m", "pytest", *(str(ROOT / "tests" / name) for name in GPU_TESTS)]
+    # A file that cannot be imported fails the step, but does not keep the others from running.
+    pytest = [python, "-m", "pytest", str(ROOT / "tests"), "--continue-on-collection-errors"]
+    # -v names each test as it ends, which is all that is left if time runs out.
     pytest += ["-m", "cuda", "-v", "--tb=short", *([] if lacking("xdist") else ["-n", "4"])]
+    paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
     bench = [python, str(ROOT / "bench/run.py"), "--device", "cuda", "--out", str(folder / "bench")]
-    workloads = [python, str(HERE / "workloads.py"), *WORKLOADS, "--repeat", "1"]
+    workloads = [python, str(HERE / "workloads.py"), "all", "--small", "--repeat", "1"]
     report = folder / "kernels.ncu-rep"
-    ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=60, sections="basic")
+    ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=90, sections="basic")
     analogy = [python, str(HERE / "main_job.py")]
 
     def sanitizer(check: str, all_clear: str) -> Step:
@@ -82,40 +88,55 @@ def plan(folder: Path, site: Path, full_bench: bool) -> list[Step]:
         return dataclasses.replace(step, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
     checks = [
-        Step("kernels", [every_kernel], seconds=60, proof=[AGREES]),
+        Step("kernels", [every_kernel], SECONDS["kernels"], proof=[AGREES]),
+        Step(
+            "analogy",
+            [[*analogy, str(folder / "analogy.json")]],
+            SECONDS["analogy"],
+            obstacle=lacking("numpy"),
+            proof=["worst region"],
+        ),
         Step(
             "tests",
             [[*pytest, "-p", "no:cacheprovider"]],
-            seconds=240,
+            SECONDS["tests"],
             obstacle=lacking("pytest", "hypothesis"),
             proof=[r"\d+ passed"],
             environment={"GRIDOOD_REQUIRE_CUDA": "1"},
         ),
-        sanitizer("memcheck", "ERROR SUMMARY: 0 errors"),
-        sanitizer("racecheck", "RACECHECK SUMMARY: 0 hazards"),
+        Step(
+            "paper",
+            [paper],
+            SECONDS["paper"],
+            obstacle=lacking("filelock", "matplotlib", "numpy", "rich", "safetensors", "tyro"),
+            proof=["the target is met"],
+            miss="float32.*the target is missed",
+        ),
         Step(
             "bench",
-            [bench if full_bench else [*bench, "--quick"]],
-            1800 if full_bench else 180,
+            [bench if full_bench else [*bench, "--quick", "--rounds", "5"]],
+            FULL_BENCH_SECONDS if full_bench else SECONDS["bench"],
+            obstacle=lacking("matplotlib"),
             proof=["every target is met"],
+            miss=r"\d+ of \d+ targets are missed",
         ),
+        sanitizer("memcheck", "ERROR SUMMARY: 0 errors"),
+        sanitizer("racecheck", "RACECHECK SUMMARY: 0 hazards"),
         tool_step("ncu", "ncu", [ncu, nvidia.ncu_summary(report)], ["logdet_fused", "Duration"]),
-        Step(
-            "analogy",
-            [[*analogy, str(folder / "analogy.json")]],
-            seconds=180,
-            obstacle=lacking("numpy"),
-        ),
     ]
     path = {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
     return [build, *(dataclasses.replace(s, environment={**s.environment, **path}) for s in checks)]
 
 
 def run_plan(steps: list[Step], folder: Path, scratch: Path, seconds: float) -> list[Outcome]:
-    """Steps run in `scratch`, because in the repository the sources would shadow the build."""
-    deadline = time.monotonic() + seconds
+    """Share `seconds` among the steps, so that a step that hangs takes no time from later ones.
+
+    Steps run in `scratch`, because in the repository the sources would shadow the build.
+    """
+    deadline, scale = time.monotonic(), seconds / sum(step.seconds for step in steps)
     outcomes: list[Outcome] = []
     for step in steps:
+        deadline += scale * step.seconds
         if outcomes and outcomes[0].status != PASSED:
             step = dataclasses.replace(step, obstacle="there is no build")
         print(f"{step.name} ...", end=" ", flush=True)
@@ -140,15 +161,20 @@ def report_text(machine: str, outcomes: list[Outcome]) -> str:
 
 def exit_status(outcomes: list[Outcome]) -> int:
     statuses = {outcome.status for outcome in outcomes}
-    return 1 if FAILED in statuses else INCOMPLETE if NOT_RUN in statuses else 0
+    by_gravity = {FAILED: 1, NOT_RUN: INCOMPLETE, MISSED: TOO_SLOW}
+    return next((code for status, code in by_gravity.items() if status in statuses), 0)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=OPTIONAL_STEPS, help="after the build")
-    parser.add_argument("--minutes", type=float, default=9.5, help="for all steps together")
-    parser.add_argument("--full-bench", action="store_true", help="every size; raise --minutes")
+    parser.add_argument(
+        "--minutes", type=float, help="for all steps together: 9.5, or 38 with --full-bench"
+    )
+    parser.add_argument("--full-bench", action="store_true", help="every size, and compiled peers")
     args = parser.parse_args()
+    if args.minutes is not None and not 0 < args.minutes < math.inf:
+        parser.error(f"--minutes must be above 0, got {args.minutes}")
 
     gpu = subprocess.run([sys.executable, "-c", DESCRIBE_GPU], capture_output=True, text=True)
     if gpu.returncode != 0:
@@ -160,15 +186,17 @@ def main() -> int:
         )
         return INCOMPLETE
 
+    machine, architectures = gpu.stdout.splitlines()[-2:]
     parent = Path(os.environ.get("OUT") or ROOT / "reports").resolve()
     folder = parent / time.strftime("gpu-check-%Y%m%d-%H%M%S")
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
-        steps = plan(folder, Path(scratch) / "site", args.full_bench)
+        steps = plan(folder, Path(scratch) / "site", args.full_bench, architectures)
+        seconds = 60 * args.minutes if args.minutes else sum(step.seconds for step in steps)
         steps = [step for step in steps if step.name in ["build", *(args.only or OPTIONAL_STEPS)]]
-        outcomes = run_plan(steps, folder, Path(scratch), 60 * args.minutes)
-    (folder / "report.md").write_text(report_text(gpu.stdout.strip(), outcomes))
-    print(f"\n{gpu.stdout}\n{table(outcomes)}\n\nWrote {folder / 'report.md'}")
+        outcomes = run_plan(steps, folder, Path(scratch), seconds)
+    (folder / "report.md").write_text(report_text(machine, outcomes))
+    print(f"\n{machine}\n\n{table(outcomes)}\n\nWrote {folder / 'report.md'}")
     return exit_status(outcomes)
 
 

@@ -59,17 +59,21 @@ def check_logdet(device: str, dtype: torch.dtype) -> None:
 
 
 def check_greedy_map(device: str, dtype: torch.dtype) -> None:
-    # The second needs the shared-memory opt-in, and the third fits on no card.
-    for size, picks in (70, 9), (1030, 12), (1030, 60):
-        kernel = kernels(1, size, dtype, "cpu")
+    # The second needs the shared-memory opt-in, and the third fits on no card. The last is
+    # spread over many blocks, and runs out of rank.
+    for size, picks, rank in (70, 9, 9), (1030, 12, 12), (1030, 60, 60), (1030, 230, 40):
+        features = torch.randn(1, size, 200 if rank == picks else rank, dtype=dtype)
+        kernel = features @ features.mT
         found = ops.greedy_map_ex(kernel.to(device), picks)
         # Rounding may decide between near ties, so the gains are checked for the picks as made.
-        chosen = found.indices[0].cpu()
+        chosen = found.indices[0, :rank].cpu()
+        if found.gains.isfinite().sum() != rank or len(found.indices.unique()) != picks:
+            raise SystemExit(f"greedy_map, P = {size}, k = {picks}, {dtype}: not rank {rank}")
         factor = torch.linalg.cholesky(kernel[0, chosen][:, chosen].double())
         best = ops.greedy_map_ex(kernel.double(), 2).gains  # On the CPU.
         _compare(
             f"greedy_map, P = {size}, k = {picks}, {dtype}",
-            [found.gains[0], found.gains[:, :2]],
+            [found.gains[0, :rank], found.gains[:, :2]],
             [2 * factor.diagonal().log(), best],
         )
 

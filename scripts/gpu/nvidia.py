@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-OUR_KERNELS = "regex:^(grid_code|logdet|greedy_map|kwta_settle|leabra_update)_"
+OUR_KERNELS = "regex:^(grid_code|logdet|greedy_map|kwta_settle|leabra_update|lstm_step)_"
 # What the tools print when the machine, rather than the program, stops them.
 REFUSALS = (
     "Device not supported",
@@ -31,6 +31,7 @@ def nsys_profile(report: Path, program: Sequence[str], *, after_warm_up: bool) -
     capture = ["--capture-range=cudaProfilerApi", "--capture-range-end=stop"]
     return [
         *("profile", "--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none"),
+        "--cuda-graph-trace=node",  # Or the kernels of every replayed step are left out.
         *(capture if after_warm_up else []),
         f"--output={_literal(report)}",
         *program,
@@ -47,6 +48,7 @@ def ncu_profile(
     return [
         *("--clock-control", "none"),  # The card may be shared, so its clocks are left alone.
         *("--set", sections, "--import-source", "yes", "--nvtx"),
+        *("--graph-profiling", "node"),  # The kernels of a replayed step, one by one.
         *("--kernel-name", OUR_KERNELS, "--launch-count", str(launches)),
         *("--profile-from-start", "off" if after_warm_up else "on"),
         *("--export", _literal(report)),

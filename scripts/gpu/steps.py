@@ -10,17 +10,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
+PASSED, FAILED, NOT_RUN, MISSED = "passed", "FAILED", "not run", "target missed"
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     commands: Sequence[Sequence[str]]
-    seconds: float  # The most that it may take.
+    seconds: float  # Its share of the time. It may also use what earlier steps left over.
     obstacle: str | None = None  # Why it cannot run here.
     proof: Sequence[str] = ()  # Patterns that its output must hold: a status of 0 is not enough.
     refusals: Sequence[str] = ()  # Words by which a tool says that this machine stops it.
+    miss: str | None = None  # The pattern by which a sound run says that it was too slow.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -62,6 +63,8 @@ def _judge(step: Step, status: int | None, output: str) -> tuple[str, str]:
         return FAILED, "ran out of time"
     if status != 0:
         return FAILED, f"exit status {status}"
+    if step.miss and (missed := re.search(step.miss, output)):
+        return MISSED, missed[0]
     if lacking := next((proof for proof in step.proof if not re.search(proof, output)), None):
         return FAILED, f"its output lacks `{lacking}`"
     return PASSED, ""
@@ -79,7 +82,7 @@ def run_step(step: Step, logs: Path, cwd: Path, deadline: float) -> Outcome:
         if status != 0:
             break
         try:
-            status = _execute(command, step, log, cwd, min(deadline, start + step.seconds))
+            status = _execute(command, step, log, cwd, deadline)
         except OSError as error:
             return Outcome(step.name, NOT_RUN, f"{command[0]} did not start: {error.strerror}")
     output = log.read_text(errors="replace").removeprefix(heading)

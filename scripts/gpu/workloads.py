@@ -92,6 +92,8 @@ WORKLOADS = {
     "greedy_map": (greedy_map, 64, 64, 256),
     "kwta_settle": (kwta_settle, 4096, 256, 200),
     "leabra_update": (leabra_update, 256, 256, 200),
+    # Last, since its hundreds of launches would use up those that ncu measures.
+    "greedy_map_spread": (greedy_map, 1, 1, 4096),
 }
 
 
@@ -103,7 +105,8 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/profile op", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=WORKLOADS)
+    parser.add_argument("names", nargs="+", choices=[*WORKLOADS, "all"])
+    parser.add_argument("--small", action="store_true", help="the CPU's counts, on a GPU too")
     parser.add_argument("--count", type=positive, help="points, matrices or trials")
     parser.add_argument("--size", type=positive, help="cells in a band, rows, or hidden units")
     parser.add_argument("--repeat", type=positive, default=10)
@@ -114,6 +117,7 @@ def main() -> None:
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     args = parser.parse_args()
+    args.names = list(WORKLOADS) if "all" in args.names else args.names
     on_gpu, dtype = args.device == "cuda", getattr(torch, args.dtype)
     if on_gpu and not torch.cuda.is_available():
         parser.error("--device cuda: torch finds no GPU")
@@ -124,8 +128,11 @@ def main() -> None:
     calls = []
     for name in args.names:
         prepare, gpu_count, cpu_count, size = WORKLOADS[name]
-        count, size = args.count or (gpu_count if on_gpu else cpu_count), args.size or size
-        backend = ops.backend(name.removesuffix("_backward"), args.device)
+        count, size = (
+            args.count or (gpu_count if on_gpu and not args.small else cpu_count),
+            args.size or size,
+        )
+        backend = ops.backend(name.removesuffix("_backward").removesuffix("_spread"), args.device)
         print(f"{name}: count {count}, size {size}, {args.dtype}, backend {backend.name}")
         calls.append(prepare(count, size, dtype, args.device))
         calls[-1]()

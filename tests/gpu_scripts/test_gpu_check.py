@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -74,6 +75,76 @@ def test_nothing_runs_after_a_failed_build(check, tmp_path):
     build = dataclasses.replace(build, commands=[["false"]], obstacle=None)
     outcomes = check.run_plan([build, *rest], tmp_path, tmp_path, 60)
     assert [outcome.status for outcome in outcomes] == ["FAILED", *["not run"] * len(rest)]
+
+
+def planned(check, folder, name):
+    return next(step for step in check.plan(folder, folder, False, "9.0") if step.name == name)
+
+
+def test_the_plan_fits_its_time_and_starts_with_the_main_job(check, tmp_path):
+    steps = check.plan(tmp_path, tmp_path, False, "8.9")
+    assert [step.name for step in steps] == ["build", *check.OPTIONAL_STEPS]
+    assert check.OPTIONAL_STEPS[:2] == ["kernels", "analogy"]
+    assert sum(step.seconds for step in steps) == 9.5 * 60
+    assert steps[0].environment["TORCH_CUDA_ARCH_LIST"] == "8.9"
+
+
+def test_a_step_that_hangs_leaves_the_next_its_share(check, tmp_path):
+    commands = {"build": ["true"], "hangs": ["sleep", "60"], "next": ["true"]}
+    steps = [check.Step(name, [command], 100) for name, command in commands.items()]
+    outcomes = check.run_plan(steps, tmp_path, tmp_path, 1.5)
+    assert [outcome.status for outcome in outcomes] == ["passed", "FAILED", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "status", "exit_status"),
+    [
+        ("bench", "echo every target is met", "passed", 0),
+        ("bench", "echo 2 of 30 targets are missed", "target missed", 4),
+        ("bench", "echo 2 of 30 targets are missed; exit 1", "FAILED", 1),
+        ("bench", "echo", "FAILED", 1),
+        ("paper", "echo 'float32: stopped after 92 s; the target is missed'", "target missed", 4),
+        ("paper", "echo 'float32 on H100: 60 s; the target is met'", "passed", 0),
+    ],
+)
+def test_a_missed_target_is_no_fault(check, tmp_path, name, script, status, exit_status):
+    step = dataclasses.replace(planned(check, tmp_path, name), commands=[["sh", "-c", script]])
+    outcome = check.run_step(step, tmp_path, tmp_path, time.monotonic() + 60)
+    assert (outcome.status, check.exit_status([outcome])) == (status, exit_status)
+
+
+@pytest.mark.slow
+def test_every_cuda_test_is_reached(check, tmp_path):
+    step = planned(check, tmp_path, "tests")
+    listing = ["--collect-only", "--verbosity=-1", "-n", "0"]
+    commands = {
+        tmp_path: step.commands[0],
+        check.ROOT: [sys.executable, "-m", "pytest", "-m", "cuda"],
+    }
+    processes = [
+        subprocess.Popen(
+            [*command, *listing],
+            cwd=folder,
+            env=os.environ | step.environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for folder, command in commands.items()
+    ]
+    reached, marked = (re.findall(r"\w+\.py::.*", each.communicate()[0]) for each in processes)
+    assert [each.returncode for each in processes] == [0, 0]
+    assert reached == marked
+    assert {"test_graphs.py", "test_ranks.py"} <= {name.partition("::")[0] for name in reached}
+
+
+def test_the_profilers_see_every_kernel_and_into_graphs(check, load, tmp_path):
+    nvidia = load("nvidia")
+    sources = "".join(file.read_text() for file in (check.ROOT / "csrc").glob("*/*.cu*"))
+    names = re.findall(r'\blaunch\(\s*"(\w+)"', sources)
+    assert "greedy_map_spread" in names
+    assert [n for n in names if not re.match(nvidia.OUR_KERNELS.removeprefix("regex:"), n)] == []
+    assert "--cuda-graph-trace=node" in nvidia.nsys_profile(tmp_path, [], after_warm_up=False)
+    assert "--graph-profiling node" in " ".join(planned(check, tmp_path, "ncu").commands[0])
 
 
 def test_without_a_gpu_it_says_so(tmp_path):
