@@ -30,4 +30,12 @@ jobs:
           echo /usr/local/cuda-13.0/bin >>"$GITHUB_PATH"
       - name: Leave ThreadSanitizer room for its memory map
         run: sudo sysctl vm.mmap_rnd_bits=28
+      # Each file there is named by what went into it, so an older cache is safe to start from.
+      - uses: actions/cache@v4
+        with:
+          path: |
+            build/emulator/*.o
+            build/emulator/*.ptx
+          key: emulator-${{ hashFiles('csrc/**', 'tests/emulator/**') }}
+          restore-keys: emulator-
       - run: .ci/run

@@ -7,7 +7,9 @@ import os
 import pathlib
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 
 HERE = pathlib.Path(__file__).resolve().parent
 SOURCES = HERE.parents[1] / "csrc"
@@ -22,6 +24,11 @@ SANITIZERS = {
 COMMON_FLAGS = ("-std=c++17", "-ffp-contract=off", "-Wno-psabi", "-fPIC", "-fvisibility=hidden")
 # Like nvcc, the kernels read arrays through wider types.
 KERNEL_FLAGS = ("-fno-strict-aliasing", "-fno-math-errno")
+# Translated PTX is long and already optimised, so the time saved in compiling it outweighs the time
+# lost in running it. Its registers must fit a fiber's stack.
+PTX_FLAGS = ("-O0", "-fwrapv", "-frounding-math", "-Werror=frame-larger-than=90000")
+# These give the product's own PTX for an H100.
+NVCC_FLAGS = ("-std=c++17", "-DNDEBUG", "-arch=compute_90", "-code=compute_90")
 
 
 def shared_library() -> pathlib.Path:
@@ -35,6 +42,37 @@ def emulator_driver(sanitizer: str, sources: pathlib.Path = SOURCES) -> pathlib.
     table = _compile(HERE / "driver" / "emulator_table.cpp", ("-O1",))
     kernels = _kernels(sources, ("-Og", "-g1", *flags))
     return _link([*_driver(), table, *kernels, *_emulator()], flags)
+
+
+def ptx_driver(nvcc: str, sources: pathlib.Path = SOURCES) -> pathlib.Path:
+    """The driver over nvcc's own host objects, whose launches run a translation of its PTX."""
+    address = "-fsanitize=address"
+    objects = [
+        *_driver(),
+        _compile(HERE / "driver" / "emulator_table.cpp", ("-O1",)),
+        _compile(HERE / "ptx" / "machine.cpp", ("-O2", "-g1", address, *_processor_flags())),
+        _nvcc_object(nvcc, HERE / "ptx" / "cudart.cpp"),
+        _nvcc_object(nvcc, HERE / "runtime.cpp"),
+        _scheduler(),
+    ]
+    for source in [*sorted(sources.glob("*/*.cu")), HERE / "ptx" / "intrinsics_cases.cu"]:
+        host = _nvcc_object(nvcc, source, sources)
+        objects += [host, ptx_object(host.with_suffix(".ptx"))]
+    return _link(objects, (address,))
+
+
+def ptx_object(ptx: pathlib.Path) -> pathlib.Path:
+    """The kernels of a PTX file, translated to C++ and compiled."""
+    flags = (*COMMON_FLAGS, *PTX_FLAGS, *KERNEL_FLAGS, *_processor_flags())
+    translator = sorted((HERE / "ptx").glob("*.py"))
+    inputs = [ptx, *translator, *_with_includes(HERE / "ptx" / "machine.h", [HERE])]
+
+    def make(output: pathlib.Path) -> None:
+        translation = output.with_suffix(".cpp")
+        _run(sys.executable, HERE / "ptx" / "translate.py", ptx, translation)
+        _run(COMPILER, *flags, f"-I{HERE}", "-c", translation, "-o", output)
+
+    return _cached(f"ptx-{_digest([*flags, *(file.read_text() for file in inputs)])}.o", make)
 
 
 def cpu_driver(vector_bytes: int) -> pathlib.Path:
@@ -55,8 +93,12 @@ def _kernels(sources: pathlib.Path, flags: Sequence[str]) -> list[pathlib.Path]:
 
 
 def _emulator() -> list[pathlib.Path]:
+    return [_scheduler(), _compile(HERE / "runtime.cpp", ("-O2", *_processor_flags()))]
+
+
+def _scheduler() -> pathlib.Path:
     flags = ("-O2", "-fcf-protection=none", *_processor_flags())  # Fibers break a shadow stack.
-    return [_compile(HERE / name, flags) for name in ("scheduler.cpp", "runtime.cpp")]
+    return _compile(HERE / "scheduler.cpp", flags)
 
 
 def _driver() -> list[pathlib.Path]:
@@ -74,8 +116,8 @@ def _processor_flags() -> tuple[str, ...]:
 
 
 @functools.cache
-def _compiler_version() -> str:
-    return subprocess.check_output([COMPILER, "--version"], text=True)
+def _version(compiler: str) -> str:
+    return subprocess.check_output([compiler, "--version"], text=True)
 
 
 def _with_includes(source: pathlib.Path, folders: Sequence[pathlib.Path]) -> list[pathlib.Path]:
@@ -97,20 +139,44 @@ def _compile(
     flags = (*COMMON_FLAGS, *flags)
     texts = [file.read_text() for file in _with_includes(source, folders)]
     arguments = [*flags, *(f"-I{folder}" for folder in folders), "-x", "c++", "-c", str(source)]
-    return _cached(f"{source.stem}-{_digest([*flags, *texts])}.o", arguments)
+    name = f"{source.stem}-{_digest([*flags, *texts])}.o"
+    return _cached(name, lambda output: _run(COMPILER, *arguments, "-o", output))
+
+
+def _nvcc_object(nvcc: str, source: pathlib.Path, sources: pathlib.Path = SOURCES) -> pathlib.Path:
+    """Compiles over CUDA's own headers. The PTX of a .cu file is kept beside the object."""
+    folders = (sources, HERE)
+    texts = [file.read_text() for file in _with_includes(source, folders)]
+    digest = _digest([_version(nvcc), *NVCC_FLAGS, *texts])
+    name = f"{source.parent.name}-{source.stem}-{digest}"
+
+    def make(output: pathlib.Path) -> None:
+        keep = ("--keep", "--keep-dir", output.parent)
+        _run(nvcc, *NVCC_FLAGS, *(f"-I{f}" for f in folders), *keep, "-c", source, "-o", output)
+        if source.suffix == ".cu":
+            (output.parent / f"{source.stem}.ptx").rename(CACHE / f"{name}.ptx")
+
+    return _cached(f"{name}.o", make)
 
 
 def _link(objects: Sequence[pathlib.Path], flags: Sequence[str], suffix: str = "") -> pathlib.Path:
     digest = _digest([*flags, *(file.name for file in objects)])
-    return _cached(f"kernels-{digest}{suffix}", [*flags, "-pthread", *map(str, objects)])
+    command = (COMPILER, *flags, "-pthread", *objects)
+    return _cached(f"kernels-{digest}{suffix}", lambda output: _run(*command, "-o", output))
 
 
 def _digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join([_compiler_version(), *parts]).encode()).hexdigest()[:16]
+    return hashlib.sha256("\0".join([_version(COMPILER), *parts]).encode()).hexdigest()[:16]
 
 
-def _cached(name: str, arguments: Sequence[str]) -> pathlib.Path:
-    """Runs the compiler unless its output exists. Of several processes, one builds and all wait."""
+def _run(*command: str | pathlib.Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
+
+
+def _cached(name: str, make: Callable[[pathlib.Path], None]) -> pathlib.Path:
+    """Makes a file unless it exists. Of several processes, one builds and all wait."""
     output = CACHE / name
     if output.exists():
         return output
@@ -118,12 +184,9 @@ def _cached(name: str, arguments: Sequence[str]) -> pathlib.Path:
     with open(CACHE / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not output.exists():
-            partial = CACHE / f"{name}.partial"
-            command = [COMPILER, *arguments, "-o", str(partial)]
-            result = subprocess.run(command, capture_output=True, text=True)
-            if result.returncode != 0:
-                raise RuntimeError(f"building {name} failed:\n{result.stderr}")
-            partial.rename(output)
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                make(pathlib.Path(scratch, name))
+                pathlib.Path(scratch, name).rename(output)
     return output
 
 

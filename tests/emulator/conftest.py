@@ -14,13 +14,17 @@ def build():
 
 @pytest.fixture(scope="session")
 def run_cases():
-    """Run the cases of a driver whose names start with `prefix`."""
+    """Run the cases of a driver whose names start with one of the prefixes."""
 
-    def run(driver, prefix):
+    def run(driver, *prefixes):
         # The leak checker needs ptrace, which containers often forbid.
         options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
         return subprocess.run(
-            [driver, prefix], env=os.environ | options, capture_output=True, text=True, timeout=600
+            [driver, *prefixes],
+            env=os.environ | options,
+            capture_output=True,
+            text=True,
+            timeout=600,
         )
 
     return run

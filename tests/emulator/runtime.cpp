@@ -1,10 +1,13 @@
 // The emulated CUDA runtime: the limits of a launch, the device's attributes, and device maths.
+// It is compiled both over the shim and, for the PTX driver, over CUDA's own header.
 #include <cuda_runtime.h>
+#include <math.h>
 
 #include <map>
 #include <mutex>
 
 #include "common/kernels.h"
+#include "launch_limits.h"
 
 namespace emulator {
 namespace {
@@ -41,9 +44,10 @@ cudaError_t cudaGetLastError() {
 }
 
 const char* cudaGetErrorString(cudaError_t status) {
-  constexpr const char* kMessages[] = {"no error", "too much shared memory",
-                                       "invalid grid or block size", "not the caller's stream"};
-  return kMessages[status];
+  if (status == cudaErrorInvalidValue) return "too much shared memory";
+  if (status == cudaErrorInvalidConfiguration) return "invalid grid or block size";
+  if (status == cudaErrorInvalidResourceHandle) return "not the caller's stream";
+  return status == cudaSuccess ? "no error" : "not emulated";
 }
 
 cudaError_t cudaGetDevice(int* device) {
@@ -53,8 +57,11 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   using emulator::card;
-  const int values[] = {card.multiprocessors, card.shared_bytes_with_opt_in, card.l2_bytes};
-  *value = values[attribute];
+  const std::map<cudaDeviceAttr, int> values = {
+      {cudaDevAttrMultiProcessorCount, card.multiprocessors},
+      {cudaDevAttrMaxSharedMemoryPerBlockOptin, card.shared_bytes_with_opt_in},
+      {cudaDevAttrL2CacheSize, card.l2_bytes}};
+  *value = values.at(attribute);
   return cudaSuccess;
 }
 

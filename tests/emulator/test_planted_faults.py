@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-pytestmark = pytest.mark.emulator
+pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 RACE = "ThreadSanitizer: data race"
 

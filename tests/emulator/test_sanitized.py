@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.emulator
+pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 OPS = ["grid_code/forward", "grid_code/backward", "logdet/small", "logdet/large", "greedy_map"]
 OPS += ["leabra"]

@@ -228,14 +228,14 @@ const Case greedy_spread("card/greedy_spread", [] {
   }
 });
 
-const Case settle_workspace("card/settle_workspace", [] {
-  const int trials = 3, senders = 5, hidden = 45;
-  Array numbers = Array::input(f64, senders * hidden);  // Stands in for every input.
+void check_settle_workspace(Dtype dtype, int hidden) {
+  const int trials = 3, senders = 5;
+  Array numbers = Array::input(dtype, senders * hidden);  // Stands in for every input.
   numbers.fill_uniform(0.1, 0.3);
   const uint8_t free[trials] = {1, 0, 1};
   const auto activity = [&] {
-    Array settled = Array::output(f64, trials * senders), out = Array::output(f64, trials * hidden),
-          cycles = Array::output(Dtype::int32, trials);
+    Array settled = Array::output(dtype, trials * senders),
+          out = Array::output(dtype, trials * hidden), cycles = Array::output(Dtype::int32, trials);
     const void* const in = numbers.data();
     TestRuntime runtime;
     kernels().kwta_settle({trials,     senders,
@@ -246,7 +246,7 @@ const Case settle_workspace("card/settle_workspace", [] {
                            0.4,        0,
                            0.25,       0,
                            2,          2,
-                           true,       f64,
+                           true,       dtype,
                            in,         free,
                            in,         in,
                            in,         in,
@@ -260,6 +260,11 @@ const Case settle_workspace("card/settle_workspace", [] {
   const OtherCard other;
   card.multiprocessors = 1, card.shared_bytes_with_opt_in = 2048;
   expect(activity().same_bits(in_shared_memory), "the same activity from a workspace");
+}
+
+const Case settle_workspace("card/settle_workspace", [] {
+  check_settle_workspace(f64, 45);
+  check_settle_workspace(f32, 101);
 });
 
 }  // namespace

@@ -87,10 +87,7 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
-namespace emulator {
-cudaError_t opt_in(const void* kernel, int shared_bytes);
-cudaError_t check_launch(const void* kernel, const cudaLaunchConfig_t& config);
-}  // namespace emulator
+#include "launch_limits.h"  // It needs the types above.
 
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t status);
