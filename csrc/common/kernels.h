@@ -8,6 +8,7 @@
 #include "kwta_settle/args.h"
 #include "leabra_update/args.h"
 #include "logdet/args.h"
+#include "lstm/args.h"
 
 namespace gridood {
 
@@ -39,6 +40,8 @@ struct Kernels {
   void (*greedy_map)(const GreedyMap&, Runtime&);
   void (*kwta_settle)(const KwtaSettle&, Runtime&);
   void (*leabra_update)(const LeabraUpdate&, Runtime&);
+  void (*lstm_forward)(const LstmForward&, Runtime&);
+  void (*lstm_backward)(const LstmBackward&, Runtime&);
 };
 
 namespace cuda {

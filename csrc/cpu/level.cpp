@@ -5,6 +5,7 @@
 #include "kwta_settle/cpu.h"
 #include "leabra_update/cpu.h"
 #include "logdet/cpu.h"
+#include "lstm/cpu.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 
@@ -29,6 +30,8 @@ const Kernels& kernels() {
         (args.dtype == Dtype::float64 ? leabra_update<double> : leabra_update<float>)(args,
                                                                                       runtime);
       },
+      lstm_forward,
+      lstm_backward,
   };
   return table;
 }

@@ -11,5 +11,7 @@ void launch_logdet(const Logdet&, Runtime&);
 void launch_greedy_map(const GreedyMap&, Runtime&);
 void launch_kwta_settle(const KwtaSettle&, Runtime&);
 void launch_leabra_update(const LeabraUpdate&, Runtime&);
+void launch_lstm_forward(const LstmForward&, Runtime&);
+void launch_lstm_backward(const LstmBackward&, Runtime&);
 
 }  // namespace gridood::cuda

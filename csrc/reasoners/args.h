@@ -1,29 +1,10 @@
-// The reasoners' fused float32 kernels. They serve the CPU alone, where torch spends most of a
+// The transformer's fused float32 layer. It serves the CPU alone, where torch spends most of a
 // small model's step on dispatch and on passes over memory. A GPU replays torch's own as a graph.
 #pragma once
 
 #include "common/kernels.h"
 
 namespace gridood {
-
-// One LSTM step for C tokens that follow the same state. The gates are in nn.LSTM's order.
-struct LstmStep {
-  int64_t states, tokens, width;  // N, C, H
-  const float* drive;             // (N, C, 4H): each token's term in the gates
-  const float* recurrent;         // (N, 4H): the state's term
-  const float* cell;              // (N, H)
-};
-
-struct LstmForward {
-  LstmStep in;
-  float *hidden, *cell;  // (N, C, H)
-};
-
-struct LstmBackward {
-  LstmStep in;
-  const float *hidden_grad, *new_cell_grad;  // (N, C, H); the second may be null
-  float *drive_grad, *recurrent_grad, *cell_grad;
-};
 
 // A pre-norm transformer layer, which updates the first `kept` tokens of each sequence.
 struct EncoderShape {
@@ -58,8 +39,6 @@ struct EncoderBackward {
 };
 
 struct ReasonerKernels {
-  void (*lstm_forward)(const LstmForward&, Runtime&);
-  void (*lstm_backward)(const LstmBackward&, Runtime&);
   void (*encoder_forward)(const EncoderForward&, Runtime&);
   void (*encoder_backward)(const EncoderBackward&, Runtime&);
 };

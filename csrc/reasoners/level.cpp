@@ -1,10 +1,9 @@
 // One SIMD level's reasoner kernels. The build compiles this file once per level.
 #include "reasoners/encoder.h"
-#include "reasoners/lstm.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 
 extern const ReasonerKernels reasoners;
-const ReasonerKernels reasoners{lstm_forward, lstm_backward, encoder_forward, encoder_backward};
+const ReasonerKernels reasoners{encoder_forward, encoder_backward};
 
 }  // namespace gridood::GRIDOOD_LEVEL

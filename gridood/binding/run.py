@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import gridood
-from gridood import ops, ranks
+from gridood import ranks
 from gridood.binding.evaluation import break_down, evaluate
 from gridood.binding.loop import Training, epoch_steps
 from gridood.binding.model import BindingModel
@@ -18,12 +18,14 @@ from gridood.binding.spec import BindingSpec
 from gridood.binding.task import TRAIN, trained_swapped
 from gridood.binding.units import describe_units
 from gridood.checkpoints import Checkpoint, Checkpoints
+from gridood.ops import usage
 from gridood.profiling import phase
 from gridood.results import Result, RunError, Score
 from gridood.training.devices import describe_hardware, resolve_device
 from gridood.training.progress import Progress, silent
 
 
+@usage.recording()
 def run(
     spec: BindingSpec,
     device: str | torch.device = "auto",
@@ -46,8 +48,11 @@ def run(
         training.restore(resumed)
         progress("train", training.step, steps, "resumed")
 
+    def backends() -> dict[str, str]:
+        return (resumed.notes.get("backends", {}) if resumed else {}) | usage.backends_called()
+
     def snapshot() -> Checkpoint:
-        return training.checkpoint(seconds=time.perf_counter() - started)
+        return training.checkpoint(seconds=time.perf_counter() - started, backends=backends())
 
     def announce(step: int) -> None:
         progress("train", step, steps, "saved; the same command resumes")
@@ -78,7 +83,7 @@ def run(
         },
         device=str(device),
         hardware=describe_hardware(device),
-        backends={op: ops.backend(op, device).name for op in model.rule.ops},
+        backends=backends(),
         wall_seconds=round(time.perf_counter() - started, 2),
         diverged_step=None if scores else training.step,
         details=details,

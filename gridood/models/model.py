@@ -31,7 +31,9 @@ class Model(nn.Module):
         return self.readout(self.network, context, choices, operation)
 
     def loss(self, problems: Problems) -> Tensor:
-        return self.readout.loss(self.network, problems) + self.network.attention.penalty()
+        loss, penalty = self.readout.loss(self.network, problems), self.network.attention.penalty()
+        # Adding a plain zero would cost a GPU a launch.
+        return loss + penalty if isinstance(penalty, Tensor) or penalty else loss
 
     def measure(self, problems: Problems) -> Tensor:
         return self.readout.measure(self.network, problems)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood.models.fused import lstm_step
+from gridood.models.fused import lstm_step, sequence_dtype
+from gridood.ops.lstm_sequence import lstm_sequence
 
 
 class Reasoner(nn.Module):
@@ -54,8 +55,13 @@ class LSTMReasoner(Reasoner):
         steps = context.movedim(2, 0).flatten(1, 2)[:, :, None].contiguous()  # (T, count, 1, E)
         # The recurrent term is computed once per context, for all the choices that share it.
         last = choices.reshape(count, choices.shape[1] // context.shape[1], choices.shape[2])
-        first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)
+        biases = self.bias_ih, self.bias_hh
+        if dtype := sequence_dtype((steps, last), (input_weights, self.weight_hh, *biases)):
+            drives = self._drive(_joined(steps, last), input_weights).to(dtype)
+            states = lstm_sequence(drives, self.weight_hh.to(dtype), *biases, len(steps), count)
+            return states.view(*choices.shape[:2], self.width)
 
+        first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)
         bias = self.bias_ih + self.bias_hh
         at_rest = bias.new_zeros(count, 1, self.width)
         hidden, cell = lstm_step(first, bias.expand(count, 1, -1), at_rest)
@@ -66,6 +72,23 @@ class LSTMReasoner(Reasoner):
     def _drive(self, tokens: Tensor, weights: Tensor) -> Tensor:
         """The tokens' term in the four gates."""
         return functional.linear(tokens, weights)
+
+
+def _joined(first: Tensor, second: Tensor) -> Tensor:
+    """The rows (..., E) of both in one matrix. It is a view if an embedding laid them out so."""
+    parts = first.flatten(0, -2), second.flatten(0, -2)
+    adjacent = (
+        not (first.requires_grad or second.requires_grad)
+        and first.dtype == second.dtype
+        and first.is_contiguous()
+        and second.is_contiguous()
+        and first.untyped_storage() is second.untyped_storage()
+        and first.storage_offset() + first.numel() == second.storage_offset()
+    )
+    if not adjacent:
+        return torch.cat(parts)
+    width = first.shape[-1]
+    return first.as_strided((len(parts[0]) + len(parts[1]), width), (width, 1))
 
 
 class LookupLSTMReasoner(LSTMReasoner):

@@ -1,12 +1,10 @@
 """The paper's transformer, which reads each (context, choice) as a sequence of its own."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from gridood import ops
 from gridood.models import fused
 from gridood.models.reasoners import Reasoner
 
@@ -67,22 +65,11 @@ class EncoderLayer(nn.Module):
         """(B, L, W) -> the first `kept` tokens, updated: (B, kept, W)."""
         if not fused.serves(tokens):
             return self._plain(tokens, kept)
-        named = dict(self.named_parameters())
-        flat = torch.cat([parameter.flatten() for parameter in named.values()])
+        flat = torch.cat([parameter.flatten() for parameter in self.parameters()])
         if not fused.serves(flat):
             return self._plain(tokens, kept)
-
-        def plain(tokens: Tensor, flat: Tensor) -> Any:
-            parts = flat.split([parameter.numel() for parameter in named.values()])
-            weights = {
-                name: part.view_as(named[name]) for name, part in zip(named, parts, strict=True)
-            }
-            # Torch's fused attention has no second derivative.
-            with sdpa_kernel(SDPBackend.MATH):
-                return torch.func.functional_call(self, weights, (tokens, kept))
-
-        sizes = (kept, self.heads, self.query.out_features // self.heads, self.mlp_size)
-        return fused.EncoderStep.apply(tokens, flat, sizes, plain)
+        head_size = self.query.out_features // self.heads
+        return ops.encoder_layer(tokens, flat, kept, self.heads, head_size, self.mlp_size)
 
     def _plain(self, tokens: Tensor, kept: int) -> Tensor:
         normed = self.norm(tokens)

@@ -1,7 +1,8 @@
-"""Fused grid-code, log-det and Leabra ops. Importing them loads torch and nothing else heavy."""
+"""Fused ops for grid codes, DPPs, Leabra and reasoners. They load torch and nothing else heavy."""
 
 from gridood.ops import reference
 from gridood.ops.blocks import diagonal_blocks, pad_blocks, pad_gates
+from gridood.ops.encoder import encoder_layer
 from gridood.ops.grid import grid_code
 from gridood.ops.leabra import Settled, kwta_settle, leabra_update
 from gridood.ops.logdet import (
@@ -11,6 +12,7 @@ from gridood.ops.logdet import (
     gated_logdet,
     gated_logdet_ex,
 )
+from gridood.ops.lstm import lstm_step
 from gridood.ops.native import Backend, ReferenceFallbackWarning, backend, backends
 from gridood.ops.selection import Selection, greedy_map, greedy_map_ex
 
@@ -25,6 +27,7 @@ __all__ = [
     "block_logdet",
     "block_logdet_ex",
     "diagonal_blocks",
+    "encoder_layer",
     "gated_logdet",
     "gated_logdet_ex",
     "greedy_map",
@@ -32,6 +35,7 @@ __all__ = [
     "grid_code",
     "kwta_settle",
     "leabra_update",
+    "lstm_step",
     "pad_blocks",
     "pad_gates",
     "reference",

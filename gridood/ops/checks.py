@@ -203,3 +203,37 @@ def leabra_update(
         _expect_alike(op, name, tensor, "senders", senders)
     finite = math.isfinite(rate + hebbian_share)
     _expect(finite, op, "rate and hebbian_share", "be finite", "one that is not")
+
+
+def lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> None:
+    op = "lstm_step"
+    _expect_shape(drive.dim() == 3 and drive.shape[2] % 4 == 0, op, "drive", drive, "(N, C, 4H)")
+    is_float = drive.dtype in (torch.bfloat16, *_FULL_FLOATS)
+    _expect(is_float, op, "drive", "be bfloat16, float32 or float64", drive.dtype)
+    states, _, gates = drive.shape
+    wide = torch.promote_types(drive.dtype, torch.float32)
+    for name, tensor, form, width, dtype in (
+        ("recurrent", recurrent, "(N, 1, 4H)", gates, drive.dtype),
+        ("cell", cell, "(N, 1, H)", gates // 4, wide),
+    ):
+        _expect_exact_shape(op, name, tensor, form, (states, 1, width))
+        expected = f"be {_show(dtype)} when drive is {_show(drive.dtype)}"
+        _expect(tensor.dtype == dtype, op, name, expected, tensor.dtype)
+        _expect_beside(op, name, tensor, "drive", drive)
+
+
+def encoder_layer(
+    tokens: Tensor, parameters: Tensor, kept: int, heads: int, head_size: int, mlp_size: int
+) -> None:
+    op, sizes = "encoder_layer", (kept, heads, head_size, mlp_size)
+    fits = tokens.dim() == 3 and tokens.shape[2] > 0
+    _expect_shape(fits, op, "tokens", tokens, "(B, L, W) with W above 0")
+    fits = min(sizes) >= 1 and kept <= tokens.shape[1]
+    names = "kept, heads, head_size and mlp_size"
+    _expect(fits, op, names, "be positive, with kept at most L", sizes)
+    for name, tensor in (("tokens", tokens), ("parameters", parameters)):
+        _expect(tensor.dtype == torch.float32, op, name, "be float32", tensor.dtype)
+    _expect_beside(op, "parameters", parameters, "tokens", tokens)
+    total = tokens.shape[2] * (4 * heads * head_size + 2 * mlp_size + 6) + mlp_size
+    if parameters.shape != (total,):
+        _expect_shape(False, op, "parameters", parameters, f"({total})")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood.ops import checks, reference
+from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
@@ -42,6 +42,7 @@ def grid_code(
     Returns:
         (..., F, P): the P cells of each of F bands. A point that is not finite gives NaN.
     """
+    usage.note("grid_code", points)
     return _forward(points, wavevectors, phases, rectify, dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood.ops import checks, reference
+from gridood.ops import checks, reference, usage
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
 
@@ -78,6 +78,7 @@ def kwta_settle(
         instant: Put each potential at its fixed point in every cycle, and take no Euler step.
             This settles in far fewer cycles.
     """
+    usage.note("kwta_settle", clamped)
     tensors = (clamped, free, up, down, hidden_bias, visible_bias, curve)
     limits = (min_cycles, max_cycles, tolerance, instant)
     return Settled(*_settle(*tensors, sizes, winners, top, rest, tonic, share, *limits))
@@ -110,6 +111,7 @@ def leabra_update(
         rate: For one trial.
         hebbian_share: The Hebbian part of each change. The rest is error-driven.
     """
+    usage.note("leabra_update", senders)
     weights = (up, down, hidden_bias, visible_bias)
     return _update(senders, hidden, *weights, sizes, rate, hebbian_share)
 

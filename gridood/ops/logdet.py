@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood.ops import checks, reference
+from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
@@ -39,12 +39,14 @@ def block_logdet(blocks: Tensor) -> Tensor:
     A block that is not symmetric positive definite gives NaN, or -inf when exactly singular, and
     passes no gradient. The other blocks are unaffected.
     """
+    usage.note("block_logdet", blocks)
     return _block(blocks)
 
 
 @marked("block_logdet")
 def block_logdet_ex(blocks: Tensor) -> LogdetStatus:
     """`block_logdet`, and which blocks failed where."""
+    usage.note("block_logdet", blocks)
     return LogdetStatus(*_block_ex(blocks))
 
 
@@ -59,12 +61,14 @@ def gated_logdet(kernel: Tensor, gates: Tensor) -> Tensor:
     Returns:
         (...). A failed block gives NaN, or -inf when exactly singular, and passes no gradient.
     """
+    usage.note("gated_logdet", kernel)
     return _gated(kernel, _given(gates))
 
 
 @marked("gated_logdet")
 def gated_logdet_ex(kernel: Tensor, gates: Tensor) -> LogdetStatus:
     """`gated_logdet`, and which blocks failed where."""
+    usage.note("gated_logdet", kernel)
     return LogdetStatus(*_gated_ex(kernel, _given(gates)))
 
 

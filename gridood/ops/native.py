@@ -10,7 +10,17 @@ import torch
 
 from gridood.ops import cuda_support
 
-OPS = ("grid_code", "block_logdet", "gated_logdet", "greedy_map", "kwta_settle", "leabra_update")
+OPS = (
+    "grid_code",
+    "block_logdet",
+    "gated_logdet",
+    "greedy_map",
+    "kwta_settle",
+    "leabra_update",
+    "lstm_step",
+    "encoder_layer",
+)
+_CPU_ONLY = ("encoder_layer",)
 LIBRARY_FOLDER = Path(__file__).parent / "lib"
 CPU_LIBRARY = LIBRARY_FOLDER / "libgridood_cpu.so"
 CUDA_LIBRARY = LIBRARY_FOLDER / "libgridood_cuda.so"
@@ -90,7 +100,15 @@ def backend(op: str, device: torch.device | str = "cpu") -> Backend:
     device_type = torch.device(device).type
     if device_type == "cuda" and torch.cuda.is_available():
         torch.cuda.init()
-    return Backend(op, device_type, *_serving(device_type))
+    name, reason = _serving(device_type)
+    if op in _CPU_ONLY and device_type == "cuda" and name != "unavailable":
+        name, reason = "reference", "its kernel is for the CPU alone: a GPU runs torch's own"
+    return Backend(op, device_type, name, reason)
+
+
+def has_kernel(op: str, device: torch.device | str) -> bool:
+    """Whether `op` runs natively on tensors of `device`."""
+    return backend(op, device).name != "reference"
 
 
 def backends() -> list[Backend]:

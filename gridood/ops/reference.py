@@ -302,3 +302,77 @@ def leabra_update(
     )
     up, down, hidden_bias, visible_bias = (part.to(senders.dtype).contiguous() for part in new)
     return up, down, hidden_bias, visible_bias
+
+
+def _lstm_gates(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
+    """The input, forget, cell and output gates, and the new cell."""
+    sums = (drive.double() + recurrent.double()).unflatten(2, (4, cell.shape[2])).unbind(2)
+    i, f, g, o = sums[0].sigmoid(), sums[1].sigmoid(), sums[2].tanh(), sums[3].sigmoid()
+    return i, f, g, o, i * g + f * cell.double()
+
+
+def lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    checks.lstm_step(drive, recurrent, cell)
+    *_, output_gate, new_cell = _lstm_gates(drive, recurrent, cell)
+    return (output_gate * new_cell.tanh()).to(drive.dtype), new_cell.to(cell.dtype)
+
+
+def lstm_step_backward(
+    drive: Tensor,
+    recurrent: Tensor,
+    cell: Tensor,
+    hidden_grad: Tensor,
+    new_cell_grad: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    i, f, g, o, new_cell = _lstm_gates(drive, recurrent, cell)
+    squashed, opened = new_cell.tanh(), hidden_grad * o
+    total = opened * (1 - squashed**2) + (0 if new_cell_grad is None else new_cell_grad)
+    slopes = g * i * (1 - i), cell * f * (1 - f), i * (1 - g**2)
+    grads = torch.cat([*(total * slope for slope in slopes), opened * squashed * (1 - o)], dim=2)
+    return (
+        grads.to(drive.dtype),
+        grads.sum(1, keepdim=True).to(drive.dtype),
+        (total * f).sum(1, keepdim=True).to(cell.dtype),
+    )
+
+
+def encoder_parameter_shapes(
+    width: int, heads: int, head_size: int, mlp_size: int
+) -> dict[str, tuple[int, ...]]:
+    """The weights that `encoder_layer` takes as one flat array, in order."""
+    return {
+        "norm": (2, width),  # the gain, then the bias
+        "query_key_value": (3 * heads * head_size, width),
+        "mix": (width, heads * head_size),
+        "mix_bias": (width,),
+        "mlp_norm": (2, width),
+        "widen": (mlp_size, width),
+        "widen_bias": (mlp_size,),
+        "narrow": (width, mlp_size),
+        "narrow_bias": (width,),
+    }
+
+
+def encoder_layer(
+    tokens: Tensor, parameters: Tensor, kept: int, heads: int, head_size: int, mlp_size: int
+) -> Tensor:
+    checks.encoder_layer(tokens, parameters, kept, heads, head_size, mlp_size)
+    shapes = encoder_parameter_shapes(tokens.shape[2], heads, head_size, mlp_size)
+    parts = parameters.double().split([math.prod(shape) for shape in shapes.values()])
+    weights = {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+    def normed(x: Tensor, name: str) -> Tensor:
+        centred = x - x.mean(2, keepdim=True)
+        scale = (centred.square().mean(2, keepdim=True) + 1e-5).rsqrt()
+        return centred * scale * weights[name][0] + weights[name][1]
+
+    def linear(x: Tensor, name: str) -> Tensor:
+        return x @ weights[name].T + weights[f"{name}_bias"]
+
+    x = tokens.double()
+    projected = normed(x, "norm") @ weights["query_key_value"].T
+    query, key, value = projected.unflatten(2, (3, heads, head_size)).permute(2, 0, 3, 1, 4)
+    attention = (query[:, :, :kept] @ key.mT / math.sqrt(head_size)).softmax(3)
+    x = x[:, :kept] + linear((attention @ value).transpose(1, 2).flatten(2), "mix")
+    inner = torch.nn.functional.gelu(linear(normed(x, "mlp_norm"), "widen"))
+    return (x + linear(inner, "narrow")).to(tokens.dtype).contiguous()

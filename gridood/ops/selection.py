@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood.ops import checks, reference
+from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
@@ -37,12 +37,14 @@ def greedy_map(kernel: Tensor, k: int) -> Tensor:
         (..., k) distinct int64 indices in the order chosen. Once a kernel's rank is used up, the
         remaining picks go by the largest diagonal entry.
     """
+    usage.note("greedy_map", kernel)
     return _indices(kernel, k)
 
 
 @marked("greedy_map")
 def greedy_map_ex(kernel: Tensor, k: int) -> Selection:
     """`greedy_map`, and each pick's gain in log-determinant."""
+    usage.note("greedy_map", kernel)
     return Selection(*_with_gains(kernel, k))
 
 

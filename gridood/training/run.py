@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 import gridood
-from gridood import ops, ranks
+from gridood import ranks
 from gridood.checkpoints import Checkpoint, Checkpoints
 from gridood.models.model import Model
-from gridood.ops.native import OPS
+from gridood.ops import usage
 from gridood.profiling import phase
 from gridood.results import Result, RunError
 from gridood.tasks.task import Task
@@ -28,6 +28,7 @@ from gridood.training.stages import score, untrained_model
 from gridood.training.state import TrainingState
 
 
+@usage.recording()
 def run(
     spec: RunSpec,
     device: str | torch.device = "auto",
@@ -59,9 +60,14 @@ def run(
         _restore(state, resumed)
         progress("train", state.step, spec.steps, "resumed")
 
+    def backends() -> dict[str, str]:
+        return (resumed.notes.get("backends", {}) if resumed else {}) | usage.backends_called()
+
     def snapshot() -> Checkpoint:
         seconds = time.perf_counter() - started
-        return state.checkpoint(choice=dataclasses.asdict(choice), seconds=seconds)
+        return state.checkpoint(
+            choice=dataclasses.asdict(choice), seconds=seconds, backends=backends()
+        )
 
     def announce(step: int) -> None:
         progress("train", step, spec.steps, "saved; the same command resumes")
@@ -88,7 +94,7 @@ def run(
         },
         device=str(device),
         hardware=describe_hardware(device),
-        backends={op: ops.backend(op, device).name for op in OPS},
+        backends=backends(),
         wall_seconds=round(time.perf_counter() - started, 2),
         details={"warps": list(warps.names)} if (warps := model.network.warps) else {},
     )

@@ -97,6 +97,22 @@ def check_leabra(device: str, dtype: torch.dtype) -> None:
     compare("leabra_update", update_arguments(9, 37, dtype, "cpu"))
 
 
+def check_lstm(device: str, dtype: torch.dtype) -> None:
+    wide = torch.promote_types(dtype, torch.float32)
+    for tokens, width in (1, 132), (7, 36), (11, 13):
+        terms = [torch.randn(5, rows, 4 * width).to(dtype) for rows in (tokens, 1)]
+        inputs = [*terms, torch.randn(5, 1, width, dtype=wide)]
+        outcomes = []
+        for module, given in (
+            (ops, [x.to(device) for x in inputs]),
+            (ops.reference, [x.double() for x in inputs]),
+        ):
+            leaves = [x.detach().requires_grad_() for x in given]
+            hidden, cell = module.lstm_step(*leaves)
+            outcomes.append([hidden, cell, *torch.autograd.grad(hidden.sum() + cell.sum(), leaves)])
+        _compare(f"lstm_step, C = {tokens}, H = {width}, {dtype}", *outcomes)
+
+
 def main(device: str = "cuda") -> None:
     backend = ops.backend("grid_code", device)
     if not backend.name.startswith(device):
@@ -108,6 +124,8 @@ def main(device: str = "cuda") -> None:
         check_logdet(device, dtype)
         check_greedy_map(device, dtype)
         check_leabra(device, dtype)
+    for dtype in torch.bfloat16, torch.float32, torch.float64:
+        check_lstm(device, dtype)
     print("every kernel agrees with the reference")
 
 

@@ -5,7 +5,7 @@ import pytest
 pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 OPS = ["grid_code/forward", "grid_code/backward", "logdet/small", "logdet/large", "greedy_map"]
-OPS += ["leabra"]
+OPS += ["leabra", "lstm"]
 
 
 @pytest.mark.parametrize("cases", [*OPS, "brief", "card"])
@@ -21,6 +21,7 @@ def test_cuda_kernels_are_right_and_stay_in_bounds(build, run_cases, cases):
         "brief/logdet",
         "brief/greedy_map",
         "brief/leabra",
+        "brief/lstm",
         "card/greedy_workspace",
         "card/greedy_spread",
         "card/settle_workspace",

@@ -70,7 +70,7 @@ def test_the_kernels_serve_float32_and_give_way_to_transforms(name, op):
     reasoner, context, choices = sample(name)
     with torch.profiler.profile() as profile:
         states = reasoner(context, choices)
-    assert any(f"gridood_reasoners::{op}" in event.name for event in profile.events())
+    assert any(f"gridood::{op}" in event.name for event in profile.events())
     mapped = torch.vmap(reasoner)(context[:, None], choices[:, None])[:, 0]
     torch.testing.assert_close(mapped, states, rtol=0, atol=1e-4)
 

@@ -7,6 +7,8 @@ from torch import ones
 from gridood import ops
 
 X, W, PHASES, V, GATES = ones(5, 2), ones(4, 3, 2), ones(4, 6, 3), ones(2, 3, 3), ones(2, 3)
+DRIVE, RECURRENT, CELL = ones(2, 3, 8), ones(2, 1, 8), ones(2, 1, 2)
+TOKENS, FLAT = ones(2, 3, 1), ones(13)
 
 CASES = [
     (
@@ -32,6 +34,19 @@ CASES = [
     ("greedy_map", (V, 4), "k must be from 0 to P = 3, got 4"),
     ("greedy_map_ex", (V, -1), "k must be from 0 to P = 3, got -1"),
     ("greedy_map", (V.int(), 1), "kernel must be float32 or float64, got int32"),
+    ("lstm_step", (ones(2, 3, 7), RECURRENT, CELL), "drive must have shape (N, C, 4H), got"),
+    ("lstm_step", (DRIVE.half(), RECURRENT, CELL), "bfloat16, float32 or float64, got float16"),
+    ("lstm_step", (DRIVE, DRIVE, CELL), "(N, 1, 4H) = (2, 1, 8), got (2, 3, 8)"),
+    ("lstm_step", (DRIVE, RECURRENT, CELL[:1]), "cell must have shape (N, 1, H) = (2, 1, 2)"),
+    (
+        "lstm_step",
+        (DRIVE.bfloat16(), RECURRENT.bfloat16(), CELL.bfloat16()),
+        "cell must be float32 when drive is bfloat16",
+    ),
+    ("encoder_layer", (TOKENS[0], FLAT, 1, 1, 1, 1), "tokens must have shape (B, L, W)"),
+    ("encoder_layer", (TOKENS, FLAT.double(), 1, 1, 1, 1), "parameters must be float32, got"),
+    ("encoder_layer", (TOKENS, FLAT, 4, 1, 1, 1), "with kept at most L, got (4, 1, 1, 1)"),
+    ("encoder_layer", (TOKENS, FLAT, 1, 1, 1, 2), "parameters must have shape (16), got (13)"),
 ]
 
 

@@ -20,6 +20,7 @@ DIFFERENTIABLE = [
     "gated_logdet",
     "gated_logdet_ex",
     "greedy_map_ex",
+    "lstm_step",
 ]
 ALL = [*DIFFERENTIABLE, "greedy_map"]
 
@@ -30,6 +31,8 @@ class Case:
 
     @property
     def constants(self):
+        if self.name == "encoder_layer":
+            return 2, 2, 3, 5
         return (2,) if self.name.startswith("greedy") else ()
 
     def inputs(self, dtype, device, count=2, size=3, requires_grad=False):
@@ -37,6 +40,11 @@ class Case:
             tensors = torch.randn(count, 2), *random_code(2, size, 3, 2)
         elif self.name.startswith("gated"):
             tensors = positive_blocks(count, size), 0.1 + 0.8 * torch.rand(count, size)
+        elif self.name == "lstm_step":
+            shapes = (count, 3, 4 * size), (count, 1, 4 * size), (count, 1, size)
+            tensors = tuple(map(torch.randn, shapes))
+        elif self.name == "encoder_layer":
+            tensors = torch.randn(count, size, 4), 0.5 * torch.randn(165)
         else:
             tensors = (positive_blocks(count, size),)
         return tuple(x.to(device, dtype).requires_grad_(requires_grad) for x in tensors)
@@ -179,10 +187,23 @@ def test_vmap_over_any_arguments(backend, case, dtype):
         assert_near([vmap(function, dims)(*stacks)], [expected], dtype)
 
 
+def on_each_item(function):
+    def call(first, *rest):
+        batch = first.view(-1, *first.shape[-2:])
+        rest = [x.expand(len(batch), -1, -1) if x.dim() == 3 else x for x in rest]
+        result = function(batch, *rest)
+        return result.view(*first.shape[:-2], *result.shape[1:])
+
+    return call
+
+
 def test_per_sample_gradients_and_backward_through_vmap(backend, smooth_case, dtype):
     first, *rest = smooth_case.inputs(dtype, backend.device, count=4, requires_grad=True)
     rest = [x[0] for x in rest] if smooth_case.name.startswith("gated") else rest
     function, dims = smooth_case.on(backend.ops), (0, *[None] * len(rest))
+    if smooth_case.name in ("lstm_step", "encoder_layer"):  # They take exactly one batch dimension.
+        rest = [x[:1] for x in rest] if smooth_case.name == "lstm_step" else rest
+        function = on_each_item(function)
     every = tuple(range(len(dims)))
     grads = vmap(grad(lambda *x: function(*x).sin().sum(), every), dims)(first, *rest)
     expected = outcome(function, (first, *rest))
@@ -232,7 +253,7 @@ def test_export_keeps_the_op_and_its_gradient(device_backend, case, dtype):
     function = case.on(ops)
     example = case.inputs(dtype, device_backend.device, 5, 4)
     count = torch.export.Dim("count")
-    batched = 1 if case.name == "grid_code" else len(example)
+    batched = 1 if case.name in ("grid_code", "encoder_layer") else len(example)
     shapes = tuple({0: count} if i < batched else None for i in range(len(example)))
     stored = io.BytesIO()
     torch.export.save(
@@ -281,7 +302,7 @@ def strided(x):
 
 
 def transposed(x):
-    return x.mT.contiguous().mT
+    return x.mT.contiguous().mT if x.dim() > 1 else x
 
 
 def unaligned(x):
@@ -317,6 +338,7 @@ def test_results_repeat_bit_for_bit(native_backend, case, dtype):
         ("gated_logdet", 7, 60),
         ("gated_logdet", 1, 530),
         ("greedy_map", 99, 90),
+        ("lstm_step", 300, 50),
     ],
 )
 def test_the_thread_count_changes_nothing(name, count, size, dtype):

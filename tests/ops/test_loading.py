@@ -84,7 +84,7 @@ def test_a_driver_older_than_the_build_is_named():
 
 
 def test_backends_cover_every_op_and_device():
-    assert len({(found.op, found.device) for found in ops.backends()}) == 12
+    assert len({(found.op, found.device) for found in ops.backends()}) == 16
     assert ops.backend("greedy_map", "mps").name == "reference"
     with pytest.raises(ValueError, match="op must be one of"):
         ops.backend("fft")
@@ -102,6 +102,8 @@ with torch.profiler.profile() as profile:
     ops.greedy_map(x, 1)
     ops.kwta_settle(x, torch.ones(2, 1).bool(), x, x, x[0], x[0], x[0], [2], [1, 1])
     ops.leabra_update(x[:, None], x[:, None], x, x, x[0], x[0], [2], 0.1, 0.1)
+    ops.lstm_step(torch.ones(1, 1, 4), torch.ones(1, 1, 4), torch.ones(1, 1, 1))
+    ops.encoder_layer(torch.ones(1, 1, 1), torch.ones(13), 1, 1, 1, 1)
 torch.compile(lambda x: ops.block_logdet(x), fullgraph=True, backend="eager")(x)
 print(*{event.name for event in profile.events()})"""
     assert {*native.OPS, "grid_code_backward", "logdet_backward"} <= set(

@@ -1,0 +1,91 @@
+"""Counts the ops in a GPU's training step of `gridood run analogy`. It needs no GPU.
+
+    python bench/step_ops.py [--budget paper] [--precision bfloat16]
+
+The CPU takes a GPU's route through the code, and the step that a GPU would capture is traced: the
+batch, its codes, the forward and backward passes and the optimiser. Every op counts once, except
+views and empty allocations, which launch nothing. The exit status is 1 if the target is missed.
+"""
+
+import argparse
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gridood import graphs
+from gridood.experiments.budgets import budget_spec
+from gridood.models import fused
+from gridood.training.loop import train
+from gridood.training.parts import build_model
+from gridood.training.spec import RunSpec
+
+TARGET = 45
+BAND = 8
+_NO_WORK = {
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+    "_unsafe_view",
+}
+
+
+class _Trace(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: Counter[str] = Counter()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = op.overloadpacket.__name__
+        is_view = op.is_view or torch.Tag.inplace_view in op.tags
+        if not (is_view or name in _NO_WORK or op.namespace == "profiler"):
+            self.ops[name] += 1
+        return op(*args, **(kwargs or {}))
+
+
+def step_ops(spec: RunSpec) -> Counter[str]:
+    """How often each op runs in one captured step."""
+    traces: list[_Trace] = []
+
+    def traced(step: Callable[[], None]) -> Callable[[], None]:
+        def call() -> None:
+            with _Trace() as trace:
+                step()
+            traces.append(trace)
+
+        return call
+
+    # The first step also makes the optimiser's state.
+    spec = replace(spec, steps=2, validation_problems=1)
+    with (
+        mock.patch.object(fused, "SEQUENCE_DEVICES", {"cpu"}),
+        mock.patch.object(graphs, "enabled", return_value=True),
+        mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
+        mock.patch.object(graphs, "Replayed", traced),
+    ):
+        train(build_model(spec, [BAND]), spec)
+    return traces[-1].ops
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--budget", default="quick", choices=["quick", "paper"])
+    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
+    options = parser.parse_args()
+    ops = step_ops(replace(budget_spec("analogy", options.budget), precision=options.precision))
+    for name, count in ops.most_common():
+        print(f"{count:4}  {name}")
+    print(f"{ops.total():4}  in all; the target is at most {TARGET}")
+    return int(ops.total() > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

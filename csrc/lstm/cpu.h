@@ -1,0 +1,151 @@
+// An LSTM step's gates in one pass: float32 by vectors, and the other dtypes a unit at a time.
+#pragma once
+
+#include <cmath>
+
+#include "cpu/workers.h"
+#include "lstm/args.h"
+#include "reasoners/activations.h"
+
+namespace gridood::GRIDOOD_LEVEL {
+namespace {
+
+// Up to one vector of a state's float32 units, in arrays whose rows have `width` items.
+template <bool Whole>
+struct LstmUnits {
+  int64_t width, first;
+  int count;
+
+  GRIDOOD_INLINE Floats get(const void* data, int64_t row) const {
+    const float* const from = static_cast<const float*>(data) + row * width + first;
+    return Whole ? load(from) : load_first(from, count);
+  }
+  GRIDOOD_INLINE void put(void* data, int64_t row, Floats x) const {
+    float* const to = static_cast<float*>(data) + row * width + first;
+    Whole ? store(to, x) : store_first(to, x, count);
+  }
+  GRIDOOD_INLINE LstmUnits wide() const { return *this; }
+};
+
+// One unit, worked on in float64. A uint16_t is the bits of a bfloat16.
+template <class Stored, class Wide>
+struct LstmUnit {
+  int64_t width, unit;
+
+  GRIDOOD_INLINE double get(const void* data, int64_t row) const {
+    const Stored item = static_cast<const Stored*>(data)[row * width + unit];
+    if constexpr (sizeof item == 2) return __builtin_bit_cast(float, uint32_t{item} << 16);
+    return item;
+  }
+  GRIDOOD_INLINE void put(void* data, int64_t row, double x) const {
+    Stored& item = static_cast<Stored*>(data)[row * width + unit];
+    if constexpr (sizeof item == 2) {
+      const auto bits = __builtin_bit_cast(uint32_t, float(x));
+      item = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // Ties go to even.
+    } else {
+      item = Stored(x);
+    }
+  }
+  GRIDOOD_INLINE LstmUnit<Wide, Wide> wide() const { return {width, unit}; }
+};
+
+GRIDOOD_INLINE double sigmoid(double x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+GRIDOOD_INLINE double hyperbolic_tangent(double x) {
+  return std::tanh(x);
+}
+
+// The terms that all the tokens of a state share.
+template <class Units>
+struct LstmState {
+  using Values = decltype(Units{}.get(nullptr, 0));
+  struct Gates {
+    Values input, forget, candidate, output, new_cell;
+  };
+
+  Values terms[4], cell;
+
+  GRIDOOD_INLINE LstmState(const LstmStep& in, int64_t state, Units units) {
+    cell = in.cell ? units.wide().get(in.cell, state) : Values{};
+    for (int gate = 0; gate < 4; ++gate) {
+      terms[gate] = in.recurrent ? units.get(in.recurrent, 4 * state + gate) : Values{};
+      if (!in.input_bias) continue;
+      terms[gate] += units.wide().get(in.input_bias, gate) + units.wide().get(in.hidden_bias, gate);
+    }
+  }
+
+  GRIDOOD_INLINE Gates gates(const LstmStep& in, int64_t token, Units units) const {
+    const auto sum = [&](int gate) GRIDOOD_INLINE_LAMBDA {
+      return units.get(in.drive, 4 * token + gate) + terms[gate];
+    };
+    const Values input = sigmoid(sum(0)), forget = sigmoid(sum(1));
+    const Values candidate = hyperbolic_tangent(sum(2));
+    return {input, forget, candidate, sigmoid(sum(3)), input * candidate + forget * cell};
+  }
+};
+
+// Calls visit(state, units) until it has covered every unit of every state.
+template <class Visit>
+void each_state(const LstmStep& in, Runtime& runtime, Visit visit) {
+  constexpr int lanes = kLanes<float>;
+  const int64_t width = in.width;
+  const int workers = useful_workers(runtime, in.states, 12.0 * in.tokens * width);
+  share_out(runtime, workers, in.states, [&](int64_t state, int) {
+    int64_t unit = 0;
+    if (in.dtype == Dtype::float32) {
+      for (; unit + lanes <= width; unit += lanes)
+        visit(state, LstmUnits<true>{width, unit, lanes});
+      if (unit < width) visit(state, LstmUnits<false>{width, unit, int(width - unit)});
+    } else if (in.dtype == Dtype::float64) {
+      for (; unit < width; ++unit) visit(state, LstmUnit<double, double>{width, unit});
+    } else {
+      for (; unit < width; ++unit) visit(state, LstmUnit<uint16_t, float>{width, unit});
+    }
+  });
+}
+
+void lstm_forward(const LstmForward& given, Runtime& runtime) {
+  each_state(given.in, runtime, [args = given](int64_t state, auto units) GRIDOOD_INLINE_LAMBDA {
+    const LstmStep& in = args.in;
+    const LstmState<decltype(units)> shared(in, state, units);
+    for (int64_t token = state * in.tokens; token < (state + 1) * in.tokens; ++token) {
+      const auto g = shared.gates(in, token, units);
+      units.wide().put(args.new_cell, token, g.new_cell);
+      units.put(args.hidden, token, g.output * hyperbolic_tangent(g.new_cell));
+    }
+  });
+}
+
+void lstm_backward(const LstmBackward& given, Runtime& runtime) {
+  each_state(given.in, runtime, [args = given](int64_t state, auto units) GRIDOOD_INLINE_LAMBDA {
+    using State = LstmState<decltype(units)>;
+    const LstmStep& in = args.in;
+    const State shared(in, state, units);
+    typename State::Values sums[5] = {};  // Of each gate's gradient, and of the cell's.
+    for (int64_t token = state * in.tokens; token < (state + 1) * in.tokens; ++token) {
+      const auto g = shared.gates(in, token, units);
+      const auto squashed = hyperbolic_tangent(g.new_cell);
+      const auto hidden_grad = units.get(args.hidden_grad, token);
+      auto total = hidden_grad * g.output * (1.0f - squashed * squashed);
+      if (args.new_cell_grad) total += units.wide().get(args.new_cell_grad, token);
+
+      const auto emit = [&](int gate, auto grad) GRIDOOD_INLINE_LAMBDA {
+        units.put(args.drive_grad, 4 * token + gate, grad);
+        sums[gate] += grad;
+      };
+      emit(0, total * g.candidate * g.input * (1.0f - g.input));
+      emit(1, total * shared.cell * g.forget * (1.0f - g.forget));
+      emit(2, total * g.input * (1.0f - g.candidate * g.candidate));
+      emit(3, hidden_grad * squashed * g.output * (1.0f - g.output));
+      sums[4] += total * g.forget;
+    }
+    for (int gate = 0; gate < 4; ++gate)
+      units.put(args.recurrent_grad, 4 * state + gate, sums[gate]);
+    units.wide().put(args.cell_grad, state, sums[4]);
+  });
+}
+
+}  // namespace
+}  // namespace gridood::GRIDOOD_LEVEL

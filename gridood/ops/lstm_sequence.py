@@ -1,0 +1,126 @@
+"""An LSTM over whole sequences in the fewest launches: one product and one kernel for each step.
+
+The kernel adds the biases and writes each step into its slice of one buffer, so each weight's
+gradient is a single product or sum. This serves eager code on a device with the native kernels.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridood.ops import usage
+from gridood.ops.lstm import lstm_step
+from gridood.ops.registry import declare
+from gridood.profiling import marked
+
+# None stands for zeros. They allocate nothing, and have no derivatives of their own.
+_step_into = declare(
+    "lstm_step_into(Tensor drive, Tensor? recurrent, Tensor? cell, Tensor input_bias,"
+    " Tensor hidden_bias, Tensor(a!) hidden, Tensor(b!) new_cell) -> ()"
+)
+_step_backward_into = declare(
+    "lstm_step_backward_into(Tensor drive, Tensor? recurrent, Tensor? cell, Tensor input_bias,"
+    " Tensor hidden_bias, Tensor hidden_grad, Tensor? new_cell_grad, Tensor(a!) drive_grad,"
+    " Tensor(b!) recurrent_grad, Tensor(c!) cell_grad) -> ()"
+)
+
+
+@marked("lstm_step")
+def lstm_sequence(
+    drive: Tensor, weight: Tensor, input_bias: Tensor, hidden_bias: Tensor, steps: int, count: int
+) -> Tensor:
+    """The hidden states (N, C, H) after N contexts of T tokens, and then one of C last tokens.
+
+    Args:
+        drive: (T N + N C, 4H), the tokens' terms: the contexts step by step, then the last tokens.
+        weight: (4H, H), the recurrent weights in `drive`'s dtype.
+        input_bias, hidden_bias: (4H,), in the same dtype, or in float32 beside bfloat16.
+        steps, count: T and N, both at least 1.
+    """
+    usage.note("lstm_step", drive)
+    return _Sequence.apply(drive, weight, input_bias, hidden_bias, steps, count)
+
+
+def _by_step(rows: Tensor, steps: int, count: int) -> list[Tensor]:
+    """Views of (T N + N C, E): T of (N, 1, E), then (N, C, E)."""
+    parts = rows.split([count] * steps + [len(rows) - steps * count])
+    return [part.unflatten(0, (count, -1)) for part in parts]
+
+
+def _step_by_step(
+    drive: Tensor, weight: Tensor, input_bias: Tensor, hidden_bias: Tensor, steps: int, count: int
+) -> Tensor:
+    """The same states through ordinary ops, which have every derivative."""
+    bias = (input_bias + hidden_bias).to(drive.dtype)
+    hidden, cell = (like.new_zeros(count, 1, weight.shape[1]) for like in (drive, input_bias))
+    for tokens in _by_step(drive, steps, count):
+        recurrent = torch.nn.functional.linear(hidden, weight, bias).to(drive.dtype)
+        hidden, cell = lstm_step(tokens, recurrent, cell)
+    return hidden
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """False for a batch of gradients under vmap, which no kernel can write a slice for."""
+    try:
+        tensor.untyped_storage()
+    except NotImplementedError:
+        return False
+    return True
+
+
+class _Sequence(torch.autograd.Function):
+    """Every product is given its `out`, which also keeps autocast from changing its dtype."""
+
+    @staticmethod
+    def forward(ctx: Any, drive: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+        input_bias, hidden_bias, steps, count = rest
+        drives, width = _by_step(drive, steps, count), weight.shape[1]
+        hiddens = drive.new_empty(steps, count, 1, width)
+        recurrents = drive.new_empty(steps, count, 1, 4 * width)
+        cells = input_bias.new_empty(hiddens.shape)
+        last = drive.new_empty(count, drives[-1].shape[1], width)
+        states = [(None, None), *zip(recurrents, cells, strict=True)]
+        for step in range(steps):
+            _step_into(
+                drives[step], *states[step], input_bias, hidden_bias, hiddens[step], cells[step]
+            )
+            torch.mm(hiddens[step, :, 0], weight.T, out=recurrents[step, :, 0])
+        last_cell = input_bias.new_empty(last.shape)
+        _step_into(drives[-1], *states[-1], input_bias, hidden_bias, last, last_cell)
+        ctx.save_for_backward(drive, weight, input_bias, hidden_bias, hiddens, recurrents, cells)
+        return last
+
+    @staticmethod
+    @marked("lstm_step_backward")
+    def backward(ctx: Any, hidden_grad: Tensor) -> tuple[Tensor | None, ...]:
+        drive, weight, input_bias, hidden_bias, hiddens, recurrents, cells = ctx.saved_tensors
+        steps, count, _, width = hiddens.shape
+        if torch.is_grad_enabled() or not _has_memory(hidden_grad):
+            inputs = drive, weight, input_bias, hidden_bias
+            states_of = functools.partial(_step_by_step, steps=steps, count=count)
+            pull_back = torch.func.vjp(states_of, *inputs)[1]
+            return *pull_back(hidden_grad), None, None
+
+        drive_grad = drive.new_empty(drive.shape)
+        drives, drive_grads = _by_step(drive, steps, count), _by_step(drive_grad, steps, count)
+        recurrent_grads = drive.new_empty(steps + 1, count, 1, 4 * width)
+        states = [(None, None), *zip(recurrents, cells, strict=True)]
+        hidden_grad, cell_grad = hidden_grad.contiguous(), None
+        for step in reversed(range(steps + 1)):
+            given = drives[step], *states[step], input_bias, hidden_bias, hidden_grad, cell_grad
+            cell_grad = cells.new_empty(count, 1, width)
+            _step_backward_into(*given, drive_grads[step], recurrent_grads[step], cell_grad)
+            if step > 0:
+                hidden_grad = drive.new_empty(count, 1, width)
+                torch.mm(recurrent_grads[step, :, 0], weight, out=hidden_grad[:, 0])
+
+        rows = recurrent_grads.view(-1, 4 * width)
+        weight_grad = bias_grad = None
+        if ctx.needs_input_grad[1]:
+            weight_grad = weight.new_empty(weight.shape)
+            torch.mm(rows[count:].T, hiddens.view(-1, width), out=weight_grad)
+        if any(ctx.needs_input_grad[2:4]):
+            bias_grad = rows.sum(0, dtype=input_bias.dtype)
+        return drive_grad, weight_grad, bias_grad, bias_grad, None, None

@@ -1,0 +1,56 @@
+"""A result lists the ops that its run called, and no others."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gridood import ops
+from gridood.binding.run import run as run_binding
+from gridood.experiments.binding_budgets import binding_spec
+from gridood.experiments.budgets import budget_spec
+from gridood.ops import native, usage
+from gridood.training.run import run
+
+TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 2}
+TINY |= {"steps": 2, "validation_problems": 1, "test_problems": 1}
+
+
+@pytest.mark.parametrize(
+    ("reasoner", "changes", "called"),
+    [
+        ("lstm", {}, ["grid_code", "gated_logdet", "lstm_step"]),
+        ("lstm", {"method": "none", "code": "one-hot"}, ["lstm_step"]),
+        ("transformer", {"method": "none"}, ["grid_code", "encoder_layer"]),
+    ],
+)
+def test_a_run_lists_what_it_called(reasoner, changes, called):
+    _, result = run(replace(budget_spec("analogy", "smoke", reasoner), **TINY | changes), "cpu")
+    assert result.backends == {op: ops.backend(op).name for op in called}
+
+
+@pytest.mark.parametrize(
+    ("rule", "called"), [("leabra", ["kwta_settle", "leabra_update"]), ("backprop", [])]
+)
+def test_a_binding_run_lists_what_it_called(rule, called):
+    _, result = run_binding(binding_spec("smoke", rule), "cpu")
+    assert list(result.backends) == called
+
+
+def test_only_real_calls_inside_a_recording_count():
+    blocks = torch.eye(2)
+    ops.greedy_map(blocks, 1)
+    with usage.recording():
+        ops.gated_logdet(blocks.to("meta"), blocks[0].to("meta"))
+        torch.compile(ops.block_logdet, fullgraph=True, backend="eager")(blocks)
+        assert usage.backends_called() == {}
+        ops.block_logdet_ex(blocks)
+        assert list(usage.backends_called()) == ["block_logdet"]
+    assert usage.backends_called() == {}
+
+
+def test_the_encoder_layer_is_reported_as_having_no_cuda_kernel(monkeypatch):
+    monkeypatch.setitem(native._STARTED, "cuda", ("cuda", "the CUDA library is loaded"))
+    assert ops.backend("lstm_step", "cuda").name == "cuda"
+    assert ops.backend("encoder_layer", "cuda").name == "reference"
+    assert "CPU alone" in ops.backend("encoder_layer", "cuda").reason
