@@ -30,12 +30,14 @@ hypothesis.settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-NATIVE = [
-    *(pytest.param(level, marks=pytest.mark.simd(level)) for level in ("avx512", "avx2")),
-    "baseline",
-    pytest.param("emulator", marks=pytest.mark.emulator),
-    pytest.param("cuda", marks=pytest.mark.cuda),
-]
+NATIVE = ["avx512", "avx2", "baseline", "emulator", "cuda"]
+BACKEND_FIXTURES = ("backend", "native_backend", "device_backend")
+BACKEND_MARKS = {
+    "avx512": pytest.mark.simd("avx512"),
+    "avx2": pytest.mark.simd("avx2"),
+    "emulator": pytest.mark.emulator,
+    "cuda": pytest.mark.cuda,
+}
 
 DESELECTED = pytest.StashKey[dict[str, int]]()  # How many tests, by what they lack.
 
@@ -66,6 +68,14 @@ def missing_for(item):
         checks["cuda"] = missing_cuda
     marks = (mark for mark in item.iter_markers() if mark.name in checks)
     return next(filter(None, (checks[mark.name](*mark.args) for mark in marks)), None)
+
+
+def pytest_itemcollected(item):
+    """Marks a test by its backend, even where it chose the fixture's parameters itself."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    for fixture in BACKEND_FIXTURES:
+        if mark := BACKEND_MARKS.get(parameters.get(fixture)):
+            item.add_marker(mark)
 
 
 @pytest.hookimpl(trylast=True)  # After -k and -m, so that only wanted tests are counted.
@@ -145,7 +155,7 @@ def native_backend(request):
     yield from use_backend(request.param)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["cpu", "cuda"])
 def device_backend(request):
     """One backend per device, for slow tests of what lies above the kernels."""
     yield from use_backend(request.param)

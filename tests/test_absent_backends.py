@@ -23,6 +23,9 @@ def test_marked(): pass
 @pytest.mark.skipif(True, reason="no GPU")
 def test_marked_and_skipped(): pass
 
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_with_its_own_backends(backend): pass
+
 @pytest.mark.cuda
 def test_unwanted(): pass
 
@@ -63,7 +66,7 @@ def test_they_are_deselected_in_one_line_even_under_xdist(tmp_path):
     result = run_sample(tmp_path, "--numprocesses", "1", require_cuda="0")
     assert result.returncode == 0, result.stdout
     line = deselections(result.stdout)
-    assert line.startswith("Tests deselected: 2 for CUDA (")
+    assert line.startswith("Tests deselected: 3 for CUDA (")
     assert line.endswith(
         "1 for avx1024 (not on this processor), 1 for no_such_package (not installed)"
     )
@@ -74,6 +77,6 @@ def test_they_are_deselected_in_one_line_even_under_xdist(tmp_path):
 def test_a_required_gpu_fails_every_marked_test(tmp_path):
     result = run_sample(tmp_path, require_cuda="1")
     assert result.returncode == 1
-    assert "3 passed, 1 skipped, 3 deselected, 2 errors" in result.stdout
+    assert "3 passed, 1 skipped, 3 deselected, 3 errors" in result.stdout
     assert "GRIDOOD_REQUIRE_CUDA=1 is set, but there is no CUDA (" in result.stdout
     assert "CUDA" not in deselections(result.stdout)
