@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridood.ops.torch_internals import without_autocast
+
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -23,10 +25,8 @@ def _widen_kernel(kernel: Tensor) -> Tensor:
 
 
 def autocast_kernel(op: Any) -> Callable[..., Any]:
-    keys = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU).add(torch.DispatchKey.AutocastCUDA)
-
     def widened(kernel: Tensor, *args: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(keys):
+        with without_autocast():
             rest = (arg.float() if _is_half(arg) else arg for arg in args)
             return op(_widen_kernel(kernel) if _is_half(kernel) else kernel, *rest)
 

@@ -1,8 +1,7 @@
 """Autograd kernels that behave as a built-in op's do.
 
 `torch.library.register_autograd` gives rules that `torch.func` refuses and that drop forward-mode
-tangents, so the ops fill the dispatcher's Autograd key themselves. The private names of torch
-that this takes are all in this file.
+tangents, so the ops fill the dispatcher's Autograd key themselves.
 """
 
 from collections.abc import Callable
@@ -10,28 +9,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
+from gridood.ops import native
+from gridood.ops import torch_internals as internals
 from gridood.ops.memory import backend_kernel
 
-_inside_transform = torch._C._are_functorch_transforms_active
-_any_requires_grad = torch._C._any_requires_grad
-_BelowAutograd = torch._C._AutoDispatchBelowAutograd
+_inside_transform = internals.inside_transform
 
 
-class Rule(_SingleLevelFunction):
+class Rule(internals.Function):  # type: ignore[misc]
     """A reverse-mode rule for one level of autograd. `forward` takes the op's own arguments."""
 
 
 def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
     """Call an op from a rule's `forward`."""
-    with _BelowAutograd():
+    with internals.without_autograd():
         if not _inside_transform():
             return op(*args)
         # A rule's forward switches gradients off, but the enclosing transforms still need them.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        with torch.enable_grad(), internals.set_forward_grad_enabled(True):
             return op(*args)
 
 
@@ -69,26 +65,27 @@ def _is_float(grad: Tensor | None) -> bool:
 
 def _has_tangent(arg: Any) -> bool:
     # There is only ever level 0. A compiled graph enters it without telling `forward_ad`.
-    return isinstance(arg, Tensor) and torch._unpack_dual(arg, 0)[1] is not None
+    return isinstance(arg, Tensor) and internals.unpack_dual(arg, 0)[1] is not None
 
 
 def autograd_kernel(
     op: Any, rule: type[Rule] | None, reference: Callable[..., Any]
 ) -> Callable[..., Any]:
     """The kernel for the Autograd key. `rule` is None for an op with only integer outputs."""
-    after_autograd = torch._C._after_autograd_keyset
-    on_backend = backend_kernel(op)  # Calling it here saves a trip through the dispatcher.
+    on_backend = backend_kernel(op)
 
     def kernel(keyset: Any, *args: Any) -> Any:
         if rule is not None:
-            if any(map(_has_tangent, args)):
+            if any(map(_has_tangent, args)) or (not internals.AVAILABLE and _inside_transform()):
                 return reference(*args)
-            if torch.is_grad_enabled() and _any_requires_grad(*args):
+            if torch.is_grad_enabled() and internals.any_requires_grad(*args):
                 if not _inside_transform():
-                    return rule.apply(*args)  # type: ignore[attr-defined]
-                with enable_single_level_autograd_function():
-                    return rule.apply(*args)  # type: ignore[attr-defined]
-        with _BelowAutograd():
-            return on_backend(keyset & after_autograd, *args)
+                    return rule.apply(*args)
+                with internals.allow_rules_in_transform():
+                    return rule.apply(*args)
+        # BackendSelect's trip through the dispatcher is saved, unless it has cards to tell apart.
+        go_on = op.redispatch if native.UNSERVED_CARDS else on_backend
+        with internals.without_autograd():
+            return go_on(internals.keys_after_autograd(keyset), *args)
 
     return kernel

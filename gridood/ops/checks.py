@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from gridood.ops import torch_internals
+
 _FULL_FLOATS = (torch.float32, torch.float64)
 _CODE_DTYPES = (torch.float16, torch.bfloat16, *_FULL_FLOATS)
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
@@ -111,7 +113,7 @@ def greedy_map(kernel: Tensor, k: int) -> None:
     size = kernel.shape[-1]
     # Unlike an `if`, this can wait until run time for a size that depends on data.
     for holds in (k >= 0, k <= size):
-        torch._check(holds, lambda: f"greedy_map: k must be from 0 to P = {size}, got {k}")
+        torch_internals.check(holds, lambda: f"greedy_map: k must be from 0 to P = {size}, got {k}")
 
 
 def kwta_settle(

@@ -8,38 +8,84 @@ from pathlib import Path
 
 import torch
 
+# Older cards lack the shared memory: grid_code's backward pass takes 93 KB in float64.
+_OLDEST_CARD = (8, 0)
+# Jetson boards run no machine code but their own.
+_JETSONS = ((8, 7), (10, 1))
 
-def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+Version = int | tuple[int, ...]  # of CUDA: 12, or (12, 8)
+
+
+def _code_for(architecture: str, capability: tuple[int, int]) -> str | None:
     """`architecture` is in CMake's spelling: "80-real" is machine code, and "90" adds PTX."""
-    number, special, real = re.findall(r"(\d+)([af]?)(-real)?", architecture)[0]
+    number, special, only = re.findall(r"(\d+)([af]?)(-real|-virtual)?", architecture)[0]
     built = divmod(int(number), 10)
-    if special == "a":
-        return capability == built
-    return capability >= built and (capability[0] == built[0] or not (real or special))
+    same_family = capability[0] == built[0]
+    if capability < built or (special and not same_family):
+        return None
+    if special == "a" and capability != built:
+        return None
+    fits = capability == built or (same_family and not {capability, built} & {*_JETSONS})
+    if fits and only != "-virtual":
+        return "machine code"
+    return None if only == "-real" else "PTX"
 
 
 def obstacle(
-    architectures: Sequence[str], toolkit: int, capabilities: Sequence[tuple[int, int]], driver: int
+    architectures: Sequence[str],
+    toolkit: Version,
+    capabilities: Sequence[tuple[int, int]],
+    driver: Version,
 ) -> str | None:
-    """Why the library cannot run, if so. `toolkit` and `driver` are major CUDA versions."""
-    if driver < toolkit:
-        return (
-            f"gridood was built with CUDA {toolkit}, but the driver supports only CUDA {driver}: "
-            "upgrade the driver, or install gridood again with an older nvcc"
-        )
-    for major, minor in capabilities:
-        if not any(_runs_on(architecture, (major, minor)) for architecture in architectures):
+    """Why the library cannot run on one of these cards, if so, and the cure."""
+    toolkit, driver = ((v,) if isinstance(v, int) else v for v in (toolkit, driver))
+    old_driver = (
+        f"gridood was built with CUDA {_dotted(toolkit)}, "
+        f"but the driver supports only CUDA {_dotted(driver)}"
+    )
+    for capability in capabilities:
+        card = _dotted(capability)
+        codes = {_code_for(architecture, capability) for architecture in architectures}
+        rebuild = f"install gridood again with TORCH_CUDA_ARCH_LIST={card}"
+        if capability < _OLDEST_CARD:
             return (
-                f"gridood was not built for a GPU of compute capability {major}.{minor}: add it to "
-                "TORCH_CUDA_ARCH_LIST and install gridood again, or hide it by CUDA_VISIBLE_DEVICES"
+                f"this GPU has compute capability {card}, and the kernels need "
+                f"{_dotted(_OLDEST_CARD)}: choose a newer one by --device or CUDA_VISIBLE_DEVICES"
+            )
+        if driver[0] < toolkit[0]:
+            return f"{old_driver}: upgrade the driver, or install gridood again with an older nvcc"
+        if codes <= {None}:
+            return f"gridood was not built for a GPU of compute capability {card}: {rebuild}"
+        # Machine code runs on any driver of the toolkit's major version. PTX needs its minor too.
+        if "machine code" not in codes and driver < toolkit:
+            return (
+                f"{old_driver}, and so cannot compile its PTX for compute capability {card}: "
+                f"upgrade the driver, or {rebuild}"
             )
     return None
 
 
-def obstacle_here(build_facts: Path) -> str | None:
-    built = json.loads(build_facts.read_text())
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def _driver_version() -> tuple[int, int]:
     version = ctypes.c_int()
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    capabilities = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def errors_by_card(build_facts: Path) -> list[str | None]:
+    """For each visible card, why the library cannot run on it, if so."""
+    built = json.loads(build_facts.read_text())
     architectures = built["architectures"].split(";")
-    return obstacle(architectures, built["toolkit"], capabilities, version.value // 1000)
+    toolkit, driver = tuple(map(int, str(built["toolkit"]).split("."))), _driver_version()
+    return [
+        obstacle(architectures, toolkit, [torch.cuda.get_device_capability(card)], driver)
+        for card in range(torch.cuda.device_count())
+    ]
+
+
+def obstacle_here(build_facts: Path) -> str | None:
+    """Why the library cannot run on one of the visible cards, if so."""
+    return next(filter(None, errors_by_card(build_facts)), None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from gridood.ops import cuda_support
+from gridood.ops import cuda_support, torch_internals
 
 OPS = (
     "grid_code",
@@ -25,6 +25,9 @@ LIBRARY_FOLDER = Path(__file__).parent / "lib"
 CPU_LIBRARY = LIBRARY_FOLDER / "libgridood_cpu.so"
 CUDA_LIBRARY = LIBRARY_FOLDER / "libgridood_cuda.so"
 CUDA_BUILD_FACTS = LIBRARY_FOLDER / "cuda.json"
+WHY_NO_CUDA = LIBRARY_FOLDER / "why-no-cuda.txt"  # The build writes it, since pip hides its output.
+# The cards that the CUDA library cannot run on, each with the reason, when it runs on others.
+UNSERVED_CARDS: dict[torch.device, str] = {}
 
 
 class ReferenceFallbackWarning(UserWarning):
@@ -74,23 +77,40 @@ def _start_cpu() -> tuple[str, str]:
 
 def _start_cuda() -> None:
     missing = "gridood was built without nvcc: install the CUDA toolkit, then gridood again"
-    failure = cuda_support.obstacle_here(CUDA_BUILD_FACTS) if CUDA_LIBRARY.exists() else None
-    failure = failure or _load(CUDA_LIBRARY, missing)
-    _STARTED["cuda"] = ("reference", failure) if failure else ("cuda", "the CUDA library is loaded")
+    missing = WHY_NO_CUDA.read_text() if WHY_NO_CUDA.exists() else missing
+    errors = cuda_support.errors_by_card(CUDA_BUILD_FACTS) if CUDA_LIBRARY.exists() else [None]
+    if failure := errors[0] if all(errors) else _load(CUDA_LIBRARY, missing):
+        _STARTED["cuda"] = "reference", failure
+        return
+    UNSERVED_CARDS.update({torch.device("cuda", i): why for i, why in enumerate(errors) if why})
+    exceptions = "".join(f", but not for {card}" for card in UNSERVED_CARDS)
+    _STARTED["cuda"] = "cuda", f"the CUDA library is loaded{exceptions}"
 
 
-_STARTED = {"cpu": _start_cpu(), "cuda": ("unavailable", "torch finds no GPU")}
+def start_cuda_late() -> bool:
+    """Load the CUDA library if torch has not had that done. Says whether this call tried to."""
+    if waiting := _STARTED["cuda"] == _NO_GPU:
+        _start_cuda()
+    return waiting
+
+
+_NO_GPU = "unavailable", "torch finds no GPU"
+_STARTED = {"cpu": _start_cpu(), "cuda": _NO_GPU}
 if torch.version.cuda is None:
     _STARTED["cuda"] = "unavailable", f"torch {torch.__version__} is built without CUDA"
-else:
+elif torch_internals.AVAILABLE:
     # Runs when torch starts CUDA, before any tensor is on a GPU. Asking about the GPUs at import
     # would start CUDA now, and break programs that fork.
-    torch.cuda._lazy_call(_start_cuda)
-_warned: set[str] = set()
+    torch_internals.when_cuda_starts(_start_cuda)
+_warned: set[tuple[str, str]] = set()
 
 
-def _serving(device_type: str) -> tuple[str, str]:
-    return _STARTED.get(device_type, ("reference", f"there is no native {device_type} kernel"))
+def _serving(device: torch.device) -> tuple[str, str]:
+    if UNSERVED_CARDS and device == torch.device("cuda"):
+        device = torch.device("cuda", torch.cuda.current_device())
+    if device in UNSERVED_CARDS:
+        return "reference", UNSERVED_CARDS[device]
+    return _STARTED.get(device.type, ("reference", f"there is no native {device.type} kernel"))
 
 
 def backend(op: str, device: torch.device | str = "cpu") -> Backend:
@@ -100,7 +120,8 @@ def backend(op: str, device: torch.device | str = "cpu") -> Backend:
     device_type = torch.device(device).type
     if device_type == "cuda" and torch.cuda.is_available():
         torch.cuda.init()
-    name, reason = _serving(device_type)
+        start_cuda_late()
+    name, reason = _serving(torch.device(device))
     if op in _CPU_ONLY and device_type == "cuda" and name != "unavailable":
         name, reason = "reference", "its kernel is for the CPU alone: a GPU runs torch's own"
     return Backend(op, device_type, name, reason)
@@ -117,12 +138,13 @@ def backends() -> list[Backend]:
 
 
 def warn_of_reference(device: torch.device) -> None:
-    """Warn the first time that the reference stands in on a type of device."""
-    if device.type not in _warned:
-        _warned.add(device.type)
+    """Warn the first time that the reference stands in on a type of device, for each reason."""
+    reason = _serving(device)[1]
+    if (device.type, reason) not in _warned:
+        _warned.add((device.type, reason))
+        where = device if device in UNSERVED_CARDS else device.type
         warnings.warn(
-            f"gridood's ops run as plain PyTorch on {device.type}, which is slower: "
-            f"{_serving(device.type)[1]}",
+            f"gridood's ops run as plain PyTorch on {where}, which is slower: {reason}",
             ReferenceFallbackWarning,
             stacklevel=2,
         )

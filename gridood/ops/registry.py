@@ -31,13 +31,23 @@ def register(
 ) -> None:
     """Give a declared op everything but its native kernels."""
 
+    on_backend = backend_kernel(op)
+
     def on_other_devices(first: Tensor, *args: Any) -> Any:
+        if first.is_cuda and native.start_cuda_late():
+            return op(first, *args)
         native.warn_of_reference(first.device)
         return reference(first, *args)
 
+    def select_backend(keyset: Any, first: Tensor, *args: Any) -> Any:
+        # torch has one kernel for all cards, so those that the library cannot serve turn off here.
+        if first.device in native.UNSERVED_CARDS:
+            return on_other_devices(first, *args)
+        return on_backend(keyset, first, *args)
+
     _library.impl(op, on_other_devices, "CompositeExplicitAutograd")
     _library.impl(op, autograd_kernel(op, rule, reference), "Autograd", with_keyset=True)
-    _library.impl(op, backend_kernel(op), "BackendSelect", with_keyset=True)
+    _library.impl(op, select_backend, "BackendSelect", with_keyset=True)
     torch.library.register_fake(op, fake, lib=_library)
     torch.library.register_vmap(op, vmap, lib=_library)
     if autocast_to_float32:

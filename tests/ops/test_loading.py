@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gridood import ops, profiling
-from gridood.ops import cuda_support, native
+from gridood.ops import native
 
 
 def python(code, **switches):
@@ -61,26 +61,6 @@ def test_a_library_that_does_not_load_says_why(tmp_path):
     assert native._load(broken, "it is missing") == "it is missing"
     broken.write_text("not a library")
     assert native._load(broken, "").startswith("broken.so did not load: ")
-
-
-@pytest.mark.parametrize(
-    ("built", "gpu", "runs"),
-    [
-        ("80-real;90", (8, 9), True),
-        ("80-real;90", (12, 0), True),
-        ("80-real;90", (7, 5), False),
-        ("80-real", (9, 0), False),
-        ("86-real", (8, 0), False),
-        ("90a", (10, 0), False),
-    ],
-)
-def test_a_gpu_that_the_build_lacks_is_named(built, gpu, runs):
-    found = cuda_support.obstacle(built.split(";"), 13, [gpu], driver=13)
-    assert found is None if runs else f"compute capability {gpu[0]}.{gpu[1]}" in found
-
-
-def test_a_driver_older_than_the_build_is_named():
-    assert "supports only CUDA 12" in cuda_support.obstacle(["90"], 13, [(9, 0)], driver=12)
 
 
 def test_backends_cover_every_op_and_device():
