@@ -1,10 +1,52 @@
 // Greedy selection on the CPU. Threads take whole kernels, or else share the items of each.
 #pragma once
 
+#include <time.h>
+
 #include "cpu/workers.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
+
+// Threads that meet at every pick all wait for one whose core is busy with another program. So the
+// caller works alone whenever sharing has lost over an eighth of the time so far.
+class Crew {
+ public:
+  Crew(Runtime& runtime, int workers)
+      : runtime_(runtime), workers_(workers), start_(workers > 1 ? seconds() : 0) {}
+
+  // Calls work(first, end) on ranges that cover [0, count). The ranges are fixed, so that each
+  // thread finds its own data in its cache the next time.
+  template <class Work>
+  void share(int64_t count, const Work& work) {
+    if (workers_ == 1) return work(0, count);
+    const double before = seconds();
+    if (8 * lost_ > before - start_) return work(0, count);
+    double alone = 0;  // What one thread would have taken, judging by the first range.
+    const auto run = [&](int64_t begin, int64_t end) {
+      const double begun = seconds();
+      work(count * begin / workers_, count * end / workers_);
+      if (begin == 0) alone = (seconds() - begun) * workers_ / end;
+    };
+    const auto task = [](int64_t begin, int64_t end, const void* state) {
+      (*static_cast<decltype(&run)>(state))(begin, end);
+    };
+    runtime_.parallel_for(workers_, task, &run);
+    lost_ += seconds() - before - alone;
+  }
+
+ private:
+  static double seconds() {
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+  }
+
+  Runtime& runtime_;
+  const int workers_;
+  const double start_;
+  double lost_ = 0;
+};
 
 template <class T>
 class Selector {
@@ -21,8 +63,8 @@ class Selector {
 
   static constexpr int kVectors = 8, kRun = kVectors * kLanes<T>;
 
-  // An item's arithmetic is the same on any thread, so `workers` changes no result.
-  void select(const T* kernel, int64_t* indices, T* gains, Runtime& runtime, int workers) const {
+  // An item's arithmetic is the same on any thread, so the crew changes no result.
+  void select(const T* kernel, int64_t* indices, T* gains, Crew crew) const {
     for (int64_t i = 0; i < width_; ++i) {
       diagonal_[i] = residual_[i] = i < size_ ? kernel[i * (size_ + 1)] : 0;
       free_[i] = i < size_ ? -1 : 0;
@@ -38,7 +80,7 @@ class Selector {
       const int64_t pick = indices[step] = found.item;
       gains[step] = T(__builtin_log(best));
       free_[pick] = 0, residual_[pick] = 0;
-      if (step + 1 < picks_) add_row(kernel + pick * size_, found, step, runtime, workers);
+      if (step + 1 < picks_) add_row(kernel + pick * size_, found, step, crew);
     }
     for (; step < picks_; ++step) {
       free_[indices[step] = largest_free_diagonal()] = 0;
@@ -85,21 +127,12 @@ class Selector {
     return fold<T>(worst, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
   }
 
-  void add_row(const T* entries, Candidate pick, int64_t step, Runtime& runtime,
-               int workers) const {
+  void add_row(const T* entries, Candidate pick, int64_t step, Crew& crew) const {
     const T* picked = rows_ + pick.item / kRun * kRun * picks_ + pick.item % kRun;
     for (int64_t r = 0; r < step; ++r) column_[r] = picked[r * kRun];
     const T scale = 1 / square_root(pick.residual);
-    const int64_t runs = width_ / kRun;
-    if (workers == 1) return add_runs(entries, scale, step, 0, runs);
-    // Fixed shares, so that each thread finds its own rows in its cache at the next pick.
-    const auto add = [&](int64_t begin, int64_t end) {
-      add_runs(entries, scale, step, runs * begin / workers, runs * end / workers);
-    };
-    const auto task = [](int64_t begin, int64_t end, const void* state) {
-      (*static_cast<decltype(&add)>(state))(begin, end);
-    };
-    runtime.parallel_for(workers, task, &add);
+    crew.share(width_ / kRun,
+               [&](int64_t first, int64_t end) { add_runs(entries, scale, step, first, end); });
   }
 
   void add_runs(const T* entries, T scale, int64_t step, int64_t first, int64_t end) const {
@@ -160,8 +193,8 @@ void greedy_map(const GreedyMap& args, Runtime& runtime) {
   share_out(runtime, workers, args.count, [&](int64_t b, int worker) {
     scratch.own(worker).select(static_cast<const T*>(args.kernel) + b * args.size * args.size,
                                args.indices + b * args.picks,
-                               static_cast<T*>(args.gains) + b * args.picks, runtime,
-                               split ? by_item : 1);
+                               static_cast<T*>(args.gains) + b * args.picks,
+                               Crew(runtime, split ? by_item : 1));
   });
 }
 
