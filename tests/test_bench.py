@@ -27,6 +27,7 @@ def load(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_a_series_is_timed_judged_and_drawn(tmp_path):
     options = ["--quick", "--only", "to gates, float64", "--rounds", "2", "--out", tmp_path]
     subprocess.run([sys.executable, BENCH / "run.py", *options], check=True)

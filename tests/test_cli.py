@@ -90,6 +90,7 @@ def test_another_run_is_left_alone(finished, refusal):
     assert contents(finished) == before
 
 
+@pytest.mark.slow
 def test_overwrite_replaces_a_run(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "copy")
     assert main([*TINY, "--seed", "1", "--out", str(folder), "--overwrite"]) == 0
@@ -164,6 +165,7 @@ def test_doctor_gives_every_backend_and_its_reason(capsys):
     ]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "copy")
     flags = ["--steps", "100000", "--out", str(folder), "--overwrite"]
@@ -186,6 +188,7 @@ def test_ctrl_c_saves_exits_cleanly_and_keeps_the_old_run(finished, tmp_path):
     assert contents(folder) == contents(finished)
 
 
+@pytest.mark.slow
 def test_every_foil_policy_fits_a_terminal_and_sizes_take_exponents(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     flags = ["--foils", "all", "--spread", "1e9", "--space-size", "2e3", "--shift=-5,1e6"]

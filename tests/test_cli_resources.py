@@ -28,6 +28,7 @@ def spin_count(*arguments, **settings):
     return found[1]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has another OpenMP runtime here")
 def test_only_our_commands_spin_briefly_and_the_user_has_the_last_word():
     assert spin_count("-m", "gridood", "doctor") == "1000"

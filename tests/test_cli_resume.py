@@ -67,6 +67,7 @@ def test_the_same_command_resumes(stopped, unbroken, capsys):
     assert outcome(stopped) == outcome(unbroken)
 
 
+@pytest.mark.slow
 def test_a_binding_run_resumes(tmp_path):
     terminate(BINDING, tmp_path / "stopped")
     for name in ("stopped", "unbroken"):
@@ -74,6 +75,7 @@ def test_a_binding_run_resumes(tmp_path):
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes(tmp_path, unbroken, capsys):
     threads = f"import torch; torch.set_num_threads({torch.get_num_threads()})"
     program = f"{threads}; import gridood.cli; gridood.cli.main()"
@@ -86,6 +88,7 @@ def test_a_killed_process_resumes(tmp_path, unbroken, capsys):
     assert outcome(tmp_path) == outcome(unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [results.WEIGHTS_FILE, results.RESULT_FILE])
 def test_an_end_between_the_last_files_loses_nothing(tmp_path, unbroken, monkeypatch, name):
     rename = Path.replace
@@ -149,6 +152,7 @@ def test_a_file_of_problems_is_read_once(tmp_path, monkeypatch):
     assert reads == [1]
 
 
+@pytest.mark.slow
 def test_torchrun_resumes_a_run_of_one_process_and_reports_once(stopped, unbroken):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--standalone", "--local-addr", "127.0.0.1", "-m", "gridood"]

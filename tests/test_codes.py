@@ -170,6 +170,7 @@ def test_copies_keep_the_values_and_the_cast(clone):
     torch.testing.assert_close(clone(code)(FAR), code(FAR), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph_with_gradients():
     code = nudged(GridCode(bands=[4, 8], learn=LEARNABLE)).bfloat16()
     compiled = torch.compile(code, fullgraph=True, backend="aot_eager")

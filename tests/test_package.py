@@ -6,6 +6,7 @@ import pytest
 import gridood
 
 
+@pytest.mark.slow
 def test_the_ops_and_the_code_load_nothing_heavy_but_torch():
     program = (
         "import sys, gridood; assert 'torch' not in sys.modules;"

@@ -89,6 +89,7 @@ def test_full_settling_learns_as_the_reference_does(trained, device_backend):
         assert (new.cpu() - wanted).norm() < 1e-6 * (wanted - old.cpu()).norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settling", "agreement"), [(BindingSpec.settling, 1), ("fast", 0.7)])
 def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, agreement):
     model = like(trained, settling=settling)
@@ -130,6 +131,7 @@ def descent_through_settling(model, trials, cycles):
     return list(torch.autograd.grad(-loss, leaves))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "cycles"), [("almeida-pineda", 80), ("backprop", 1)])
 def test_the_change_is_the_gradient(rule, cycles):
     model, trials = logistic(rule)

@@ -22,6 +22,7 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_learns_a_small_world(rule, device_backend):
     spec = binding_spec("quick", rule)
@@ -31,6 +32,7 @@ def test_every_rule_learns_a_small_world(rule, device_backend):
     assert result.history[-1].value == result.by_split()["validation"][0].value
 
 
+@pytest.mark.slow
 def test_a_run_is_stored_shown_again_and_loaded(tmp_path, capsys):
     command = [*SMOKE, "--seed", "3", "--rule", "chl"]
     assert main(command) == 0
@@ -58,6 +60,7 @@ def test_a_run_is_stored_shown_again_and_loaded(tmp_path, capsys):
     assert "holds another run (with task binding" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_says_so_and_is_never_scored(tmp_path, capsys):
     assert main([*SMOKE, "--rule", "almeida-pineda", "--learning-rate", "900", "--out", "run"]) == 1
     printed = capsys.readouterr()
@@ -72,6 +75,7 @@ def test_a_run_that_diverges_says_so_and_is_never_scored(tmp_path, capsys):
         assert [row["metric"] for row in csv.DictReader(file)] == ["diverged by step"]
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_replaces_no_earlier_one(tmp_path, capsys):
     assert main([*SMOKE, "--out", "run"]) == 0
     before = {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}

@@ -33,6 +33,7 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, monkeypatch):
     assert main(["reproduce", "all", *SMOKE, "--workers", "1"]) == 0
     printed = capsys.readouterr()
@@ -51,6 +52,7 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, m
     assert main(["reproduce", "all", *SMOKE]) == 0
 
 
+@pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others_and_a_damaged_one_is_kept(tmp_path, capsys):
     damaged, healthy = runs_needed([PLANS["4"]])
     path = run_folder(tmp_path, damaged) / "result.json"
@@ -61,6 +63,7 @@ def test_a_failed_run_does_not_stop_the_others_and_a_damaged_one_is_kept(tmp_pat
     assert (path.read_text(), list(read_store(tmp_path).runs)) == ("{", [healthy])
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_workers(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "gridood", "reproduce", "9", *SMOKE, "--seeds", "1000"],

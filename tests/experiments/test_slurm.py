@@ -21,6 +21,7 @@ from gridood.training.run import run
 TINY = replace(budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, test_problems=5)
 
 
+@pytest.mark.slow
 def test_a_preempted_job_is_requeued_and_a_failed_one_stops_no_other(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.path.dirname(gridood.__path__[0]))
     threads = torch.get_num_threads()

@@ -6,6 +6,7 @@ from gridood.experiments.workers import start_workers
 from gridood.results import RunError
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_or_runs_out_of_memory_fails_its_own_job_alone():
     with start_workers(["cpu"], None) as submit:
         before, fatal, after = submit(os.getpid), submit(os._exit, 9), submit(os.getpid)

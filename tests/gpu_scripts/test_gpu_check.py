@@ -147,6 +147,7 @@ def test_the_profilers_see_every_kernel_and_into_graphs(check, load, tmp_path):
     assert "--graph-profiling node" in " ".join(planned(check, tmp_path, "ncu").commands[0])
 
 
+@pytest.mark.slow
 def test_without_a_gpu_it_says_so(tmp_path):
     variables = {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": "", "OUT": str(tmp_path)}
     result = subprocess.run(

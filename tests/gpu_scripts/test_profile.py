@@ -46,6 +46,7 @@ def calls(folder):
     return [json.loads(line) for line in (folder / "calls.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_torch_profile_names_every_op(profile, tmp_path):
     names = ["grid_code", "grid_code_backward", "gated_logdet", "block_logdet", "greedy_map"]
     result = profile("--tool", "torch", "--out", "out", "op", *names, "--count=2", "--size=8")
@@ -55,6 +56,7 @@ def test_torch_profile_names_every_op(profile, tmp_path):
     assert "grid_code" in (tmp_path / "out/summary.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_script_gets_its_arguments_as_text_and_its_failure_shows(profile, tmp_path):
     (tmp_path / "my script.py").write_text("import sys; print(sys.argv[1:]); sys.exit(4)")
     arguments = ["--out", "$(touch made); *"]

@@ -81,12 +81,14 @@ def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_opcheck(device_backend, case, dtype):
     inputs = case.inputs(dtype, device_backend.device, requires_grad=True)
     op = getattr(torch.ops.gridood, case.name).default
     assert set(torch.library.opcheck(op, (*inputs, *case.constants)).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", [(True, False), (False, True)], ids=str)
 def test_opcheck_of_the_gradient_ops(device_backend, wanted):
     device = device_backend.device
@@ -137,6 +139,7 @@ def test_forward_mode_is_right(backend, smooth_case, dtype):
     assert_near([by_duals, by_func], [expected, expected], dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
 def test_forward_mode_is_right_when_compiled(device_backend, smooth_case, compiler):
     torch.compiler.reset()
@@ -226,6 +229,7 @@ class Calls(torch.nn.Module):
         return self.function(*inputs)
 
 
+@pytest.mark.slow
 def test_compile_with_dynamic_shapes(device_backend, case, dtype):
     torch.compiler.reset()
     function = case.on(ops)
@@ -238,6 +242,7 @@ def test_compile_with_dynamic_shapes(device_backend, case, dtype):
             assert_near(outcome(compiled, inputs), outcome(function, inputs), dtype)
 
 
+@pytest.mark.slow
 def test_compile_with_sizes_that_depend_on_data():
     def on_some(kernel, gates, mask):
         i = mask.nonzero()[:, 0]
@@ -249,6 +254,7 @@ def test_compile_with_sizes_that_depend_on_data():
         assert_identical(compiled(*inputs), on_some(*inputs))
 
 
+@pytest.mark.slow
 def test_export_keeps_the_op_and_its_gradient(device_backend, case, dtype):
     function = case.on(ops)
     example = case.inputs(dtype, device_backend.device, 5, 4)

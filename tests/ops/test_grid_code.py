@@ -177,6 +177,7 @@ def test_backward_saves_nothing_of_the_size_of_the_code(device_backend):
     assert sorted(saved) == sorted(x.numel() for x in inputs)
 
 
+@pytest.mark.slow
 def test_more_than_two_to_the_31_cells(device_backend):
     count = 2**31 // 900 + 1000
     code = [part.to(device_backend.device) for part in paper_code()]

@@ -110,6 +110,7 @@ def test_results_depend_on_neither_batch_nor_threads_nor_layout(device_backend):
     assert device_backend("kwta_settle", *settling(0))[1].shape == (0, 43)
 
 
+@pytest.mark.slow
 @each_op
 def test_opcheck(device_backend, op):
     args = [arg.to(device_backend.device) if torch.is_tensor(arg) else arg for arg in CALLS[op]()]

@@ -23,6 +23,7 @@ def printed(code, **switches):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_the_ops_import_nothing_but_torch():
     code = """
 import sys, torch
@@ -34,6 +35,7 @@ print(*set(sys.modules) - before)"""
     assert not {"torch._dynamo", "torch._inductor", "gridood.codes"} & set(added)
 
 
+@pytest.mark.slow
 def test_without_a_kernel_the_reference_runs_and_warns_once():
     code = """
 import torch, warnings
@@ -50,6 +52,7 @@ print(f"{x.grad.item():.4f}", gates.grad[0].item(), pick)"""
     assert printed(code, GRIDOOD_BACKEND="reference") == ["reference", "1", "0.4794", "0.75", "1"]
 
 
+@pytest.mark.slow
 def test_a_simd_level_can_be_forced():
     code = "import gridood.ops as o; print(o.backend('grid_code').name)"
     assert printed(code, GRIDOOD_SIMD="baseline") == ["cpu-baseline"]
@@ -70,6 +73,7 @@ def test_backends_cover_every_op_and_device():
         ops.backend("fft")
 
 
+@pytest.mark.slow
 def test_ranges_mark_each_op_when_on():
     pytest.importorskip("nvtx")
     code = """

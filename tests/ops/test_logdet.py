@@ -63,6 +63,7 @@ def test_any_size(backend, dtype, count, size):
     check_against_torch(backend, dtype, count, size)
 
 
+@pytest.mark.slow
 def test_a_block_of_1024(device_backend, dtype):
     check_against_torch(device_backend, dtype, 1, 1024)
 

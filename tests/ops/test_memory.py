@@ -28,6 +28,7 @@ def test_so_is_a_copy_of_an_input():
         ops.greedy_map(repeated(MANY, MANY), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_scratch_memory_that_cannot_be_had_is_named_and_the_next_call_works():
     program = """

@@ -30,6 +30,7 @@ SPECS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_two_ranks_match_one(tmp_path, device):
     if device == "cuda" and torch.cuda.device_count() < 2:
