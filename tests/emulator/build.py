@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 HERE = pathlib.Path(__file__).resolve().parent
 SOURCES = HERE.parents[1] / "csrc"
@@ -55,9 +56,14 @@ def ptx_driver(nvcc: str, sources: pathlib.Path = SOURCES) -> pathlib.Path:
         _nvcc_object(nvcc, HERE / "runtime.cpp"),
         _scheduler(),
     ]
-    for source in [*sorted(sources.glob("*/*.cu")), HERE / "ptx" / "intrinsics_cases.cu"]:
+
+    def host_and_device(source: pathlib.Path) -> tuple[pathlib.Path, pathlib.Path]:
         host = _nvcc_object(nvcc, source, sources)
-        objects += [host, ptx_object(host.with_suffix(".ptx"))]
+        return host, ptx_object(host.with_suffix(".ptx"))
+
+    files = [*sorted(sources.glob("*/*.cu")), HERE / "ptx" / "intrinsics_cases.cu"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects += [each for pair in pool.map(host_and_device, files) for each in pair]
     return _link(objects, (address,))
 
 
