@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -8,6 +10,7 @@ def run(name):
     return runpy.run_path(str(EXAMPLES / name))["main"]()
 
 
+@pytest.mark.slow
 def test_position_encoding_carries_to_far_places():
     # Ignoring position, the best guess is any one of three beads: about 45% with shared colours.
     assert min(run("position_encoding.py").values()) > 0.65

@@ -61,6 +61,7 @@ def test_figures_share_their_runs():
     assert len(runs_needed([FIGURE_3, plans["16"]])) == 3 * 5 + 2
 
 
+@pytest.mark.slow
 def test_a_folder_of_runs_at_the_full_recipe_goes_on_with_it(tmp_path, capsys):
     spec = budget_spec("analogy")
     assert spec not in runs_needed([FIGURE_3])

@@ -74,6 +74,7 @@ def test_auto_follows_the_problems_and_not_the_operations_name():
     assert choose_warps(Swapped(0), RunSpec()) == ("log", "none")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

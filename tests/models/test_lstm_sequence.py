@@ -135,6 +135,7 @@ def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():
     assert torch.equal(reasoners._joined(*parts), torch.cat(parts))
 
 
+@pytest.mark.slow
 def test_transforms_and_compilation_go_step_by_step(monkeypatch):
     monkeypatch.setattr(fused, "SEQUENCE_DEVICES", {"cpu"})
     lstm, (context, choices) = sample()

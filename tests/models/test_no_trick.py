@@ -41,6 +41,7 @@ def exact(tmp_path_factory):
     return gridood.load(folder)
 
 
+@pytest.mark.slow
 def test_a_reasoner_trained_near_the_origin_answers_exactly_a_billion_away(exact):
     answers, confidence = exact.answer_with_confidence(FAR)
     assert share_right(answers, C + B - A) > 0.95
@@ -66,6 +67,7 @@ def test_an_untrained_reasoner_fails_through_the_same_read_out(readout):
         assert model.answer_with_confidence(FAR)[1].max() < 0.05
 
 
+@pytest.mark.slow
 def test_training_on_another_relation_yields_that_relation(tmp_path):
     problems = TASKS["analogy"](BRIEF).problems(TRAIN, torch.arange(60_000))
     # With A and B exchanged, the same answers are C - B + A.
@@ -77,6 +79,7 @@ def test_training_on_another_relation_yields_that_relation(tmp_path):
     assert share_right(answers, C + B - A) == 0
 
 
+@pytest.mark.slow
 def test_voting_sees_through_hard_foils_but_not_with_shuffled_contexts():
     spec = replace(BRIEF, readout="vote", foils="all", steps=1500, test_problems=1)
     model, _ = run(spec, "cpu")

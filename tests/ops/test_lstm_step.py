@@ -75,6 +75,7 @@ def test_a_states_results_do_not_depend_on_its_batch(native_backend):
     assert all(torch.equal(all_[7:8], one) for all_, one in zip(together, alone, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("new_cell_grad", [True, False])
 def test_opcheck_of_the_gradient_op(device_backend, new_cell_grad):
     inputs = [x.to(device_backend.device) for x in sample(2, 3, 4, torch.bfloat16)]

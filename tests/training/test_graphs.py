@@ -103,6 +103,7 @@ def assert_alike(found, expected):
     torch.testing.assert_close(found[0].state_dict(), expected[0].state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_a_step_never_waits_and_its_replay_trains_alike(tapes, monkeypatch, name):
     replayed = run(SPECS[name], "cpu")

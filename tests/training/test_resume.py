@@ -48,6 +48,7 @@ def assert_same(found, expected):
     torch.testing.assert_close(found[0].state_dict(), expected[0].state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

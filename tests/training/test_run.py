@@ -19,6 +19,7 @@ TINY = replace(
 )
 
 
+@pytest.mark.slow
 def test_dpp_attention_learns_and_carries_over_to_every_region():
     spec = RunSpec(steps=300, decay_fraction=0.2, gate_steps=200)
     model, result = run(replace(spec, validation_problems=500, test_problems=300), "cpu")
