@@ -30,6 +30,8 @@ KERNEL_FLAGS = ("-fno-strict-aliasing", "-fno-math-errno")
 PTX_FLAGS = ("-O0", "-fwrapv", "-frounding-math", "-Werror=frame-larger-than=90000")
 # These give the product's own PTX for an H100.
 NVCC_FLAGS = ("-std=c++17", "-DNDEBUG", "-arch=compute_90", "-code=compute_90")
+if "CUDAHOSTCXX" in os.environ:
+    NVCC_FLAGS += (f"-ccbin={os.environ['CUDAHOSTCXX']}",)
 
 
 def shared_library() -> pathlib.Path:

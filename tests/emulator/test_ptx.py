@@ -1,5 +1,6 @@
 """nvcc's own PTX and host code for every kernel instance, against the driver's oracles."""
 
+import os
 import re
 import runpy
 import shutil
@@ -12,9 +13,14 @@ pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 @pytest.fixture(scope="module")
 def nvcc():
-    """The build's own choice, which is an error under GRIDOOD_CUDA=1 if there is none."""
+    """The one that the build would use."""
     toolchain = runpy.run_path(str(Path(__file__).parents[2] / "scripts/build/toolchain.py"))
-    return toolchain["nvcc"]() or pytest.skip("there is no nvcc, or GRIDOOD_CUDA=0 is set")
+    found = toolchain["nvcc"]()  # Under GRIDOOD_CUDA=1, it is an error to find none.
+    if not found:
+        pytest.skip("there is no nvcc, or GRIDOOD_CUDA=0 is set")
+    if os.environ.get("GRIDOOD_CUDA") != "1" and (error := toolchain["nvcc_error"](found)):
+        pytest.skip(error)
+    return found
 
 
 def test_an_instance_that_never_ran_fails_by_name(build, run_cases, nvcc):
