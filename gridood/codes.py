@@ -83,6 +83,7 @@ class GridCode(Code):
     phases: Tensor  # (F, P, D + 1)
     log_stretch: Tensor | None  # (F,)
     rotation: Tensor | None  # (F,)
+    _table: Tensor | None = None  # (F, P, D + 1, 4)
 
     def __init__(
         self,
@@ -159,6 +160,31 @@ class GridCode(Code):
         for name, values in self._first_values.items():
             if (tensor := getattr(self, name)) is not None:
                 tensor.copy_(torch.tensor(values, dtype=tensor.dtype, device="cpu"))
+        self._tabulate()
+
+    @property
+    def phase_table(self) -> Tensor | None:
+        """What spares the ops the cosines and sines of fixed phases, if there is one for them.
+
+        The kernels check each entry against its phase, so editing `phases` needs no notice.
+        """
+        table, phases = self._table, self.phases
+        # Learned phases, and the stand-ins that tracing puts in their place, are subclasses.
+        if table is None or type(phases) is not Tensor:
+            return None
+        return table if table.device == phases.device and table.shape[:3] == phases.shape else None
+
+    @torch.inference_mode(False)
+    def _tabulate(self) -> None:
+        """Called wherever the phases are set or moved, so that the forward pass keeps no state."""
+        phases = self.phases
+        backend = ops.backend("grid_code", phases.device).name
+        if type(phases) is not Tensor or backend in ("reference", "unavailable"):
+            self._table = None
+        elif (table := self.phase_table) is not None:
+            table.copy_(ops.grid_phase_table(phases))  # A CUDA graph may hold its address.
+        else:
+            self._table = ops.grid_phase_table(phases)
 
     @property
     def bands(self) -> tuple[int, ...]:
@@ -195,7 +221,12 @@ class GridCode(Code):
     def by_band(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., F, P)."""
         return ops.grid_code(
-            points, self.wavevectors, self.phases, rectify=self.rectify, dtype=self.output_dtype
+            points,
+            self.wavevectors,
+            self.phases,
+            rectify=self.rectify,
+            dtype=self.output_dtype,
+            table=self.phase_table,
         )
 
     def extra_repr(self) -> str:
@@ -210,6 +241,12 @@ class GridCode(Code):
                     f"{prefix}{name}: expected float64, got {dtype}, which has rounded the code"
                 )
         super()._load_from_state_dict(state, prefix, *args)
+        self._tabulate()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Another machine or device may have made the table, with its own rounding.
+        super().__setstate__({**state, "_table": None})
+        self._tabulate()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GridCode":
         # Every cast or move, a parent's too, arrives here. A cast sends two dtypes to one.
@@ -224,7 +261,9 @@ class GridCode(Code):
             applied = fn(tensor)
             return applied if applied.dtype == tensor.dtype else tensor.to(applied.device)
 
-        return super()._apply(without_cast, recurse)
+        super()._apply(without_cast, recurse)
+        self._tabulate()
+        return self
 
 
 def preset_ladder(name: str, count: int) -> tuple[float, ...]:

@@ -36,6 +36,7 @@ class Runtime {
 struct Kernels {
   void (*grid_code_forward)(const GridCodeForward&, Runtime&);
   void (*grid_code_backward)(const GridCodeBackward&, Runtime&);
+  void (*grid_phase_table)(const GridPhaseTable&, Runtime&);
   void (*logdet)(const Logdet&, Runtime&);
   void (*greedy_map)(const GreedyMap&, Runtime&);
   void (*kwta_settle)(const KwtaSettle&, Runtime&);

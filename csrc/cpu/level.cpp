@@ -17,6 +17,7 @@ const Kernels& kernels() {
       [](const GridCodeBackward& args, Runtime& runtime) {
         (args.in.dtype == Dtype::float64 ? pull_back<double> : pull_back<float>)(args, runtime);
       },
+      tabulate_phases,
       [](const Logdet& args, Runtime& runtime) {
         (args.dtype == Dtype::float64 ? logdet<double> : logdet<float>)(args, runtime);
       },

@@ -7,6 +7,7 @@ namespace gridood::cuda {
 
 void launch_grid_code_forward(const GridCodeForward&, Runtime&);
 void launch_grid_code_backward(const GridCodeBackward&, Runtime&);
+void launch_grid_phase_table(const GridPhaseTable& args, Runtime& runtime);
 void launch_logdet(const Logdet&, Runtime&);
 void launch_greedy_map(const GreedyMap&, Runtime&);
 void launch_kwta_settle(const KwtaSettle&, Runtime&);

@@ -7,6 +7,8 @@
 // adds fma(hi, x, -rint(hi * x)) + lo * x, which drops the whole turns without rounding.
 #pragma once
 
+#include <cstring>
+
 #include "common/numbers.h"
 
 namespace gridood {
@@ -20,9 +22,65 @@ struct GridCodeInputs {
   Dtype dtype;  // Of the codes. Cells are summed in float64 for float64, otherwise in float32.
 };
 
+// A phase's cosine and sine over K, for both types that cells are summed in. An entry is used only
+// while its phase has the bits of the one in hand, so an outdated table cannot change a result.
+struct PhaseEntry {
+  double phase;
+  float cos32, sin32;
+  double cos64, sin64;
+
+  GRIDOOD_INLINE bool is_of(double other) const {
+    int64_t own_bits, other_bits;
+    memcpy(&own_bits, &phase, sizeof phase);
+    memcpy(&other_bits, &other, sizeof other);
+    return own_bits == other_bits;
+  }
+};
+
+struct GridPhaseTable {
+  int64_t columns, waves;  // F P, K
+  Numbers phases;          // (F, P, K)
+  PhaseEntry* table;       // (F, P, K)
+};
+
+struct Point {
+  Numbers numbers;
+  int64_t first, stride;
+
+  GRIDOOD_INLINE double operator[](int64_t d) const { return numbers[first + d * stride]; }
+};
+
+// Points (any, inner, D) with any strides, counted row by row.
+struct StridedPoints {
+  Numbers numbers;
+  int64_t count, inner;
+  int64_t strides[3];
+
+  GRIDOOD_INLINE Point operator[](int64_t n) const {
+    return {numbers, n / inner * strides[0] + n % inner * strides[1], strides[2]};
+  }
+};
+
+// Two sets of points, one after the other, whose float32 or float64 codes are stored as
+// (code - mean) / deviation. The subtraction and the division each round once.
+struct Tokens {
+  StridedPoints context, choices;
+  Numbers mean, deviation;  // One number each.
+};
+
 struct GridCodeForward {
   GridCodeInputs in;
-  void* codes;  // (N, F, P)
+  void* codes;                        // (N, F, P)
+  const PhaseEntry* table = nullptr;  // (F, P, K), or null
+  Tokens tokens = {};                 // If given, they stand in for in.points.
+
+  GRIDOOD_INLINE bool has_tokens() const { return tokens.mean.data != nullptr; }
+
+  GRIDOOD_INLINE Point point(int64_t n) const {
+    if (!has_tokens()) return {in.points, n * in.dims, 1};
+    const bool is_choice = n >= tokens.context.count;
+    return (is_choice ? tokens.choices : tokens.context)[is_choice ? n - tokens.context.count : n];
+  }
 };
 
 // Recomputes the codes. A rectified cell passes its gradient where its value is above zero.

@@ -122,9 +122,9 @@ class BackwardStrip {
 #pragma unroll 1
     for (int b = 0; b < bands_; ++b) {
       shared_.bands()[b].angles[point].at[k] =
-          point < points_
-              ? point_wave<T>(in_, first_point_ + point, first_band_ + b, first_wave_ + k)
-              : Wave<T>{};
+          point < points_ ? point_wave<T>(in_, {in_.points, (first_point_ + point) * in_.dims, 1},
+                                          first_band_ + b, first_wave_ + k)
+                          : Wave<T>{};
     }
   }
 

@@ -66,6 +66,16 @@ void write_hexagonal_cells(const T* point_terms, const CodeTables<T> tables, int
   }
 }
 
+// For cells that were just written, and so are still in the nearest cache.
+template <class T>
+void standardize(T* cells, int64_t count, const Tokens& tokens) {
+  const T mean = tokens.mean[0], deviation = tokens.deviation[0];
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>)
+    store(cells + i, (load(cells + i) - mean) / deviation);
+  for (; i < count; ++i) cells[i] = (cells[i] - mean) / deviation;
+}
+
 template <class T>
 void encode(const GridCodeForward& args, Runtime& runtime) {
   const GridCodeInputs& in = args.in;
@@ -92,12 +102,16 @@ void encode(const GridCodeForward& args, Runtime& runtime) {
         return Own{{in, group, arena}, arena.take<T>(kTileRows * staging_row)};
       });
   CodeTables<T> tables = scratch.shared();
-  tables.fill(in, runtime);
+  tables.fill(in, runtime, args.table);
 
   share_out(runtime, workers, blocks * groups, [&](int64_t item, int worker) {
     Own own = scratch.own(worker);
     const int64_t f = item % groups * group, bands = least(group, in.bands - f);
-    own.points.read(in, item / groups);
+    if (args.has_tokens()) {
+      own.points.read(in, item / groups, [&](int64_t n) { return args.point(n); });
+    } else {
+      own.points.read(in, item / groups);
+    }
     own.points.find_terms(in, tables, f, bands);
     for (int64_t n = 0; n < own.points.count; n += kTileRows) {
       const int64_t offset = (own.points.first + n) * row + f * in.cells;
@@ -109,6 +123,13 @@ void encode(const GridCodeForward& args, Runtime& runtime) {
       for (int64_t r = 0; !direct && r < rows; ++r) {
         write_row(own.staging + r * staging_row, bands * in.cells, in.dtype, args.codes,
                   offset + r * row);
+      }
+      if (!args.has_tokens()) continue;
+      // Whole rows follow one another, and go as one.
+      const int64_t joined = bands == in.bands ? rows : 1;
+      for (int64_t r = 0; r < rows; r += joined) {
+        standardize(static_cast<T*>(args.codes) + offset + r * row, joined * bands * in.cells,
+                    args.tokens);
       }
     }
   });

@@ -1,4 +1,5 @@
-// The sines and cosines of the grid code: of the phases once per call, and of each point's angles.
+// The grid code's sines and cosines: of the phases at most once per call, and of each point's
+// angles.
 #pragma once
 
 #include "cpu/tile.h"
@@ -56,6 +57,26 @@ GRIDOOD_INLINE void store_doubles(T* to, Vec<double> values) {
   store(to, __builtin_convertvector(values, Vec<T, kLanes<double>>));
 }
 
+GRIDOOD_INLINE void phase_cos_sin(Vec<double> radians, Vec<double>& cosine, Vec<double>& sine) {
+  const Vec<double> turns = part_turn(radians, to_turns(1));
+  cos_sin<double>(turns - nearest_integer(turns), cosine, sine);
+}
+
+void tabulate_phases(const GridPhaseTable& args, Runtime&) {
+  const int64_t size = args.columns * args.waves;
+  const double share = 1.0 / args.waves;
+  for (int64_t first = 0; first < size; first += kLanes<double>) {
+    const int count = least<int64_t>(kLanes<double>, size - first);
+    Vec<double> radians{}, cosine, sine;
+    for (int i = 0; i < count; ++i) radians[i] = args.phases[first + i];
+    phase_cos_sin(radians, cosine, sine);
+    cosine *= share, sine *= share;
+    for (int i = 0; i < count; ++i) {
+      args.table[first + i] = {radians[i], float(cosine[i]), float(sine[i]), cosine[i], sine[i]};
+    }
+  }
+}
+
 // What all points share. A band's 2K terms are, for each wave, a cosine and then a sine.
 template <class T>
 struct CodeTables {
@@ -72,7 +93,7 @@ struct CodeTables {
 
   T* band(int64_t f) const { return cell_terms + f * band_stride; }
 
-  void fill(const GridCodeInputs& in, Runtime& runtime) {
+  void fill(const GridCodeInputs& in, Runtime& runtime, const PhaseEntry* table = nullptr) {
     for (int64_t i = 0; i < in.bands * in.waves * in.dims; ++i)
       rates[i] = to_turns(in.wavevectors[i]);
     const auto* phases = static_cast<const char*>(in.phases.data);
@@ -81,12 +102,30 @@ struct CodeTables {
     band_stride = alike ? 0 : terms * width;
     const int64_t distinct = alike ? 1 : in.bands;
     const int workers = useful_workers(runtime, distinct, 10.0 * in.waves * width);
-    share_out(runtime, workers, distinct, [&](int64_t f, int) { fill_band(in, f); });
+    share_out(runtime, workers, distinct, [&](int64_t f, int) {
+      if (!table || !copy_band(in, table, f)) fill_band(in, f);
+    });
   }
 
  private:
+  // Whether the table holds all of this band's phases.
+  bool copy_band(const GridCodeInputs& in, const PhaseEntry* table, int64_t f) const {
+    const Numbers phases = in.phases;
+    const int64_t cells = in.cells, waves = in.waves;
+    for (int64_t k = 0; k < waves; ++k) {
+      T *cosines = band(f) + 2 * k * width, *sines = cosines + width;
+      for (int64_t p = 0, i = f * cells * waves + k; p < cells; ++p, i += waves) {
+        const PhaseEntry& entry = table[i];
+        if (!entry.is_of(phases[i])) return false;
+        cosines[p] = sizeof(T) == 4 ? entry.cos32 : entry.cos64;
+        sines[p] = -(sizeof(T) == 4 ? entry.sin32 : entry.sin64);
+      }
+      for (int64_t p = cells; p < width; ++p) cosines[p] = sines[p] = 0;
+    }
+    return true;
+  }
+
   void fill_band(const GridCodeInputs& in, int64_t f) const {
-    const Turns per_radian = to_turns(1);
     constexpr int kRun = 64;
     for (int64_t k = 0; k < in.waves; ++k) {
       T* cosines = band(f) + 2 * k * width;
@@ -96,9 +135,8 @@ struct CodeTables {
         const int64_t count = least<int64_t>(kRun, in.cells - start);
         for (int64_t i = 0; i < count; ++i) radians[i] = in.phases[first + i * in.waves];
         for (int64_t i = 0; i < least<int64_t>(kRun, width - start); i += kLanes<double>) {
-          const Vec<double> turns = part_turn(load(radians + i), per_radian);
           Vec<double> cosine, sine;
-          cos_sin<double>(turns - nearest_integer(turns), cosine, sine);
+          phase_cos_sin(load(radians + i), cosine, sine);
           const Vec<double> share =
               lane_numbers<double>() < count - i ? splat(1.0 / in.waves) : splat(0.0);
           store_doubles(cosines + start + i, cosine * share);
@@ -131,12 +169,16 @@ struct PointBlock {
         point_terms(arena.take<T>(bands * 2 * in.waves * kBlockPoints)) {}
 
   void read(const GridCodeInputs& in, int64_t block) {
+    read(in, block, [&](int64_t n) { return Point{in.points, n * in.dims, 1}; });
+  }
+
+  template <class Locate>
+  void read(const GridCodeInputs& in, int64_t block, Locate locate) {
     first = block * kBlockPoints;
     count = least<int64_t>(kBlockPoints, in.count - first);
     for (int64_t n = 0; n < kBlockPoints; ++n) {
-      const int64_t point = (first + least(n, count - 1)) * in.dims;
-      for (int64_t d = 0; d < in.dims; ++d)
-        coordinates[d * kBlockPoints + n] = in.points[point + d];
+      const Point point = locate(first + least(n, count - 1));
+      for (int64_t d = 0; d < in.dims; ++d) coordinates[d * kBlockPoints + n] = point[d];
     }
   }
 

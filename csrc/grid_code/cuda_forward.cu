@@ -11,6 +11,8 @@ constexpr int64_t kAngleBytes = 24 * 1024;
 constexpr int kBlocksPerMultiprocessor = 3;
 // Points per thread: enough to repay making its phases, few enough for an even last wave of blocks.
 constexpr int64_t kLongestWalk = 256;
+// With fewer points than this to a block, its phases would cost much of its time.
+constexpr int64_t kShortSpan = 64;
 
 template <class Code, int kCells, int kWaves>
 void launch_few_waves(const GridCodeForward& args, Runtime& runtime) {
@@ -19,9 +21,15 @@ void launch_few_waves(const GridCodeForward& args, Runtime& runtime) {
   FewWavesPlan plan;
   plan.tiles = static_cast<int>(ceil_div(groups, kForwardThreads));
   plan.width = static_cast<int>(ceil_div(groups, plan.tiles));
+  const int resident = multiprocessors() * kBlocksPerMultiprocessor;
+  if (in.count < kShortSpan * ceil_div(resident, plan.tiles)) {
+    // Whole bands about a warp wide: a block then takes fewer phases over more points.
+    plan.width = fitting(band_groups * larger<int64_t>(1, kWarp / band_groups), plan.width);
+    plan.tiles = static_cast<int>(ceil_div(groups, plan.width));
+  }
   plan.lanes = kForwardThreads / plan.width;
 
-  const int64_t to_fill = ceil_div(multiprocessors() * kBlocksPerMultiprocessor, plan.tiles);
+  const int64_t to_fill = ceil_div(resident, plan.tiles);
   plan.span = smaller(round_up(ceil_div(in.count, to_fill), plan.lanes), kLongestWalk * plan.lanes);
   plan.span = larger(plan.span, ceil_div(in.count, kMaxBlocks / plan.tiles));
 
@@ -31,8 +39,10 @@ void launch_few_waves(const GridCodeForward& args, Runtime& runtime) {
   static_assert(kForwardThreads * kBandBytes <= kAngleBytes);
   plan.batch = static_cast<int>(smaller(plan.span, kAngleBytes / (tile_bands * kBandBytes)));
 
+  // Shared memory holds the tile's phases first, and then its angles.
+  const int64_t slots = larger<int64_t>(plan.width * kCells, plan.batch * tile_bands);
   const Geometry geometry{plan.tiles * ceil_div(in.count, plan.span), kForwardThreads,
-                          static_cast<size_t>(plan.batch * tile_bands * kBandBytes)};
+                          static_cast<size_t>(slots * kBandBytes)};
   launch("grid_code_few_waves", grid_code_few_waves<Code, kCells, kWaves>, geometry, runtime, args,
          plan);
 }
@@ -56,6 +66,11 @@ void launch_grid_code_forward(const GridCodeForward& args, Runtime& runtime) {
                             sizeof(ProductOperands<Real<Code>>)};
     launch("grid_code_many_waves", grid_code_many_waves<Code>, geometry, runtime, args);
   });
+}
+
+void launch_grid_phase_table(const GridPhaseTable& args, Runtime& runtime) {
+  const Geometry geometry{ceil_div(args.columns * args.waves, kForwardThreads), kForwardThreads, 0};
+  launch("grid_code_phase_table", grid_code_phase_table, geometry, runtime, args);
 }
 
 }  // namespace gridood::cuda

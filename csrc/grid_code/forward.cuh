@@ -7,6 +7,16 @@ namespace gridood::cuda {
 
 constexpr int kForwardThreads = 256;
 
+static __global__ void __launch_bounds__(kForwardThreads)
+    grid_code_phase_table(const GridPhaseTable args) {
+  const int64_t i = int64_t{blockIdx.x} * kForwardThreads + threadIdx.x;
+  if (i >= args.columns * args.waves) return;
+  const double radians = args.phases[i];
+  const Wave<float> narrow = wave_over<float>(radians, args.waves);
+  const Wave<double> wide = wave_over<double>(radians, args.waves);
+  args.table[i] = {radians, narrow.cos, narrow.sin, wide.cos, wide.sin};
+}
+
 // A group is the cells of one band that a thread stores at once. A block owns `width` groups for
 // `span` points, and its threads form `lanes` rows of `width`.
 struct FewWavesPlan {
@@ -37,14 +47,21 @@ __global__ void __launch_bounds__(kForwardThreads, kFewWavesBlocks<Code, kWaves>
   const int band = static_cast<int>(column / in.cells - first_band);
   const bool stores = lane < plan.lanes && column < end_column;
 
+  // The block fetches each phase once for all its lanes, in the order of memory.
+  Waves* const staged = shared_memory<Waves>();  // (kCells, width)
+  const int tile_waves = static_cast<int>(end_column - first_column) * kWaves;
+  for (int item = thread; item < tile_waves; item += kForwardThreads) {
+    const int cell = item / kWaves, k = item % kWaves;
+    staged[cell % kCells * plan.width + cell / kCells].at[k] =
+        phase_wave<T>(in, first_column + cell, k, args.table);
+  }
+  __syncthreads();  // The phases are ready.
   Waves phases[kCells] = {};
   if (stores) {
 #pragma unroll
-    for (int c = 0; c < kCells; ++c) {
-#pragma unroll
-      for (int k = 0; k < kWaves; ++k) phases[c].at[k] = phase_wave<T>(in, column + c, k);
-    }
+    for (int c = 0; c < kCells; ++c) phases[c] = staged[c * plan.width + thread % plan.width];
   }
+  __syncthreads();  // The phases may be overwritten.
 
   Waves* const angles = shared_memory<Waves>();  // (batch, bands)
   const int64_t begin = blockIdx.x / plan.tiles * plan.span;
@@ -53,23 +70,23 @@ __global__ void __launch_bounds__(kForwardThreads, kFewWavesBlocks<Code, kWaves>
     const int points = fitting(end - first, plan.batch);
     for (int item = thread; item < points * bands * kWaves; item += kForwardThreads) {
       const int slot = item / kWaves, k = item % kWaves;
-      angles[slot].at[k] = point_wave<T>(in, first + slot / bands, first_band + slot % bands, k);
+      angles[slot].at[k] =
+          point_wave<T>(in, args.point(first + slot / bands), first_band + slot % bands, k);
     }
     __syncthreads();  // The angles are ready.
-    if (stores) {
+    with_finish<Code>(args, [&](auto finish) {
+      if (!stores) return;
       int64_t offset = (first + lane) * columns + column;
 #pragma unroll 4
       for (int point = lane; point < points; point += plan.lanes) {
         const Waves angle = angles[point * bands + band];
         Pack<Code, kCells> codes;
 #pragma unroll
-        for (int c = 0; c < kCells; ++c) {
-          codes.at[c] = to_code<Code>(add_waves(T{0}, angle, phases[c]), in.rectify);
-        }
+        for (int c = 0; c < kCells; ++c) codes.at[c] = finish(add_waves(T{0}, angle, phases[c]));
         store_whole(static_cast<Code*>(args.codes) + offset, codes);
         offset += plan.lanes * columns;
       }
-    }
+    });
     __syncthreads();  // The angles may be overwritten.
   }
 }
@@ -80,7 +97,7 @@ constexpr int kProductWaves = 16;  // Waves in shared memory together.
 template <class T>
 struct ProductOperands {
   Wave<T> angles[kProductWaves][kProductSide];
-  Wave<T> phases[kProductWaves][kProductSide];
+  Wave<T> phases[kProductWaves][kProductSide + 1];  // Padded, as it is written by columns.
 };
 
 GRIDOOD_INLINE int64_t product_tiles(const GridCodeInputs& in) {
@@ -114,9 +131,14 @@ __global__ void __launch_bounds__(kForwardThreads, sizeof(Code) == 8 ? 2 : 3)
       for (int item = thread; item < waves * kProductSide; item += kForwardThreads) {
         const int k = item / kProductSide, i = item % kProductSide;
         shared.angles[k][i] =
-            i < points ? point_wave<T>(in, first_point + i, band, first_wave + k) : Wave<T>{};
+            i < points ? point_wave<T>(in, args.point(first_point + i), band, first_wave + k)
+                       : Wave<T>{};
+      }
+      // A cell's phases are adjacent in memory, so here the waves run fastest.
+      for (int item = thread; item < waves * kProductSide; item += kForwardThreads) {
+        const int k = item % waves, i = item / waves;
         shared.phases[k][i] =
-            i < cells ? phase_wave<T>(in, first_column + i, first_wave + k) : Wave<T>{};
+            i < cells ? phase_wave<T>(in, first_column + i, first_wave + k, args.table) : Wave<T>{};
       }
       __syncthreads();  // The operands are ready.
 #pragma unroll 2
@@ -133,16 +155,18 @@ __global__ void __launch_bounds__(kForwardThreads, sizeof(Code) == 8 ? 2 : 3)
       __syncthreads();  // The operands may be overwritten.
     }
 
+    with_finish<Code>(args, [&](auto finish) {
 #pragma unroll
-    for (int r = 0; r < kEach; ++r) {
+      for (int r = 0; r < kEach; ++r) {
 #pragma unroll
-      for (int c = 0; c < kEach; ++c) {
-        const int point = own_point + r * kApart, cell = own_cell + c * kApart;
-        if (point >= points || cell >= cells) continue;
-        const int64_t offset = (first_point + point) * in.bands * in.cells + first_column + cell;
-        static_cast<Code*>(args.codes)[offset] = to_code<Code>(sums[r][c], in.rectify);
+        for (int c = 0; c < kEach; ++c) {
+          const int point = own_point + r * kApart, cell = own_cell + c * kApart;
+          if (point >= points || cell >= cells) continue;
+          const int64_t offset = (first_point + point) * in.bands * in.cells + first_column + cell;
+          static_cast<Code*>(args.codes)[offset] = finish(sums[r][c]);
+        }
       }
-    }
+    });
   }
 }
 

@@ -56,9 +56,9 @@ __device__ __forceinline__ Wave<T> wave_at(double turns) {
   }
 }
 
-// Of the angle wavevectors[band, wave] . points[point]. Zero past the last wave.
+// Of the angle wavevectors[band, wave] . point. Zero past the last wave.
 template <class T>
-__device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, int64_t point, int64_t band,
+__device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, Point point, int64_t band,
                                               int64_t wave) {
   if (wave >= in.waves) return {0, 0};
   const int64_t wavevector = band * in.waves + wave;
@@ -66,21 +66,39 @@ __device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, int64_t 
 #pragma unroll 1
   for (int64_t d = 0; d < in.dims; ++d) {
     const Turns rate = to_turns(in.wavevectors[wavevector * in.dims + d]);
-    const double x = in.points[point * in.dims + d];
+    const double x = point[d];
     turns += fma(rate.lo, x, fma(rate.hi, x, -rint(rate.hi * x)));
   }
   return wave_at<T>(turns);
 }
 
-// Of the phase of `column` = band * P + cell, over K for the mean. Zero past the last wave.
+// Of a phase, over K for the mean.
+template <class T>
+__device__ __forceinline__ Wave<T> wave_over(double radians, int64_t waves) {
+  const Turns phase = to_turns(radians);
+  const Wave<T> unit = wave_at<T>(phase.hi - rint(phase.hi) + phase.lo);
+  const T share = 1 / static_cast<T>(waves);
+  return {unit.cos * share, unit.sin * share};
+}
+
+// Of the phase of `column` = band * P + cell. Zero past the last wave.
 template <class T>
 __device__ __forceinline__ Wave<T> phase_wave(const GridCodeInputs& in, int64_t column,
-                                              int64_t wave) {
+                                              int64_t wave, const PhaseEntry* table = nullptr) {
   if (wave >= in.waves) return {0, 0};
-  const Turns phase = to_turns(in.phases[column * in.waves + wave]);
-  const Wave<T> unit = wave_at<T>(phase.hi - rint(phase.hi) + phase.lo);
-  const T share = 1 / static_cast<T>(in.waves);
-  return {unit.cos * share, unit.sin * share};
+  const int64_t i = column * in.waves + wave;
+  const double radians = in.phases[i];
+  if (table) {
+    const PhaseEntry entry = table[i];
+    if (entry.is_of(radians)) {
+      if constexpr (std::is_same_v<T, double>) {
+        return {entry.cos64, entry.sin64};
+      } else {
+        return {entry.cos32, entry.sin32};
+      }
+    }
+  }
+  return wave_over<T>(radians, in.waves);
 }
 
 template <class T>
@@ -97,9 +115,24 @@ __device__ __forceinline__ T add_waves(T sum, const Pack<Wave<T>, kWaves>& point
 }
 
 // A comparison, because fmax would turn NaN into zero.
-template <class Code>
-__device__ __forceinline__ Code to_code(Real<Code> sum, bool rectify) {
-  return static_cast<Code>(rectify && sum < 0 ? 0 : sum);
+template <class T>
+__device__ __forceinline__ T rectified(T sum, bool rectify) {
+  return rectify && sum < 0 ? 0 : sum;
+}
+
+// Calls `body` with the function that takes a cell's sum to what is stored. Choosing it outside
+// the loops keeps the division out of those that have no use for it.
+template <class Code, class Body>
+__device__ __forceinline__ void with_finish(const GridCodeForward& args, Body body) {
+  using T = Real<Code>;
+  const bool rectify = args.in.rectify;
+  if constexpr (std::is_same_v<Code, T>) {
+    if (args.has_tokens()) {
+      const T mean = args.tokens.mean[0], deviation = args.tokens.deviation[0];
+      return body([=](T sum) { return (rectified(sum, rectify) - mean) / deviation; });
+    }
+  }
+  body([=](T sum) { return static_cast<Code>(rectified(sum, rectify)); });
 }
 
 }  // namespace gridood::cuda

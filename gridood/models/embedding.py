@@ -5,7 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from gridood import ops
 from gridood.codes import Code, GridCode
+
+_FULL_FLOATS = (torch.float32, torch.float64)
 
 
 class Embedding(nn.Module):
@@ -48,10 +51,55 @@ class Embedding(nn.Module):
         return centred.div_(self.deviation)
 
     def of_problems(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """Points (N, T, D) and (N, C, D) -> cells (N, 1, T, E) and (N, C, E)."""
+        """Points (N, T, D) and (N, C, D) -> cells (N, 1, T, E) and (N, C, E).
+
+        A fixed grid code gives views of one buffer (T * N + N * C, E), from `ops.grid_tokens`.
+        """
+        if (tokens := self._in_one_launch(context, choices)) is not None:
+            (count, steps, _), width = context.shape, tokens.shape[1]
+            first, second = tokens[: steps * count], tokens[steps * count :]
+            return (
+                first.view(steps, count, 1, width).movedim(0, 2),
+                second.view(count, choices.shape[1], width),
+            )
         if not self.code.learned:
             # Laid out step by step, as an LSTM reads it.
             return self(context.transpose(0, 1)).transpose(0, 1)[:, None], self(choices)
         # Each call to a learned code costs a gradient the size of all its weights.
         cells = self(torch.cat((context, choices), dim=1))
         return cells[:, None, : context.shape[1]], cells[:, context.shape[1] :]
+
+    def _in_one_launch(self, context: Tensor, choices: Tensor) -> Tensor | None:
+        """The tokens, where the fused op gives just what `forward` would."""
+        code = self.code
+        if not (
+            isinstance(code, GridCode)
+            and _runs_as(GridCode, code, "forward", "by_band")
+            and _runs_as(Embedding, self, "forward")
+            and code.output_dtype in (None, *_FULL_FLOATS)
+            and context.dtype == choices.dtype
+        ):
+            return None
+        inputs = context, choices, code.wavevectors, code.phases, self.mean, self.deviation
+        # Gradients would cost the fused op a second forward pass.
+        needs_grad = torch.is_grad_enabled() and any(part.requires_grad for part in inputs)
+        if needs_grad or any(number.dtype not in _FULL_FLOATS for number in inputs[-2:]):
+            return None
+        return ops.grid_tokens(
+            *inputs, rectify=code.rectify, dtype=code.output_dtype, table=code.phase_table
+        )
+
+
+def _runs_as(base: type[nn.Module], module: nn.Module, *methods: str) -> bool:
+    """Whether calling the module runs these methods of `base`, with no override and no hook."""
+    every_module = nn.modules.module
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or any(
+            name in module.__dict__ or getattr(type(module), name) is not getattr(base, name)
+            for name in ("__call__", *methods)
+        )
+    )

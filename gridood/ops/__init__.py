@@ -3,7 +3,7 @@
 from gridood.ops import reference
 from gridood.ops.blocks import diagonal_blocks, pad_blocks, pad_gates
 from gridood.ops.encoder import encoder_layer
-from gridood.ops.grid import grid_code
+from gridood.ops.grid import grid_code, grid_phase_table, grid_tokens
 from gridood.ops.leabra import Settled, kwta_settle, leabra_update
 from gridood.ops.logdet import (
     LogdetStatus,
@@ -33,6 +33,8 @@ __all__ = [
     "greedy_map",
     "greedy_map_ex",
     "grid_code",
+    "grid_phase_table",
+    "grid_tokens",
     "kwta_settle",
     "leabra_update",
     "lstm_step",

@@ -65,27 +65,75 @@ def _broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
     return all(a == b or a == 1 or b == 1 for a, b in pairs)
 
 
-def grid_code(
-    points: Tensor, wavevectors: Tensor, phases: Tensor, dtype: torch.dtype | None
-) -> torch.dtype:
-    """Check the arguments and return the dtype of the codes."""
-    op = "grid_code"
+def _expect_code(
+    op: str, name: str, points: Tensor, wavevectors: Tensor, phases: Tensor, table: Tensor | None
+) -> None:
     has_waves = wavevectors.dim() == 3 and wavevectors.shape[1] > 0 and wavevectors.shape[2] > 0
     _expect_shape(has_waves, op, "wavevectors", wavevectors, "(F, K, D) with K and D above 0")
     bands, waves, dims = wavevectors.shape
     fits = points.dim() >= 1 and points.shape[-1] == dims
-    _expect_shape(fits, op, "points", points, "(..., D)", D=dims)
+    _expect_shape(fits, op, name, points, "(..., D)", D=dims)
     fits = phases.dim() == 3 and phases.shape[0] == bands and phases.shape[2] == waves
     _expect_shape(fits, op, "phases", phases, "(F, P, K)", F=bands, K=waves)
     is_real = points.dtype in _CODE_DTYPES + _INTEGERS + _UNSIGNED
-    _expect(is_real, op, "points", "be integers or floats", points.dtype)
-    for name, tensor in (("wavevectors", wavevectors), ("phases", phases)):
-        _expect_full_float(op, name, tensor)
-        _expect_beside(op, name, tensor, "points", points)
-    if dtype is None:
-        return torch.float64 if points.dtype == torch.float64 else torch.float32
+    _expect(is_real, op, name, "be integers or floats", points.dtype)
+    for argument, tensor in (("wavevectors", wavevectors), ("phases", phases)):
+        _expect_full_float(op, argument, tensor)
+        _expect_beside(op, argument, tensor, name, points)
+    if table is not None:
+        is_table = table.dtype == torch.int64
+        _expect(is_table, op, "table", "be int64, from grid_phase_table", table.dtype)
+        _expect_exact_shape(op, "table", table, "(F, P, K, 4)", (*phases.shape, 4))
+        _expect_beside(op, "table", table, "phases", phases)
+
+
+def _code_dtype(points: Tensor, dtype: torch.dtype | None) -> torch.dtype:
+    return dtype or (torch.float64 if points.dtype == torch.float64 else torch.float32)
+
+
+def grid_code(
+    points: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    dtype: torch.dtype | None,
+    table: Tensor | None = None,
+) -> torch.dtype:
+    """Check the arguments and return the dtype of the codes."""
+    op, dtype = "grid_code", _code_dtype(points, dtype)
+    _expect_code(op, "points", points, wavevectors, phases, table)
     _expect(dtype in _CODE_DTYPES, op, "dtype", "be float16, bfloat16, float32 or float64", dtype)
     return dtype
+
+
+def grid_tokens(
+    context: Tensor,
+    choices: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    mean: Tensor,
+    deviation: Tensor,
+    dtype: torch.dtype | None,
+    table: Tensor | None,
+) -> torch.dtype:
+    """Check the arguments and return the dtype of the tokens."""
+    op, dtype = "grid_tokens", _code_dtype(context, dtype)
+    _expect_shape(context.dim() == 3, op, "context", context, "(N, T, D)")
+    _expect_code(op, "context", context, wavevectors, phases, table)
+    count, _, dims = context.shape
+    fits = choices.dim() == 3 and choices.shape[0] == count and choices.shape[2] == dims
+    _expect_shape(fits, op, "choices", choices, "(N, C, D)", N=count, D=dims)
+    _expect_alike(op, "choices", choices, "context", context)
+    for name, number in (("mean", mean), ("deviation", deviation)):
+        _expect_shape(number.dim() == 0, op, name, number, "()")
+        _expect_full_float(op, name, number)
+        _expect_beside(op, name, number, "context", context)
+    _expect(dtype in _FULL_FLOATS, op, "dtype", "be float32 or float64", dtype)
+    return dtype
+
+
+def grid_phase_table(phases: Tensor) -> None:
+    _expect_shape(phases.dim() == 3, "grid_phase_table", "phases", phases, "(F, P, K)")
+    _expect_full_float("grid_phase_table", "phases", phases)
 
 
 def logdet(kernel: Tensor, gates: Tensor | None) -> torch.Size:

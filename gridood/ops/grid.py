@@ -1,4 +1,4 @@
-"""`grid_code`: signature, fake, autograd and vmap rules."""
+"""`grid_code`, `grid_tokens` and their phase table: signatures, fake, autograd and vmap rules."""
 
 from typing import Any
 
@@ -12,8 +12,13 @@ from gridood.profiling import marked
 
 _forward = declare(
     "grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify=True,"
-    " ScalarType? dtype=None) -> Tensor"
+    " ScalarType? dtype=None, Tensor? table=None) -> Tensor"
 )
+_tokens = declare(
+    "grid_tokens(Tensor context, Tensor choices, Tensor wavevectors, Tensor phases, Tensor mean,"
+    " Tensor deviation, bool rectify=True, ScalarType? dtype=None, Tensor? table=None) -> Tensor"
+)
+_table = declare("grid_phase_table(Tensor phases) -> Tensor")
 _backward = declare(
     "grid_code_backward(Tensor codes_grad, Tensor points, Tensor wavevectors, Tensor phases,"
     " bool rectify, bool want_points, bool want_wavevectors, bool want_phases)"
@@ -29,6 +34,7 @@ def grid_code(
     *,
     rectify: bool = True,
     dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
 ) -> Tensor:
     """Grid codes: the mean over k of cos(wavevectors[f, k] · x + phases[f, p, k]).
 
@@ -38,12 +44,52 @@ def grid_code(
         phases: (F, P, K) in radians, float32 or float64.
         rectify: Clamp negative values to zero.
         dtype: Of the result. The default is float64 for float64 points, and otherwise float32.
+        table: From `grid_phase_table`. It saves time and leaves the result as it is.
 
     Returns:
         (..., F, P): the P cells of each of F bands. A point that is not finite gives NaN.
     """
     usage.note("grid_code", points)
-    return _forward(points, wavevectors, phases, rectify, dtype)
+    return _forward(points, wavevectors, phases, rectify, dtype, table)
+
+
+@marked("grid_tokens")
+def grid_tokens(
+    context: Tensor,
+    choices: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    mean: Tensor,
+    deviation: Tensor,
+    *,
+    rectify: bool = True,
+    dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
+) -> Tensor:
+    """(grid_code(points) - mean) / deviation for all the points of N problems, in one launch.
+
+    The arguments not listed are those of `grid_code`.
+
+    Args:
+        context: (N, T, D), integer or float, with any strides.
+        choices: (N, C, D) of the same dtype, with any strides.
+        mean: (), float32 or float64.
+        deviation: Likewise.
+        dtype: float32 or float64.
+
+    Returns:
+        (T * N + N * C, F * P): the context step by step, and then each problem's choices.
+    """
+    usage.note("grid_code", context)  # It runs the same kernels.
+    return _tokens(context, choices, wavevectors, phases, mean, deviation, rectify, dtype, table)
+
+
+def grid_phase_table(phases: Tensor) -> Tensor:
+    """The cosines and sines of phases (F, P, K), packed into int64 (F, P, K, 4).
+
+    Each entry also holds its phase. The ops recompute one whose phase has changed since.
+    """
+    return _table(phases)
 
 
 class GridCodeRule(Rule):
@@ -55,17 +101,19 @@ class GridCodeRule(Rule):
         phases: Tensor,
         rectify: bool = True,
         dtype: torch.dtype | None = None,
+        table: Tensor | None = None,
     ) -> Tensor:
         ctx.save_for_backward(points, wavevectors, phases)
         ctx.rectify = rectify
-        return below_autograd(_forward, points, wavevectors, phases, rectify, dtype)
+        return below_autograd(_forward, points, wavevectors, phases, rectify, dtype, table)
 
     @staticmethod
     @marked("grid_code_backward")
     def backward(ctx: Any, codes_grad: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[:3]
         grads = _backward(codes_grad, *ctx.saved_tensors, ctx.rectify, *wanted)
-        return *(g if want else None for g, want in zip(grads, wanted, strict=True)), None, None
+        passed = (grad if want else None for grad, want in zip(grads, wanted, strict=True))
+        return *passed, None, None, None
 
 
 def _fake_forward(
@@ -74,9 +122,36 @@ def _fake_forward(
     phases: Tensor,
     rectify: bool = True,
     dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
 ) -> Tensor:
-    dtype = checks.grid_code(points, wavevectors, phases, dtype)
+    dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
     return points.new_empty(*points.shape[:-1], *phases.shape[:2], dtype=dtype)
+
+
+def _fake_tokens(
+    context: Tensor,
+    choices: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    mean: Tensor,
+    deviation: Tensor,
+    rectify: bool = True,
+    dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
+) -> Tensor:
+    dtype = checks.grid_tokens(context, choices, wavevectors, phases, mean, deviation, dtype, table)
+    count = context.shape[0] * (context.shape[1] + choices.shape[1])
+    return context.new_empty(count, phases.shape[0] * phases.shape[1], dtype=dtype)
+
+
+def _fake_table(phases: Tensor) -> Tensor:
+    checks.grid_phase_table(phases)
+    return phases.new_empty(*phases.shape, 4, dtype=torch.int64)
+
+
+def _unfused_tokens(*args: Any) -> Tensor:
+    """`grid_tokens` as separate ops, whose derivatives are native."""
+    return reference.grid_tokens(*args, encode=_forward)
 
 
 def _fake_backward(
@@ -96,7 +171,8 @@ def _one_at_a_time(
 ) -> list[Any]:
     pairs = list(zip(args, in_dims, strict=True))
     if info.batch_size == 0:
-        raise RuntimeError("grid_code: vmap over both points and code needs a batch, got none")
+        what = "grid_tokens: vmap" if op is _tokens else "grid_code: vmap over both points and code"
+        raise RuntimeError(f"{what} needs a batch, got none")
     return [
         op(*(arg if dim is None else arg.select(dim, i) for arg, dim in pairs))
         for i in range(info.batch_size)
@@ -104,6 +180,8 @@ def _one_at_a_time(
 
 
 def _vmap_forward(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Tensor, int]:
+    if len(args) == 6 and any(dim is not None for dim in (*in_dims[1:3], in_dims[5])):
+        args, in_dims = args[:5], in_dims[:5]  # A table serves one code.
     points, wavevectors, phases, *options = args
     points_dim, *code_dims = in_dims[:3]
     if points_dim is None:
@@ -117,6 +195,15 @@ def _vmap_forward(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tup
     if code_dims == [None, None] and points.dim() > 1:
         return _forward(points.movedim(points_dim, 0), *args[1:]), 0
     return torch.stack(_one_at_a_time(_forward, info, in_dims, args)), 0
+
+
+def _vmap_tokens(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Tensor, int]:
+    return torch.stack(_one_at_a_time(_tokens, info, in_dims, args)), 0
+
+
+def _vmap_table(info: Any, in_dims: tuple[int], phases: Tensor) -> tuple[Tensor, int]:
+    stack = phases.movedim(in_dims[0], 0)
+    return _table(stack.flatten(0, 1)).unflatten(0, stack.shape[:2]), 0
 
 
 def _vmap_backward(info: Any, in_dims: tuple[Any, ...], *args: Any) -> tuple[Any, Any]:
@@ -138,6 +225,16 @@ register(
     fake=_fake_forward,
     vmap=_vmap_forward,
     rule=GridCodeRule,
+)
+register(
+    _tokens,
+    reference=reference.grid_tokens,
+    fake=_fake_tokens,
+    vmap=_vmap_tokens,
+    rule=rule_from_reference(_tokens, lambda *args: (_unfused_tokens(*args),)),
+)
+register(
+    _table, reference=reference.grid_phase_table, fake=_fake_table, vmap=_vmap_table, rule=None
 )
 register(
     _backward,

@@ -5,7 +5,7 @@ and higher derivatives. They work in float64, which autocast and TF32 leave alon
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -38,10 +38,40 @@ def grid_code(
     phases: Tensor,
     rectify: bool = True,
     dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
 ) -> Tensor:
-    dtype = checks.grid_code(points, wavevectors, phases, dtype)
+    dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
     codes = _angles(points, wavevectors, phases).cos().mean(-1)
     return (codes.relu() if rectify else codes).to(dtype).contiguous()
+
+
+def grid_tokens(
+    context: Tensor,
+    choices: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    mean: Tensor,
+    deviation: Tensor,
+    rectify: bool = True,
+    dtype: torch.dtype | None = None,
+    table: Tensor | None = None,
+    *,
+    encode: Callable[..., Tensor] = grid_code,
+) -> Tensor:
+    """`encode` is the implementation of `grid_code` to build on."""
+    dtype = checks.grid_tokens(context, choices, wavevectors, phases, mean, deviation, dtype, table)
+    points = torch.cat((context.transpose(0, 1).flatten(0, 1), choices.flatten(0, 1)))
+    codes = encode(points, wavevectors, phases, rectify, dtype, table).flatten(1)
+    return (codes - mean.to(dtype)) / deviation.to(dtype)
+
+
+def grid_phase_table(phases: Tensor) -> Tensor:
+    """The bits of `PhaseEntry`, in csrc/grid_code/args.h."""
+    checks.grid_phase_table(phases)
+    radians = phases.detach().double()[..., None]
+    terms = torch.cat((radians.cos(), radians.sin()), dim=-1) / phases.shape[-1]
+    parts = radians, terms.float(), terms
+    return torch.cat([part.contiguous().view(torch.int64) for part in parts], dim=-1)
 
 
 def grid_code_backward(

@@ -9,6 +9,7 @@ from gridood import ops
 X, W, PHASES, V, GATES = ones(5, 2), ones(4, 3, 2), ones(4, 6, 3), ones(2, 3, 3), ones(2, 3)
 DRIVE, RECURRENT, CELL = ones(2, 3, 8), ones(2, 1, 8), ones(2, 1, 2)
 TOKENS, FLAT = ones(2, 3, 1), ones(13)
+CONTEXT, ONE, TABLE = ones(5, 3, 2), ones(()), ones(4, 6, 3, 4).long()
 
 CASES = [
     (
@@ -24,6 +25,14 @@ CASES = [
     ("grid_code", (X.cfloat(), W, PHASES), "points must be integers or floats, got complex64"),
     ("grid_code", (X, W.half(), PHASES), "wavevectors must be float32 or float64, got float16"),
     ("grid_code", (X, W, PHASES.long()), "phases must be float32 or float64, got int64"),
+    ("grid_tokens", (X, CONTEXT, W, PHASES, ONE, ONE), "context must have shape (N, T, D), got"),
+    ("grid_tokens", (V, V, W, PHASES, ONE, ONE), "context must have shape (..., D) with D = 2"),
+    ("grid_tokens", (CONTEXT, CONTEXT[:4], W, PHASES, ONE, ONE), "(N, C, D) with N = 5 and D = 2"),
+    ("grid_tokens", (CONTEXT, CONTEXT.int(), W, PHASES, ONE, ONE), "be float32 like context"),
+    ("grid_tokens", (CONTEXT, CONTEXT, W, PHASES, ones(1), ONE), "mean must have shape (), got"),
+    ("grid_tokens", (CONTEXT, CONTEXT, W, PHASES, ONE, ONE.half()), "deviation must be float32"),
+    ("grid_phase_table", (X,), "phases must have shape (F, P, K), got (5, 2)"),
+    ("grid_phase_table", (PHASES.half(),), "phases must be float32 or float64, got float16"),
     ("block_logdet", (ones(3),), "blocks must have shape (..., P, P), got (3)"),
     ("block_logdet_ex", (ones(3, 4),), "blocks must have shape (..., P, P), got (3, 4)"),
     ("block_logdet", (V.bfloat16(),), "blocks must be float32 or float64, got bfloat16"),
@@ -69,6 +78,29 @@ def test_the_message_names_the_cause(device_backend, op, args, message):
 def test_codes_must_be_floats(backend):
     message = refusal(backend, "grid_code", X, W, PHASES, dtype=torch.int32)
     assert message.endswith("dtype must be float16, bfloat16, float32 or float64, got int32")
+
+
+def test_tokens_must_be_full_floats(backend):
+    message = refusal(
+        backend, "grid_tokens", CONTEXT, CONTEXT, W, PHASES, ONE, ONE, dtype=torch.half
+    )
+    assert message == "grid_tokens: dtype must be float32 or float64, got float16"
+
+
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["native", "reference"])
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.double(), "be int64, from grid_phase_table, got float64"),
+        (TABLE[:2], "have shape (F, P, K, 4) = (4, 6, 3, 4), got (2, 6, 3, 4)"),
+        (TABLE.to("meta"), "be on cpu like phases, got meta"),
+    ],
+    ids=["dtype", "shape", "device"],
+)
+def test_a_table_must_fit_its_phases(module, table, message):
+    assert (
+        refusal(module.grid_code, X, W, PHASES, table=table) == f"grid_code: table must {message}"
+    )
 
 
 def test_gates_must_be_given():

@@ -15,6 +15,7 @@ from gridood.ops import reference
 
 DIFFERENTIABLE = [
     "grid_code",
+    "grid_tokens",
     "block_logdet",
     "block_logdet_ex",
     "gated_logdet",
@@ -38,6 +39,8 @@ class Case:
     def inputs(self, dtype, device, count=2, size=3, requires_grad=False):
         if self.name == "grid_code":
             tensors = torch.randn(count, 2), *random_code(2, size, 3, 2)
+        elif self.name == "grid_tokens":
+            tensors = torch.randn(count, 2), *random_code(2, size, 3, 2), 1 + torch.rand(1, 2)
         elif self.name.startswith("gated"):
             tensors = positive_blocks(count, size), 0.1 + 0.8 * torch.rand(count, size)
         elif self.name == "lstm_step":
@@ -49,10 +52,23 @@ class Case:
             tensors = (positive_blocks(count, size),)
         return tuple(x.to(device, dtype).requires_grad_(requires_grad) for x in tensors)
 
+    def arguments(self, *tensors):
+        if self.name != "grid_tokens":
+            return tensors
+        # Each point makes one problem, with two steps of context and one choice.
+        points, wavevectors, phases, moments = tensors
+        choices = points.reshape(-1, 1, 2)
+        context = torch.cat((choices + 1, 2 * choices), dim=1)
+        return context, choices, wavevectors, phases, moments[0, 0], moments[0, 1]
+
     def on(self, module):
         """The op as a function of its tensors, giving its main result."""
 
         def call(*tensors):
+            if self.name == "grid_tokens":
+                table = module.grid_phase_table(tensors[2])
+                tokens = module.grid_tokens(*self.arguments(*tensors), table=table)
+                return tokens.unflatten(0, (3, *tensors[0].shape[:-1])).movedim(0, -2)
             result = getattr(module, self.name)(*tensors, *self.constants)
             return result if torch.is_tensor(result) else result[0]
 
@@ -83,9 +99,18 @@ def assert_identical(actual, expected):
 
 @pytest.mark.slow
 def test_opcheck(device_backend, case, dtype):
-    inputs = case.inputs(dtype, device_backend.device, requires_grad=True)
+    tensors = case.arguments(*case.inputs(dtype, device_backend.device))
+    leaves = [x.clone().requires_grad_() for x in tensors]
     op = getattr(torch.ops.gridood, case.name).default
-    assert set(torch.library.opcheck(op, (*inputs, *case.constants)).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(op, (*leaves, *case.constants)).values()) == {"SUCCESS"}
+
+
+def test_opcheck_of_the_phase_table(device_backend):
+    inputs = Case("grid_code").inputs(torch.float32, device_backend.device, requires_grad=True)
+    with_table = (*inputs, True, None, ops.grid_phase_table(inputs[2]))
+    for op, args in (("grid_phase_table", inputs[2:]), ("grid_code", with_table)):
+        report = torch.library.opcheck(getattr(torch.ops.gridood, op).default, args)
+        assert set(report.values()) == {"SUCCESS"}
 
 
 @pytest.mark.slow
@@ -259,7 +284,7 @@ def test_export_keeps_the_op_and_its_gradient(device_backend, case, dtype):
     function = case.on(ops)
     example = case.inputs(dtype, device_backend.device, 5, 4)
     count = torch.export.Dim("count")
-    batched = 1 if case.name in ("grid_code", "encoder_layer") else len(example)
+    batched = 1 if case.name in ("grid_code", "grid_tokens", "encoder_layer") else len(example)
     shapes = tuple({0: count} if i < batched else None for i in range(len(example)))
     stored = io.BytesIO()
     torch.export.save(

@@ -12,6 +12,8 @@ using Quadruple = __float128;
 using Quadruple = long double;  // Which it is on Arm.
 #endif
 
+using gridood::PhaseEntry;
+
 struct Shape {
   int64_t count, dims, bands, cells, waves;
   Dtype codes, points;
@@ -86,10 +88,17 @@ struct Problem {
     return sum / shape.waves;
   }
 
-  Array forward(int threads = 3) const {
+  std::vector<PhaseEntry> table() const {
+    std::vector<PhaseEntry> entries(phases.size());
+    TestRuntime runtime;
+    kernels().grid_phase_table({columns(), shape.waves, phases.numbers(), entries.data()}, runtime);
+    return entries;
+  }
+
+  Array forward(const PhaseEntry* table = nullptr, const gridood::Tokens& tokens = {}) const {
     Array codes = Array::output(shape.codes, size());
-    TestRuntime runtime(threads);
-    kernels().grid_code_forward({inputs(), codes.data()}, runtime);
+    TestRuntime runtime;
+    kernels().grid_code_forward({inputs(), codes.data(), table, tokens}, runtime);
     return codes;
   }
 
@@ -118,8 +127,56 @@ void check_forward(const Problem& problem) {
 
 const Case forward("grid_code/forward/shapes", [] {
   for (const Shape& shape : kShapes) check_forward(Problem(shape));
-  // Long enough for a block to refill its angles, and for the last refill to be short.
-  check_forward(Problem({610, 2, 70, 1, 1, f32, i32, true}));
+  // Long enough for wide tiles, for a block to refill its angles, and for a short last refill.
+  check_forward(Problem({390, 1, 52, 5, 1, f32, i32, true}));
+});
+
+// Every instance of the forward kernels: each dtype, with wide and narrow stores, in each range of
+// K.
+template <class Check>
+void on_every_instance(std::initializer_list<Dtype> dtypes, Check check) {
+  for (const Dtype dtype : dtypes) {
+    for (const int64_t waves : {3, 5, 7}) {
+      for (const int64_t cells : {8, 5}) check(Problem({14, 2, 2, cells, waves, dtype, i64, true}));
+    }
+  }
+}
+
+const Case forward_table("grid_code/forward/table", [] {
+  on_every_instance({f16, bf16, f32, f64}, [](Problem problem) {
+    check_forward(problem);
+    std::vector<PhaseEntry> table = problem.table();
+    expect(problem.forward(table.data()).same_bits(problem.forward()),
+           "the same bits with a table");
+    problem.phases.set(problem.phases.size() - 2, 0.25);
+    expect(problem.forward(table.data()).same_bits(problem.forward()),
+           "the same bits after an edit");
+    for (PhaseEntry& entry : table) entry = {entry.phase, 0, 0, 0, 0};
+    expect_near(problem.forward(table.data())[0], 0, 0, "a cell from a table of zeros");
+  });
+});
+
+// The points are two problems of seven: three of context, and then four choices.
+const Case forward_tokens("grid_code/forward/tokens", [] {
+  on_every_instance({f32, f64}, [](const Problem& problem) {
+    const float mean = 0.17f;
+    const double deviation = 2.3;
+    const gridood::Numbers choices = {problem.points.data<int64_t>() + 3 * 2, i64};
+    const Array codes = problem.forward(),
+                cells = problem.forward(problem.table().data(),
+                                        {{problem.points.numbers(), 6, 2, {2, 14, 1}},
+                                         {choices, 8, 4, {14, 2, 1}},
+                                         {&mean, f32},
+                                         {&deviation, f64}});
+    const int64_t order[] = {0, 7, 1, 8, 2, 9, 3, 4, 5, 6, 10, 11, 12, 13};
+    for (int64_t i = 0; i < cells.size(); ++i) {
+      const Exact code =
+          codes[order[i / problem.columns()] * problem.columns() + i % problem.columns()];
+      const Exact wanted = problem.shape.codes == f32 ? (float(code) - mean) / float(deviation)
+                                                      : (double(code) - mean) / deviation;
+      expect_near(cells[i], wanted, 0, "tokens", i);
+    }
+  });
 });
 
 const Case forward_not_finite("grid_code/forward/not_finite", [] {

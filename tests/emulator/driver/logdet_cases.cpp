@@ -181,7 +181,8 @@ const Case small_sizes("logdet/small/sizes", [] {
     for (const int size : {1, 2, 3, 4, 5, 8, 13, 16, 28, 33}) {
       check_all_good(Problem(size < 6 ? 270 : 11, size, dtype, size != 3 && size != 16, size != 8));
     }
-    for (const int size : {63, 100, 125, 128}) check_all_good(Problem(2, size, dtype, size != 63));
+    for (const int size : {63, 97, 100, 108, 125, 128})
+      check_all_good(Problem(2, size, dtype, size != 63));
   }
 });
 
