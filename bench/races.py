@@ -91,8 +91,9 @@ def grid_code(count: int, device: torch.device, compile_peer: bool) -> Contender
     waves, offsets = wavevectors.float(), phases.float()
     table = _cell_terms(offsets)
     block_table = torch.block_diag(*table)
+    own_table = ops.grid_phase_table(phases)  # As GridCode keeps one, and as the peers have theirs.
     contenders: Contenders = {
-        "gridood": lambda: ops.grid_code(points, wavevectors, phases),
+        "gridood": lambda: ops.grid_code(points, wavevectors, phases, table=own_table),
         "eager": lambda: _eager_code(points, waves, offsets),
         "matmul per band": lambda: _strided_matmul_code(points, waves, table),
         "band-major matmul": lambda: _matmul_code(points, waves, table),

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from workloads import kernels, settle_arguments, update_arguments
+from workloads import kernels, lstm_arguments, settle_arguments, update_arguments
 
 from gridood import ops
 
@@ -28,6 +28,7 @@ def _outputs(module: Any, op: str, inputs: Sequence[Tensor], **options: Any) -> 
 
 def _compare(what: str, got: Sequence[Tensor], wanted: Sequence[Tensor]) -> None:
     for place, (ours, exact) in enumerate(zip(got, wanted, strict=True)):
+        ours, exact = ours.detach(), exact.detach()
         error = float((ours.cpu().double() - exact).abs().max() / exact.abs().max())
         if not error <= TOLERANCES[got[0].dtype]:
             raise SystemExit(f"{what}: output {place} is off by {error:.2g} of its largest entry")
@@ -45,6 +46,40 @@ def check_grid_code(device: str) -> None:
                 ops, "grid_code", [x.to(device) for x in inputs], rectify=rectify, dtype=dtype
             ),
             _outputs(ops.reference, "grid_code", inputs, rectify=rectify),
+        )
+
+
+def check_grid_tokens(device: str, dtype: torch.dtype) -> None:
+    """The standardising launch, with no phase table, with one, and with one that is out of date."""
+    for cells, waves in (12, 3), (131, 5), (12, 18):
+        inputs = [torch.randint(0, 1000, (9, length, 2)) for length in (3, 7)]
+        inputs += [
+            torch.randn(3, *shape, dtype=torch.float64) for shape in ((waves, 2), (cells, waves))
+        ]
+        inputs += [torch.tensor(0.2), torch.tensor(0.3)]
+        moved = [x.to(device) for x in inputs]
+        tables = None, ops.grid_phase_table(moved[3]), ops.grid_phase_table(moved[3] + 1)
+        _compare(
+            f"grid_tokens, P = {cells}, K = {waves}, {dtype}",
+            [ops.grid_tokens(*moved, dtype=dtype, table=table) for table in tables],
+            [ops.reference.grid_tokens(*inputs, dtype=torch.float64)] * len(tables),
+        )
+
+
+def check_lstm_step(device: str) -> None:
+    def outputs(module: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        states = module.lstm_step(*leaves)
+        return [*states, *torch.autograd.grad(states, leaves, [x.detach() for x in states])]
+
+    # A width that is a multiple of 4 moves in packs.
+    dtypes = torch.bfloat16, torch.float32, torch.float64
+    for dtype, (tokens, width) in itertools.product(dtypes, ((1, 36), (7, 132), (11, 37))):
+        inputs = lstm_arguments(5, tokens, width, dtype, "cpu")
+        _compare(
+            f"lstm_step, C = {tokens}, H = {width}, {dtype}",
+            outputs(ops, [x.to(device) for x in inputs]),
+            outputs(ops.reference, [x.double() for x in inputs]),
         )
 
 
@@ -120,7 +155,9 @@ def main(device: str = "cuda") -> None:
     print(f"backend {backend.name}, from {ops.__file__}")
     torch.manual_seed(0)
     check_grid_code(device)
+    check_lstm_step(device)
     for dtype in torch.float32, torch.float64:
+        check_grid_tokens(device, dtype)
         check_logdet(device, dtype)
         check_greedy_map(device, dtype)
         check_leabra(device, dtype)

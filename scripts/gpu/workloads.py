@@ -29,7 +29,22 @@ def _code_inputs(count: int, size: int, device: str) -> tuple[Tensor, Tensor, Te
 
 def grid_code(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     inputs = _code_inputs(count, size, device)
-    return lambda: ops.grid_code(*inputs, dtype=dtype)
+    table = ops.grid_phase_table(inputs[2])
+    return lambda: ops.grid_code(*inputs, dtype=dtype, table=table)
+
+
+def grid_phase_table(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    phases = 2 * torch.pi * torch.rand(count, size, 3, dtype=dtype, device=device)
+    return lambda: ops.grid_phase_table(phases)
+
+
+def grid_tokens(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    """A training step's analogies, on one band."""
+    _, wavevectors, phases = _code_inputs(0, size, device)
+    points = [torch.randint(0, 100, (count, length, 2), device=device) for length in (3, 7)]
+    mean, deviation = torch.tensor([0.2, 0.3], device=device)
+    code, table = (wavevectors[:1], phases[:1]), ops.grid_phase_table(phases[:1])
+    return lambda: ops.grid_tokens(*points, *code, mean, deviation, dtype=dtype, table=table)
 
 
 def grid_code_backward(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
@@ -55,6 +70,20 @@ def block_logdet(count: int, size: int, dtype: torch.dtype, device: str) -> Call
 def greedy_map(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     kernel = kernels(count, size, dtype, device)
     return lambda: ops.greedy_map(kernel, max(1, size // 8))
+
+
+def lstm_arguments(
+    count: int, tokens: int, size: int, dtype: torch.dtype, device: str
+) -> list[Tensor]:
+    terms = [torch.randn(count, n, 4 * size, dtype=dtype, device=device) for n in (tokens, 1)]
+    wide = torch.promote_types(dtype, torch.float32)
+    return [*terms, torch.randn(count, 1, size, dtype=wide, device=device)]
+
+
+def lstm_step(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    leaves = [x.requires_grad_() for x in lstm_arguments(count, 7, size, dtype, device)]
+    grad = torch.randn(count, 7, size, dtype=dtype, device=device)
+    return lambda: torch.autograd.grad(ops.lstm_step(*leaves)[0], leaves, grad)
 
 
 def settle_arguments(count: int, size: int, dtype: torch.dtype, device: str) -> list[Any]:
@@ -87,6 +116,9 @@ def leabra_update(count: int, size: int, dtype: torch.dtype, device: str) -> Cal
 WORKLOADS = {
     "grid_code": (grid_code, 1_000_000, 32_768, 100),
     "grid_code_backward": (grid_code_backward, 1_000_000, 32_768, 100),
+    "grid_phase_table": (grid_phase_table, 9, 9, 100),
+    "grid_tokens": (grid_tokens, 256, 256, 100),
+    "lstm_step": (lstm_step, 256, 256, 512),
     "gated_logdet": (gated_logdet, 1024, 144, 100),
     "block_logdet": (block_logdet, 1, 1, 1024),
     "greedy_map": (greedy_map, 64, 64, 256),
@@ -94,6 +126,11 @@ WORKLOADS = {
     "leabra_update": (leabra_update, 256, 256, 200),
     # Last, since its hundreds of launches would use up those that ncu measures.
     "greedy_map_spread": (greedy_map, 1, 1, 4096),
+}
+# The workloads that take each 16-bit type.
+HALF_WORKLOADS = {
+    "float16": ("grid_code", "grid_code_backward"),
+    "bfloat16": ("grid_code", "grid_code_backward", "lstm_step"),
 }
 
 
@@ -107,7 +144,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/profile op", description=__doc__)
     parser.add_argument("names", nargs="+", choices=[*WORKLOADS, "all"])
     parser.add_argument("--small", action="store_true", help="the CPU's counts, on a GPU too")
-    parser.add_argument("--count", type=positive, help="points, matrices or trials")
+    parser.add_argument(
+        "--count", type=positive, help="points, bands, problems, matrices or trials"
+    )
     parser.add_argument("--size", type=positive, help="cells in a band, rows, or hidden units")
     parser.add_argument("--repeat", type=positive, default=10)
     parser.add_argument(
@@ -121,8 +160,8 @@ def main() -> None:
     on_gpu, dtype = args.device == "cuda", getattr(torch, args.dtype)
     if on_gpu and not torch.cuda.is_available():
         parser.error("--device cuda: torch finds no GPU")
-    if dtype.itemsize == 2 and not all(name.startswith("grid_code") for name in args.names):
-        parser.error(f"--dtype {args.dtype}: only the grid code comes in 16 bits")
+    if not set(args.names) <= set(served := HALF_WORKLOADS.get(args.dtype, WORKLOADS)):
+        parser.error(f"--dtype {args.dtype} is only for {', '.join(served)}")
 
     torch.manual_seed(0)
     calls = []
@@ -132,7 +171,8 @@ def main() -> None:
             args.count or (gpu_count if on_gpu and not args.small else cpu_count),
             args.size or size,
         )
-        backend = ops.backend(name.removesuffix("_backward").removesuffix("_spread"), args.device)
+        op = "grid_code" if name.startswith("grid") else name.removesuffix("_spread")
+        backend = ops.backend(op, args.device)
         print(f"{name}: count {count}, size {size}, {args.dtype}, backend {backend.name}")
         calls.append(prepare(count, size, dtype, args.device))
         calls[-1]()
