@@ -23,6 +23,12 @@ def nvcc():
     return found
 
 
+def test_every_kernel_instance_runs_and_is_right(build, run_cases, nvcc):
+    result = run_cases(build.ptx_driver(nvcc))
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"^(\d+) of \1 kernel instances ran$", result.stdout, re.MULTILINE)
+
+
 def test_an_instance_that_never_ran_fails_by_name(build, run_cases, nvcc):
     # These cases update in float32 alone, or check launches without running a block.
     result = run_cases(build.ptx_driver(nvcc), "brief/leabra", "card/launch_limits")
