@@ -1,0 +1,85 @@
+"""Counts the ops that the host issues for each training step on a GPU, outside the step's graph.
+
+Without a GPU it uses the tests' pretend one, for which the host does the same work.
+"""
+
+import contextlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gridood.experiments.budgets import budget_spec
+from gridood.training.batches import problems_per_block
+from gridood.training.parts import TASKS
+from gridood.training.run import run
+from gridood.training.spec import RunSpec
+
+TARGET = 2
+WARM_STEPS = 12  # The last of them captures the graph.
+# These sizes change the work inside the graph, and not the number of ops outside it.
+SMALL = {"hidden_size": 4, "phase_count": 4, "method": "fixed-band", "regions": 1}
+
+
+class OpCounter(TorchDispatchMode):
+    """Counts every op, views and those on the CPU included. A graph's replay dispatches none."""
+
+    count = 0
+
+    def __torch_dispatch__(
+        self, op: torch._ops.OpOverload, types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
+        self.count += 1
+        return op(*args, **(kwargs or {}))
+
+
+def ops_during(spec: RunSpec, steps: int) -> int:
+    """The ops of so many steps after the capture, with any validation that falls among them."""
+    counter = OpCounter()
+    with contextlib.ExitStack() as counting:
+
+        def progress(stage: str, done: int, total: int, note: str = "") -> None:
+            if (stage, done, note) == ("train", WARM_STEPS, ""):
+                counting.enter_context(counter)
+            elif (stage, done) == ("train", total):
+                counting.close()
+
+        run(replace(spec, **SMALL, steps=WARM_STEPS + steps, test_problems=1), "cuda", progress)
+    return counter.count
+
+
+def training_ops_per_step(spec: RunSpec) -> float:
+    """Over the steps that one block of problems lasts, and so with the making of one block."""
+    steps = problems_per_block(TASKS[spec.task](spec), torch.device("cuda")) // spec.batch_size
+    unvalidated = replace(spec, validate_every=WARM_STEPS + steps, validation_problems=1)
+    return ops_during(unvalidated, steps) / steps
+
+
+def validation_ops_per_step(spec: RunSpec) -> float:
+    return ops_during(replace(spec, validate_every=WARM_STEPS + 1), 2) / spec.validate_every
+
+
+def main() -> None:
+    device = contextlib.nullcontext()
+    if not torch.cuda.is_available():
+        sys.path.append(str(Path(__file__).parents[1] / "tests/pretend_gpu"))
+        from pretend_cuda import pretend_gpu
+
+        device = pretend_gpu()
+    with device:
+        print(f"Host-side ops per step beside one graph launch, on {torch.cuda.get_device_name()}")
+        for task, budget in (("analogy", "paper"), ("analogy", "quick"), ("arithmetic", "paper")):
+            spec = budget_spec(task, budget)
+            training, validation = training_ops_per_step(spec), validation_ops_per_step(spec)
+            verdict = "met" if training <= TARGET else "missed"
+            print(
+                f"{task}, {budget}: {training:.2f} to train (target of {TARGET} {verdict}), "
+                f"and {validation:.2f} to validate",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
