@@ -12,7 +12,7 @@ _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        with interrupts.raising_on_sigterm(), openmp.brief_spins():
+        with interrupts.raising_on_sigterm(), openmp.passive_waiting():
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except interrupts.Terminated:
         return _complain("terminated", _TERMINATED)
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    # torch is imported here, so that Ctrl-C is clean while it loads and it reads `brief_spins`.
+    # torch is imported here, so that Ctrl-C is clean while it loads and it reads `passive_waiting`.
     try:
         import gridood.ops  # noqa: F401
     except ValueError as error:  # a GRIDOOD_* variable has a wrong value

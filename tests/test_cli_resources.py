@@ -30,8 +30,8 @@ def spin_count(*arguments, **settings):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has another OpenMP runtime here")
-def test_only_our_commands_spin_briefly_and_the_user_has_the_last_word():
-    assert spin_count("-m", "gridood", "doctor") == "1000"
+def test_only_our_commands_wait_passively_and_the_user_has_the_last_word():
+    assert spin_count("-m", "gridood", "doctor") == "0"
     assert spin_count("-m", "gridood", "doctor", GOMP_SPINCOUNT="7") == "7"
     assert int(spin_count("-m", "gridood", "doctor", OMP_WAIT_POLICY="ACTIVE")) > 10**9
     assert spin_count("-c", "import gridood.cli, gridood.ops") == GNU_DEFAULT
@@ -41,7 +41,7 @@ def test_workers_inherit_the_setting_and_a_calling_program_keeps_its_own(monkeyp
     for name in openmp.WAIT_SETTINGS:
         monkeypatch.delenv(name, raising=False)
     before = dict(os.environ)
-    with openmp.brief_spins():
+    with openmp.passive_waiting():
         assert subprocess.check_output(["printenv", "OMP_WAIT_POLICY"]) == b"PASSIVE\n"
     assert dict(os.environ) == before
 
