@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kPackedThreads = 256;  // Teams are packed into blocks of up to this many threads.
 
-template <class T>
+template <class T, bool kPaired>
 void launch_fused(const Logdet& args, Runtime& runtime) {
   FusedPlan plan;
   plan.pitch = static_cast<int>(round_up(args.size, kTile));
@@ -19,8 +19,8 @@ void launch_fused(const Logdet& args, Runtime& runtime) {
                        larger(1, kPackedThreads / plan.team_threads));
   const Geometry geometry{ceil_div(args.count, plan.teams),
                           static_cast<int>(round_up(plan.teams * plan.team_threads, kWarp)),
-                          static_cast<size_t>(plan.teams * plan.team_bytes<T>())};
-  launch("logdet_fused", logdet_fused<T>, geometry, runtime, args, plan);
+                          static_cast<size_t>(plan.teams * plan.team_bytes<T, kPaired>())};
+  launch("logdet_fused", logdet_fused<T, kPaired>, geometry, runtime, args, plan);
 }
 
 template <class T>
@@ -73,7 +73,13 @@ void launch_blocked(const Logdet& args, Runtime& runtime) {
 
 template <class T>
 void launch_typed(const Logdet& args, Runtime& runtime) {
-  if (args.size <= kLargestFused) return launch_fused<T>(args, runtime);
+  if constexpr (sizeof(T) == 8) {
+    const bool paired =
+        args.size >= kLeastPaired && args.size <= kLargestPaired &&
+        is_aligned_tile(static_cast<const T*>(args.kernel), static_cast<int>(args.size), {});
+    if (paired) return launch_fused<T, true>(args, runtime);
+  }
+  if (args.size <= kLargestFused) return launch_fused<T, false>(args, runtime);
   launch_blocked<T>(args, runtime);
 }
 

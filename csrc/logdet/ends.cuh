@@ -66,14 +66,42 @@ struct Operands {
 #pragma unroll
     for (int i = 0; i < kTile * kTile; ++i) {
       const int r = i / kTile, c = i % kTile;
-      const T gap = mirror(c, r) - tile(r, c);
-      if (!(fabs(gap) <= T(kSymmetryTolerance) * row_scales[r] * column_scales[c])) {
-        bad_row = smaller(bad_row, larger(at.row + r, at.column + c));
-      }
-      tile(r, c) = fma(T(0.5), gap, tile(r, c));
+      tile(r, c) = average(tile(r, c), mirror(c, r), at + Place{r, c}, row_scales[r],
+                           column_scales[c], bad_row);
     }
     if (bad_row != Verdict::kNone) atomicMin(&verdict.bad_row, bad_row);
     return tile;
+  }
+
+  // The same for two rows of an aligned tile, from row kFirst, which takes fewer registers.
+  template <int kFirst>
+  __device__ __forceinline__ void symmetric_half(Tile<T>& tile, Place at, const T* scales,
+                                                 Verdict& verdict) const {
+    int bad_row = Verdict::kNone;
+#pragma unroll
+    for (int r = kFirst; r < kFirst + 2; ++r) {
+      tile.rows[r] = load_pack<kTile>(kernel + (at.row + r) * size + at.column);
+    }
+#pragma unroll
+    for (int c = 0; c < kTile; ++c) {
+      const auto mirror = load_pack<2>(kernel + (at.column + c) * size + at.row + kFirst);
+#pragma unroll
+      for (int r = kFirst; r < kFirst + 2; ++r) {
+        tile(r, c) = average(tile(r, c), mirror.at[r - kFirst], at + Place{r, c},
+                             scales[at.row + r], scales[at.column + c], bad_row);
+      }
+    }
+    if (bad_row != Verdict::kNone) atomicMin(&verdict.bad_row, bad_row);
+  }
+
+  // Of an entry and its mirror image. Lowers `bad_row` if they are too far apart.
+  static __device__ __forceinline__ T average(T entry, T mirror, Place at, T row_scale,
+                                              T column_scale, int& bad_row) {
+    const T gap = mirror - entry;
+    if (!(fabs(gap) <= T(kSymmetryTolerance) * row_scale * column_scale)) {
+      bad_row = smaller(bad_row, larger(at.row, at.column));
+    }
+    return fma(T(0.5), gap, entry);
   }
 };
 

@@ -8,35 +8,48 @@ namespace gridood::cuda {
 constexpr int kLargestFused = 128;
 constexpr int kMostFusedThreads = round_up(triangle(kLargestFused / kTile), kWarp);
 
+// Float64 takes 96 registers, at which a block for P over 96 has a multiprocessor to itself. Up to
+// P = 108, two such blocks fit at 80 registers. The paired instance has one team, aligned tiles and
+// a fixed layout, whose addresses need few registers, and its rows' threads park half their tile in
+// shared memory.
+constexpr int kLeastPaired = 100, kLargestPaired = 108, kParkedEntries = 2 * kTile;
+constexpr int kMostPairedThreads = round_up(triangle(kLargestPaired / kTile), kWarp);
+
 // A team of threads sweeps one matrix. Small matrices put several teams into a thread block.
 struct FusedPlan {
   int pitch;  // P, padded to whole tiles.
   int team_threads, teams;
 
+  // The rows that shared memory is laid out for.
+  GRIDOOD_INLINE int room(bool paired) const { return paired ? kLargestPaired : pitch; }
+
   // A team's shared memory: its verdict, its rows, a scale for each, and its strips.
-  template <class T>
+  template <class T, bool kPaired>
   GRIDOOD_INLINE int team_bytes() const {
-    return sizeof(Verdict) + pitch * (sizeof(Row<T>) + (1 + Strips<T>::kRows) * sizeof(T));
+    constexpr int kStrips = Strips<T>::kRows + (kPaired ? kParkedEntries : 0);
+    return sizeof(Verdict) + room(kPaired) * (sizeof(Row<T>) + (1 + kStrips) * sizeof(T));
   }
 };
 
-template <class T>
-__global__ void __launch_bounds__(kMostFusedThreads, 1)
+template <class T, bool kPaired>
+__global__ void __launch_bounds__(kPaired ? kMostPairedThreads : kMostFusedThreads, kPaired ? 2 : 1)
     logdet_fused(const __grid_constant__ Logdet args, const FusedPlan plan) {
-  const int team = threadIdx.x / plan.team_threads, member = threadIdx.x % plan.team_threads;
-  const int64_t block = int64_t{blockIdx.x} * plan.teams + team;
+  const int team = kPaired ? 0 : threadIdx.x / plan.team_threads;
+  const int member = kPaired ? threadIdx.x : threadIdx.x % plan.team_threads;
+  const int64_t block = int64_t{blockIdx.x} * (kPaired ? 1 : plan.teams) + team;
   // Spare threads have no job, and only keep the barriers.
-  const bool working = team < plan.teams && block < args.count;
+  const bool working = kPaired || (team < plan.teams && block < args.count);
   const int side = plan.pitch / kTile;
   Jobs jobs = {
       working && member < triangle(side), working && member < plan.pitch, {}, member, member};
   if (jobs.has_tile) jobs.tile = lower_place(member, side) * kTile;
 
-  char* const memory = shared_memory<char>() + (working ? team : 0) * plan.team_bytes<T>();
+  const int room = plan.room(kPaired);
+  char* const memory = shared_memory<char>() + (working ? team : 0) * plan.team_bytes<T, kPaired>();
   Verdict& verdict = *reinterpret_cast<Verdict*>(memory);
   Row<T>* const rows = reinterpret_cast<Row<T>*>(memory + sizeof(Verdict));
-  T* const scales = reinterpret_cast<T*>(rows + plan.pitch);
-  const Strips<T> strips{scales + plan.pitch, plan.pitch};
+  T* const scales = reinterpret_cast<T*>(rows + room);
+  const Strips<T> strips{scales + room, room};
 
   const Operands<T> operands(args, working ? block : 0);
   Row<T>& row = rows[jobs.has_row ? member : 0];  // Registers are too few for it in float64.
@@ -48,12 +61,17 @@ __global__ void __launch_bounds__(kMostFusedThreads, 1)
   }
   __syncthreads();  // The scales and the verdict are ready.
   Tile<T> tile = {};
-  if (jobs.has_tile) {
+  if constexpr (kPaired) {
+    if (jobs.has_tile) operands.template symmetric_half<0>(tile, jobs.tile, scales, verdict);
+    __syncthreads();  // Only so that ptxas does not load both halves at once, and spill.
+    if (jobs.has_tile) operands.template symmetric_half<2>(tile, jobs.tile, scales, verdict);
+  } else if (jobs.has_tile) {
     tile = operands.symmetric_tile(jobs.tile, scales + jobs.tile.row, scales + jobs.tile.column,
                                    verdict);
   }
 
-  sweep(tile, row, jobs, plan.pitch, args.kernel_grad || args.gates_grad, strips, [](int, T, T) {});
+  sweep<kPaired ? kParkedEntries : 0>(
+      tile, row, jobs, plan.pitch, args.kernel_grad || args.gates_grad, strips, [](int, T, T) {});
 
   // No other thread still reads a row's scale or the columns, unlike u and v.
   T* const logs = scales;

@@ -55,6 +55,7 @@ struct Strips {
   __device__ __forceinline__ T* columns() const { return base + pitch; }  // The next four of M.
   __device__ __forceinline__ T* u() const { return base + (1 + kTile) * pitch; }
   __device__ __forceinline__ T* v() const { return base + (1 + 2 * kTile) * pitch; }
+  __device__ __forceinline__ T* parked() const { return base + kRows * pitch; }  // If any follow.
 };
 
 // A thread has up to two jobs: a tile of the lower triangle, and a row.
@@ -99,11 +100,16 @@ __device__ __forceinline__ void eliminate_row(Row<T>& row, const Jobs& jobs, int
 
 // Runs `steps` steps at two barriers for every four. The whole block calls it, with the gates
 // already written to the strips. `record(step, u, v)` sees each row's entries of u and v.
-template <class T, class Record>
+// The first kParked entries of a tile wait in further strips while its thread eliminates a row.
+template <int kParked = 0, class T, class Record>
 __device__ __forceinline__ void sweep(Tile<T>& tile, Row<T>& row, const Jobs& jobs, int steps,
-                                      bool keep_swept, const Strips<T>& strips, Record record) {
+                                      bool keep_swept, Strips<T> strips, Record record) {
 #pragma unroll 1
   for (int first = 0; first < steps; first += kTile) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+    // The compiler for these cards would hoist every address out of the loop, and spill them.
+    if constexpr (sizeof(T) == 8 && kParked == 0) asm volatile("" : "+r"(strips.pitch));
+#endif
     if (jobs.has_tile && jobs.tile.row == first) {
       if (jobs.tile.column == first) tile.mirror_lower_half();
       store_aligned(strips.columns() + jobs.tile.column, strips.pitch, tile);
@@ -112,7 +118,13 @@ __device__ __forceinline__ void sweep(Tile<T>& tile, Row<T>& row, const Jobs& jo
     }
     __syncthreads();  // The columns are ready.
     if (jobs.has_row && (keep_swept || jobs.row >= first)) {
+      T* const parked = strips.parked() + jobs.row;
+#pragma unroll
+      for (int i = 0; i != kParked; ++i) parked[i * strips.pitch] = tile(i / kTile, i % kTile);
       eliminate_row(row, jobs, first, strips, record);
+      if (kParked > 0) asm volatile("" ::: "memory");  // Or the compiler keeps them in registers.
+#pragma unroll
+      for (int i = 0; i != kParked; ++i) tile(i / kTile, i % kTile) = parked[i * strips.pitch];
     }
     __syncthreads();  // u and v are ready.
     if (jobs.has_tile && (keep_swept || jobs.tile.column > first)) {

@@ -74,7 +74,7 @@ __device__ __forceinline__ void store_aligned(T* to, int64_t pitch, const Tile<T
 }
 
 template <class T>
-__device__ __forceinline__ bool is_aligned_tile(const T* matrix, int size, Place at) {
+GRIDOOD_INLINE bool is_aligned_tile(const T* matrix, int size, Place at) {
   return size % kTile == 0 && reinterpret_cast<uintptr_t>(matrix) % 16 == 0 && at.row < size &&
          at.column < size;
 }

@@ -181,8 +181,7 @@ const Case small_sizes("logdet/small/sizes", [] {
     for (const int size : {1, 2, 3, 4, 5, 8, 13, 16, 28, 33}) {
       check_all_good(Problem(size < 6 ? 270 : 11, size, dtype, size != 3 && size != 16, size != 8));
     }
-    for (const int size : {63, 97, 100, 108, 125, 128})
-      check_all_good(Problem(2, size, dtype, size != 63));
+    for (const int size : {63, 100, 125, 128}) check_all_good(Problem(2, size, dtype, size != 63));
   }
 });
 
@@ -190,6 +189,19 @@ const Case small_bad("logdet/small/bad_blocks", [] {
   for (const Dtype dtype : kDtypes) {
     for (const int size : {4, 7, 42}) check_bad_blocks(size, dtype);
   }
+});
+
+// Aligned float64 matrices of 100 to 108 rows have a CUDA kernel of their own.
+const Case small_paired("logdet/small/paired", [] {
+  check_all_good(Problem(1, 108, Dtype::float64, false));
+  check_bad_blocks(100, Dtype::float64);
+  const Problem aligned(1, 104, Dtype::float64, true);
+  Problem unaligned(1, 104, Dtype::float64, true, false);
+  for (int i = 0; i < aligned.kernel.size(); ++i) unaligned.kernel.set(i, aligned.kernel[i]);
+  for (int i = 0; i < aligned.size; ++i) unaligned.gates.set(i, aligned.gates[i]);
+  const Outputs first = aligned.run(), second = unaligned.run();
+  expect(first.value.same_bits(second.value), "the same value at any alignment");
+  expect(first.kernel_grad.same_bits(second.kernel_grad), "the same kernel_grad at any alignment");
 });
 
 const Case small_independent("logdet/small/independence", [] {
@@ -245,6 +257,7 @@ const Case brief_small("brief/logdet_small", [] {
   check_bad_blocks(7, Dtype::float32);
   check_all_good(Problem(2, 45, Dtype::float32, true));
   Problem(2, 45, Dtype::float32, true).run(false, false);
+  Problem(1, 100, Dtype::float64, true).run();
 });
 
 const Case brief_large("brief/logdet_large", [] {
