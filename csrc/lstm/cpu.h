@@ -69,6 +69,7 @@ struct LstmState {
 
   GRIDOOD_INLINE LstmState(const LstmStep& in, int64_t state, Units units) {
     cell = in.cell ? units.wide().get(in.cell, state) : Values{};
+#pragma GCC unroll 4
     for (int gate = 0; gate < 4; ++gate) {
       terms[gate] = in.recurrent ? units.get(in.recurrent, 4 * state + gate) : Values{};
       if (!in.input_bias) continue;
@@ -86,65 +87,85 @@ struct LstmState {
   }
 };
 
-// Calls visit(state, units) until it has covered every unit of every state.
+// Calls visit(state, units, first token, end token), with a state's tokens on one thread in order.
+// Vectors go along each token's row. Single units take all the tokens, so their sums stay wide.
 template <class Visit>
 void each_state(const LstmStep& in, Runtime& runtime, Visit visit) {
   constexpr int lanes = kLanes<float>;
   const int64_t width = in.width;
   const int workers = useful_workers(runtime, in.states, 12.0 * in.tokens * width);
   share_out(runtime, workers, in.states, [&](int64_t state, int) {
-    int64_t unit = 0;
+    const int64_t first = state * in.tokens, end = first + in.tokens;
     if (in.dtype == Dtype::float32) {
-      for (; unit + lanes <= width; unit += lanes)
-        visit(state, LstmUnits<true>{width, unit, lanes});
-      if (unit < width) visit(state, LstmUnits<false>{width, unit, int(width - unit)});
-    } else if (in.dtype == Dtype::float64) {
-      for (; unit < width; ++unit) visit(state, LstmUnit<double, double>{width, unit});
-    } else {
-      for (; unit < width; ++unit) visit(state, LstmUnit<uint16_t, float>{width, unit});
+      for (int64_t token = first; token < end; ++token) {
+        int64_t unit = 0;
+        for (; unit + lanes <= width; unit += lanes) {
+          visit(state, LstmUnits<true>{width, unit, lanes}, token, token + 1);
+        }
+        if (unit < width)
+          visit(state, LstmUnits<false>{width, unit, int(width - unit)}, token, token + 1);
+      }
+      return;
+    }
+    for (int64_t unit = 0; unit < width; ++unit) {
+      if (in.dtype == Dtype::float64) {
+        visit(state, LstmUnit<double, double>{width, unit}, first, end);
+      } else {
+        visit(state, LstmUnit<uint16_t, float>{width, unit}, first, end);
+      }
     }
   });
 }
 
 void lstm_forward(const LstmForward& given, Runtime& runtime) {
-  each_state(given.in, runtime, [args = given](int64_t state, auto units) GRIDOOD_INLINE_LAMBDA {
-    const LstmStep& in = args.in;
-    const LstmState<decltype(units)> shared(in, state, units);
-    for (int64_t token = state * in.tokens; token < (state + 1) * in.tokens; ++token) {
-      const auto g = shared.gates(in, token, units);
-      units.wide().put(args.new_cell, token, g.new_cell);
-      units.put(args.hidden, token, g.output * hyperbolic_tangent(g.new_cell));
-    }
-  });
+  each_state(given.in, runtime,
+             [args = given](int64_t state, auto units, int64_t first, int64_t end)
+                 GRIDOOD_INLINE_LAMBDA {
+                   const LstmStep& in = args.in;
+                   const LstmState<decltype(units)> shared(in, state, units);
+                   for (int64_t token = first; token < end; ++token) {
+                     const auto g = shared.gates(in, token, units);
+                     units.wide().put(args.new_cell, token, g.new_cell);
+                     units.put(args.hidden, token, g.output * hyperbolic_tangent(g.new_cell));
+                   }
+                 });
 }
 
 void lstm_backward(const LstmBackward& given, Runtime& runtime) {
-  each_state(given.in, runtime, [args = given](int64_t state, auto units) GRIDOOD_INLINE_LAMBDA {
-    using State = LstmState<decltype(units)>;
-    const LstmStep& in = args.in;
-    const State shared(in, state, units);
-    typename State::Values sums[5] = {};  // Of each gate's gradient, and of the cell's.
-    for (int64_t token = state * in.tokens; token < (state + 1) * in.tokens; ++token) {
-      const auto g = shared.gates(in, token, units);
-      const auto squashed = hyperbolic_tangent(g.new_cell);
-      const auto hidden_grad = units.get(args.hidden_grad, token);
-      auto total = hidden_grad * g.output * (1.0f - squashed * squashed);
-      if (args.new_cell_grad) total += units.wide().get(args.new_cell_grad, token);
+  each_state(
+      given.in, runtime,
+      [args = given](int64_t state, auto units, int64_t first, int64_t end) GRIDOOD_INLINE_LAMBDA {
+        using State = LstmState<decltype(units)>;
+        const LstmStep& in = args.in;
+        const State shared(in, state, units);
+        typename State::Values sums[5] = {};  // Of each gate's gradient, and of the cell's.
+        if (first > state * in.tokens) {
+#pragma GCC unroll 4
+          for (int gate = 0; gate < 4; ++gate)
+            sums[gate] = units.get(args.recurrent_grad, 4 * state + gate);
+          sums[4] = units.wide().get(args.cell_grad, state);
+        }
+        for (int64_t token = first; token < end; ++token) {
+          const auto g = shared.gates(in, token, units);
+          const auto squashed = hyperbolic_tangent(g.new_cell);
+          const auto hidden_grad = units.get(args.hidden_grad, token);
+          auto total = hidden_grad * g.output * (1.0f - squashed * squashed);
+          if (args.new_cell_grad) total += units.wide().get(args.new_cell_grad, token);
 
-      const auto emit = [&](int gate, auto grad) GRIDOOD_INLINE_LAMBDA {
-        units.put(args.drive_grad, 4 * token + gate, grad);
-        sums[gate] += grad;
-      };
-      emit(0, total * g.candidate * g.input * (1.0f - g.input));
-      emit(1, total * shared.cell * g.forget * (1.0f - g.forget));
-      emit(2, total * g.input * (1.0f - g.candidate * g.candidate));
-      emit(3, hidden_grad * squashed * g.output * (1.0f - g.output));
-      sums[4] += total * g.forget;
-    }
-    for (int gate = 0; gate < 4; ++gate)
-      units.put(args.recurrent_grad, 4 * state + gate, sums[gate]);
-    units.wide().put(args.cell_grad, state, sums[4]);
-  });
+          const auto emit = [&](int gate, auto grad) GRIDOOD_INLINE_LAMBDA {
+            units.put(args.drive_grad, 4 * token + gate, grad);
+            sums[gate] += grad;
+          };
+          emit(0, total * g.candidate * g.input * (1.0f - g.input));
+          emit(1, total * shared.cell * g.forget * (1.0f - g.forget));
+          emit(2, total * g.input * (1.0f - g.candidate * g.candidate));
+          emit(3, hidden_grad * squashed * g.output * (1.0f - g.output));
+          sums[4] += total * g.forget;
+        }
+        for (int gate = 0; gate < 4; ++gate)
+          units.put(args.recurrent_grad, 4 * state + gate, sums[gate]);
+        units.wide().put(args.cell_grad, state, sums[4]);
+      });
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ class Case:
             shapes = (count, 3, 4 * size), (count, 1, 4 * size), (count, 1, size)
             tensors = tuple(map(torch.randn, shapes))
         elif self.name == "encoder_layer":
-            tensors = torch.randn(count, size, 4), 0.5 * torch.randn(165)
+            tensors = torch.randn(count, size, 6), 0.5 * torch.randn(245)
         else:
             tensors = (positive_blocks(count, size),)
         return tuple(x.to(device, dtype).requires_grad_(requires_grad) for x in tensors)
