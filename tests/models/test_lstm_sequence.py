@@ -145,7 +145,7 @@ def test_transforms_and_compilation_go_step_by_step(monkeypatch):
     torch.testing.assert_close(compiled(context, choices), states)
 
 
-@pytest.mark.parametrize("precision", ["float32"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_gpus_step_of_the_main_job_has_at_most_45_ops(precision):
     bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/step_ops.py"))
     spec = replace(budget_spec("analogy", "quick"), precision=precision, batch_size=8)
