@@ -274,8 +274,15 @@ class BackwardStrip {
   int points_ = 0, first_wave_ = 0, waves_ = 0;
 };
 
+// Resident blocks to compile for, with float32 sums. One more would spill.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int kBackwardBlocks = __CUDA_ARCH__ >= 1200 ? 3 : 2;
+#else
+constexpr int kBackwardBlocks = 4;
+#endif
+
 template <class Code>
-__global__ void __launch_bounds__(kBackwardThreads, sizeof(Code) == 8 ? 2 : 4)
+__global__ void __launch_bounds__(kBackwardThreads, sizeof(Code) == 8 ? 2 : kBackwardBlocks)
     grid_code_backward_tiles(const __grid_constant__ GridCodeBackward args,
                              const __grid_constant__ BackwardPlan plan) {
   const int64_t begin = blockIdx.x % plan.groups * plan.group;

@@ -12,8 +12,19 @@ constexpr int kMostFusedThreads = round_up(triangle(kLargestFused / kTile), kWar
 // P = 108, two such blocks fit at 80 registers. The paired instance has one team, aligned tiles and
 // a fixed layout, whose addresses need few registers, and its rows' threads park half their tile in
 // shared memory.
-constexpr int kLeastPaired = 100, kLargestPaired = 108, kParkedEntries = 2 * kTile;
+constexpr int kLeastPaired = 100, kLargestPaired = 108;
 constexpr int kMostPairedThreads = round_up(triangle(kLargestPaired / kTile), kWarp);
+
+// The entries of a tile that there is room to park. From sm_100 on, all of float64 needs that.
+template <class T, bool kPaired>
+constexpr int kParked = kPaired          ? 2 * kTile
+                        : sizeof(T) == 8 ? 6
+                                         : 0;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr bool kShortOfRegisters = true;
+#else
+constexpr bool kShortOfRegisters = false;
+#endif
 
 // A team of threads sweeps one matrix. Small matrices put several teams into a thread block.
 struct FusedPlan {
@@ -26,7 +37,7 @@ struct FusedPlan {
   // A team's shared memory: its verdict, its rows, a scale for each, and its strips.
   template <class T, bool kPaired>
   GRIDOOD_INLINE int team_bytes() const {
-    constexpr int kStrips = Strips<T>::kRows + (kPaired ? kParkedEntries : 0);
+    constexpr int kStrips = Strips<T>::kRows + kParked<T, kPaired>;
     return sizeof(Verdict) + room(kPaired) * (sizeof(Row<T>) + (1 + kStrips) * sizeof(T));
   }
 };
@@ -70,7 +81,7 @@ __global__ void __launch_bounds__(kPaired ? kMostPairedThreads : kMostFusedThrea
                                    verdict);
   }
 
-  sweep<kPaired ? kParkedEntries : 0>(
+  sweep<kShortOfRegisters || kPaired ? kParked<T, kPaired> : 0>(
       tile, row, jobs, plan.pitch, args.kernel_grad || args.gates_grad, strips, [](int, T, T) {});
 
   // No other thread still reads a row's scale or the columns, unlike u and v.

@@ -108,7 +108,7 @@ __device__ __forceinline__ void sweep(Tile<T>& tile, Row<T>& row, const Jobs& jo
   for (int first = 0; first < steps; first += kTile) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
     // The compiler for these cards would hoist every address out of the loop, and spill them.
-    if constexpr (sizeof(T) == 8 && kParked == 0) asm volatile("" : "+r"(strips.pitch));
+    if constexpr (sizeof(T) == 8 && kParked < 2 * kTile) asm volatile("" : "+r"(strips.pitch));
 #endif
     if (jobs.has_tile && jobs.tile.row == first) {
       if (jobs.tile.column == first) tile.mirror_lower_half();
