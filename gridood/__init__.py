@@ -4,31 +4,63 @@ Names load on first use, so that `import gridood.ops` brings in torch and nothin
 """
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gridood import ops
+    from gridood import codes, dpp, nn, ops, parts, tasks
     from gridood.codes import GridCode
     from gridood.dpp import dpp_kernel
-    from gridood.experiments.kinds import load
+    from gridood.errors import RunError, SpecError, UnusedSettingWarning
+    from gridood.results import Result
+    from gridood.runs.api import evaluate, run, spec
+    from gridood.runs.loading import load
+    from gridood.runs.registry import register
+    from gridood.runs.spec import Spec
 
-__all__ = ["GridCode", "dpp_kernel", "load", "ops"]
-__version__ = "0.1.0"
+__all__ = [
+    "GridCode",
+    "Result",
+    "RunError",
+    "Spec",
+    "SpecError",
+    "UnusedSettingWarning",
+    "codes",
+    "dpp",
+    "dpp_kernel",
+    "evaluate",
+    "load",
+    "nn",
+    "ops",
+    "parts",
+    "register",
+    "run",
+    "spec",
+    "tasks",
+]
+__version__ = "0.2.0"
 
 _HOMES = {
-    "GridCode": "gridood.codes",
-    "dpp_kernel": "gridood.dpp",
-    "load": "gridood.experiments.kinds",
+    "gridood.codes": ("GridCode",),
+    "gridood.dpp": ("dpp_kernel",),
+    "gridood.errors": ("RunError", "SpecError", "UnusedSettingWarning"),
+    "gridood.results": ("Result",),
+    "gridood.runs.api": ("evaluate", "run", "spec"),
+    "gridood.runs.loading": ("load",),
+    "gridood.runs.registry": ("register",),
+    "gridood.runs.spec": ("Spec",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "ops":
-            return importlib.import_module("gridood.ops")
-        if name in _HOMES:
-            return getattr(importlib.import_module(_HOMES[name]), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(home), name)
+        is_public = name.isidentifier() and not name.startswith("_")
+        if is_public and importlib.util.find_spec(f"gridood.{name}"):
+            return importlib.import_module(f"gridood.{name}")
         raise AttributeError(f"module 'gridood' has no attribute {name!r}")
 
 

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from gridood import interrupts, ranks, results
+from gridood.errors import RunError
 
 FORMAT = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -48,6 +49,9 @@ class Checkpoints:
     Args:
         config: the settings that decide the run's result.
         defaults: the values of settings that an older checkpoint lacks.
+        name: of the file.
+        compare: gives the settings by which a stored config is another run. By default, any that
+            differ.
         seconds: between saves. By default, enough for saving to take 1% of the time.
     """
 
@@ -58,8 +62,11 @@ class Checkpoints:
         *,
         defaults: Mapping[str, Any] | None = None,
         seconds: float | None = None,
+        name: str = CHECKPOINT_FILE,
+        compare: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> None:
-        self.path = Path(folder) / CHECKPOINT_FILE
+        self.path = Path(folder) / name
+        self._compare = compare or self._unequal_settings
         self._config, self._defaults = json.loads(json.dumps([config, defaults or {}]))
         self._seconds = seconds
         self._saved_step: int | None = None
@@ -128,36 +135,54 @@ class Checkpoints:
         if not self.path.exists():
             return None
         document, tensors = _read_file(self.path)
-        stored = {**self._defaults, **document["config"]}
-        if stored != self._config:
-            names = [n for n in {**stored, **self._config} if stored.get(n) != self._config.get(n)]
-            listed = ", ".join(f"{name} {stored.get(name)}" for name in names[:3])
-            raise results.RunError(
-                f"{self.path.parent} holds another, unfinished run (with {listed})"
-            )
+        if changes := self._compare({**self._defaults, **document["config"]}):
+            listed = ", ".join(f"{name} {value}" for name, value in list(changes.items())[:3])
+            raise RunError(f"{self.path.parent} holds another, unfinished run (with {listed})")
         return Checkpoint(document["step"], tensors, document["notes"])
+
+    def _unequal_settings(self, stored: dict[str, Any]) -> dict[str, Any]:
+        names = {**stored, **self._config}
+        return {
+            name: stored.get(name) for name in names if stored.get(name) != self._config.get(name)
+        }
+
+
+def stored_config(folder: Path) -> dict[str, Any] | None:
+    """The config of the folder's checkpoint, unchecked. Only the file's header is read."""
+    path = folder / CHECKPOINT_FILE
+    if not path.is_file():
+        return None
+    with _opened(path) as file:
+        return json.loads(file.metadata()["document"])["config"]
 
 
 def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            version = int(metadata["format"])
-            if version <= FORMAT:
-                # Copied, or they would stay mapped from a file that the next save replaces.
-                tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-                if version < 1 or metadata["sha256"] != _digest(metadata["document"], tensors):
-                    raise ValueError("its checksum does not match")
-                return json.loads(metadata["document"]), tensors
-    except KeyError as error:
-        raise results.RunError(f"{path} is damaged: it has no {error}") from error
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise results.RunError(f"{path} is damaged: {error}") from error
-    except OSError as error:
-        raise results.RunError(f"cannot read {path}: {error}") from error
-    raise results.RunError(
+    with _opened(path) as file:
+        metadata = file.metadata() or {}
+        version = int(metadata["format"])
+        if version <= FORMAT:
+            # Copied, or they would stay mapped from a file that the next save replaces.
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+            if version < 1 or metadata["sha256"] != _digest(metadata["document"], tensors):
+                raise ValueError("its checksum does not match")
+            return json.loads(metadata["document"]), tensors
+    raise RunError(
         f"{path} has format {version}, newer than this release's {FORMAT}: upgrade gridood"
     )
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        # By its descriptor, since safetensors takes no path that is not UTF-8.
+        with path.open("rb") as raw, safetensors.safe_open(f"/dev/fd/{raw.fileno()}", "pt") as file:
+            yield file
+    except KeyError as error:
+        raise RunError(f"{path} is damaged: it has no {error}") from error
+    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
+        raise RunError(f"{path} is damaged: {error}") from error
+    except OSError as error:
+        raise RunError(f"cannot read {path}: {error}") from error
 
 
 def _digest(document: str, tensors: Mapping[str, Tensor]) -> str:

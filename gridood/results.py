@@ -5,21 +5,29 @@ A format's keys never change meaning. Keys may be added, and readers skip those 
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
 import json
 import os
-import typing
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import UnionType
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import filelock
 import numpy as np
+from pydantic import Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
+
+from gridood.errors import RunError
+from gridood.runs import summary
+from gridood.runs.spec import spec_type_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 FORMAT = 1
 RESULT_FILE = "result.json"
@@ -28,16 +36,12 @@ PLOT_FILE = "plot.png"
 _LOCK_FILE = ".lock"
 
 
-class RunError(ValueError):
-    """A run folder that is damaged, too new, or not free to be written."""
-
-
 @dataclass(frozen=True)
 class Score:
     split: str
-    k: int | None  # the region, where the split has regions
+    k: StrictInt | None  # the region, where the split has regions
     metric: str
-    value: float
+    value: StrictFloat
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,13 @@ class Validation:
     value: float  # of the run's metric
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
+    """What a run found. It prints as a short table."""
+
     config: dict[str, Any]
-    seed: int
-    bands: list[int]
+    seed: StrictInt
+    bands: list[StrictInt]
     band_scores: list[float]
     scores: list[Score]
     history: list[Validation] = field(default_factory=list)
@@ -64,6 +70,26 @@ class Result:
     weights_sha256: str | None = None
     diverged_step: int | None = None  # A run that diverged has no scores.
     details: dict[str, Any] = field(default_factory=dict)  # further measurements, by kind of run
+    in_use: list[str] = field(default_factory=list)  # the keys of `config` that the run used
+    plugins: dict[str, str] = field(default_factory=dict)  # by kind: where an outside part is from
+
+    def __repr__(self) -> str:
+        return summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
+
+    def to_frame(self) -> "DataFrame":
+        """The scores as a table, with the columns split, k, metric and value."""
+        import pandas
+
+        columns = [member.name for member in dataclasses.fields(Score)]
+        rows = map(dataclasses.astuple, self.scores)
+        return pandas.DataFrame(rows, columns=columns).astype({"k": "Int64"})
+
+    def plot(self) -> "Figure":
+        """The run's picture, as a matplotlib figure. A notebook shows it; `savefig` saves it."""
+        return spec_type_of(self.config["task"]).study.draw(self)
 
     def refuse_if_diverged(self) -> None:
         if self.diverged_step is not None:
@@ -109,14 +135,20 @@ def read_result(folder: Path) -> Result:
     path = folder / RESULT_FILE
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a run folder: there is no {path}")
+    return read_result_file(path)
+
+
+def read_result_file(path: Path) -> Result:
     try:
         document = json.loads(path.read_bytes())
-        version = _decode(int, _decode(dict[str, Any], document, "result").get("format"), "format")
+        version = _decoder(_Header).validate_python(document).format
         if version < 1:
             raise ValueError(f"there is no format {version}")
         if version <= FORMAT:
-            return _decode(Result, document, "result")
-    except ValueError as error:
+            return _decoder(Result).validate_python(document)
+    except ValidationError as error:
+        raise RunError(f"{path} is damaged: {_first_fault(error)}") from error
+    except (ValueError, RecursionError) as error:
         raise RunError(f"{path} is damaged: {error}") from error
     raise RunError(
         f"{path} has format {version}, newer than this release's {FORMAT}: upgrade gridood"
@@ -200,26 +232,19 @@ def _sync_names(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _decode(kind: Any, value: Any, where: str) -> Any:
-    """A JSON value as the annotated type `kind`. Raises ValueError naming where it is not one."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any or (origin is UnionType and value is None):
-        return value
-    if origin is UnionType:
-        return _decode(arguments[0], value, where)
-    if origin is list and isinstance(value, list):
-        return [_decode(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(value)]
-    if origin is dict and isinstance(value, dict):
-        return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in value.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        members = {}
-        for member in dataclasses.fields(kind):
-            name = member.name
-            if name in value:
-                members[name] = _decode(member.type, value[name], f"{where}.{name}")
-            elif member.default is member.default_factory is dataclasses.MISSING:
-                raise ValueError(f"{where} has no {name!r}")
-        return kind(**members)
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
-    raise ValueError(f"{where} should be {kind.__name__}, not {type(value).__name__}")
+@dataclass(frozen=True)
+class _Header:
+    format: Annotated[StrictInt, Field(default=None, validate_default=True)]
+
+
+_decoder = functools.cache(TypeAdapter)
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    *path, last = steps = ["result", *fault["loc"]]
+    places = [f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps]
+    if fault["type"] == "missing":
+        return f"{''.join(places[: len(path)])[1:]} has no {last!r}"
+    wanted = fault["type"].partition("_")[0].replace("dataclass", "an object")
+    return f"{''.join(places)[1:]} should be {wanted}, not {type(fault['input']).__name__}"

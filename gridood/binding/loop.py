@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gridood.binding.evaluation import evaluate
 from gridood.binding.model import BindingModel
-from gridood.binding.spec import BindingSpec
 from gridood.binding.task import TRAIN, VALIDATION
 from gridood.binding.trials import QUESTIONS, Trials
 from gridood.checkpoints import Checkpoint, grouped
 from gridood.profiling import phase
-from gridood.results import RunError, Validation
+from gridood.results import Validation
+from gridood.studies.binding.spec import BindingSpec
 from gridood.tasks.counter import random_words, stream_key
 from gridood.training.progress import Progress, silent
 
@@ -102,14 +102,8 @@ class Training:
         return Checkpoint(self.step, tensors, {"history": history, **notes})
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        try:
-            self.model.load_state_dict(checkpoint.group("weights"))
-            self._loss.copy_(checkpoint.group("sums")["loss"])
-        except (KeyError, RuntimeError) as error:
-            reason = " ".join(str(error).split())
-            raise RunError(
-                f"the checkpoint does not fit this model ({reason}); delete it to start again"
-            ) from error
+        self.model.load_state_dict(checkpoint.group("weights"))
+        self._loss.copy_(checkpoint.group("sums")["loss"])
         self.step = checkpoint.step
         self.history = [Validation(**entry) for entry in checkpoint.notes["history"]]
 

@@ -6,20 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from gridood.binding.network import Network, State
-from gridood.binding.rules import RULES
-from gridood.binding.spec import BindingSpec
 from gridood.binding.task import AGENT, AGENT_CELL, PATIENT, PATIENT_CELL, draw_splits
 from gridood.binding.trials import QUESTIONS, Layout, Trials
-from gridood.training.spec import SpecError
+from gridood.studies.binding.spec import BindingSpec
 
 _TRIALS_AT_ONCE = 512
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-
-
-def check_spec(spec: BindingSpec) -> None:
-    spec.check()
-    if spec.rule not in RULES:
-        raise SpecError("rule", " or ".join(RULES), spec.rule)
 
 
 class BindingModel(nn.Module):
@@ -27,8 +19,8 @@ class BindingModel(nn.Module):
 
     def __init__(self, spec: BindingSpec) -> None:
         super().__init__()
-        check_spec(spec)
-        self.spec, self.rule = spec, RULES[spec.rule](spec)
+        spec.check()
+        self.spec, self.rule = spec, spec.parts.rule.build()
         layout, chance = Layout(spec.world), torch.Generator().manual_seed(spec.seed)
         noise = 2 * torch.rand(layout.senders, spec.hidden_size, generator=chance) - 1
         self.network = Network(layout, self.rule.first_weights(noise))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,10 +10,10 @@ from torch import Tensor
 from gridood import dpp, ops, ranks
 from gridood.codes import Code
 from gridood.profiling import phase
+from gridood.runs.spec import Spec
 from gridood.tasks.counter import stream_key
 from gridood.tasks.task import Task
 from gridood.training.progress import Progress
-from gridood.training.spec import RunSpec
 
 _RATES_PER_CHUNK = 2**24
 
@@ -24,22 +25,22 @@ class BandChoice:
     cells: tuple[int, ...] = ()  # among those of the chosen bands, where the rule picks some
 
 
-BandRule = Callable[[Code, Task, RunSpec, Progress], BandChoice]
+BandRule = Callable[[Code, Task, Spec[Any], Progress], BandChoice]
 
 
-def all_bands(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+def all_bands(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     return BandChoice(tuple(range(len(code.frequencies))))
 
 
-def fixed_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+def fixed_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     return BandChoice((spec.fixed_band,))
 
 
-def random_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+def random_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     return BandChoice((stream_key(spec.seed, "band") % len(code.frequencies),))
 
 
-def dpp_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+def dpp_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     """The band, or top bands, whose cells span the largest volume over the training region."""
     _, _, fitted = fit_bands(code, task, spec, progress)
     scores = tuple(fitted.tolist())
@@ -49,7 +50,7 @@ def dpp_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandC
     return BandChoice(tuple(chosen), scores)
 
 
-def greedy_band(code: Code, task: Task, spec: RunSpec, progress: Progress) -> BandChoice:
+def greedy_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     """As `dpp_band`, but each band's score is the log-det of its greedy MAP set. No seed enters."""
     kernel = region_kernel(code, task)
     size = kernel.shape[-1]
@@ -81,7 +82,7 @@ def region_kernel(code: Code, task: Task) -> Tensor:
 
 
 def fit_bands(
-    code: Code, task: Task, spec: RunSpec, progress: Progress
+    code: Code, task: Task, spec: Spec[Any], progress: Progress
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Step 1: the kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
     kernel = region_kernel(code, task)
@@ -98,7 +99,7 @@ def fit_bands(
 
 
 def measured_band(
-    choice: BandChoice, code: Code, task: Task, spec: RunSpec, progress: Progress
+    choice: BandChoice, code: Code, task: Task, spec: Spec[Any], progress: Progress
 ) -> int:
     """The place, among the chosen bands, of the one that DPP attention ranks first."""
     if len(choice.bands) == 1:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gridood.profiling import phase
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.counter import indices_of_steps
 from gridood.tasks.task import TRAIN, Problems, Task
 from gridood.training.devices import problems_at_once
-from gridood.training.spec import RunSpec
 
 # The size of the largest tensor in the making of a block of problems on a GPU: 16 MB of int64.
 _NUMBERS_PER_BLOCK = 2**21
@@ -29,7 +29,9 @@ def problems_per_block(task: Task, device: torch.device) -> int:
     return max(least, _NUMBERS_PER_BLOCK // (task.dimensions * (task.choices + divisors)))
 
 
-def batches(task: Task, spec: RunSpec, device: torch.device, first: int = 0) -> Iterator[Problems]:
+def batches(
+    task: Task, spec: RelationsSpec, device: torch.device, first: int = 0
+) -> Iterator[Problems]:
     """The batch of each step from `first` on."""
     size = spec.batch_size
     for steps, problems in _blocks(task, spec, device, first):
@@ -51,7 +53,7 @@ class BatchTable:
     def __init__(
         self,
         task: Task,
-        spec: RunSpec,
+        spec: RelationsSpec,
         device: torch.device,
         first: int,
         learning_rate: Callable[[int], float],
@@ -101,7 +103,7 @@ def _as_bytes(columns: dict[str, Tensor]) -> Tensor:
 
 
 def _blocks(
-    task: Task, spec: RunSpec, device: torch.device, first: int
+    task: Task, spec: RelationsSpec, device: torch.device, first: int
 ) -> Iterator[tuple[range, Problems]]:
     """Runs of consecutive steps, each with its batches end to end."""
     together = max(1, problems_per_block(task, device) // spec.batch_size)

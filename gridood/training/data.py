@@ -1,27 +1,27 @@
 """Runs that train on a file of problems."""
 
-from dataclasses import replace
+import warnings
 from pathlib import Path
 
 import torch
 
+from gridood.errors import UnusedSettingWarning
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.from_file import DataError, FileTask, digest, read_problems, split_sizes
 from gridood.tasks.task import Problems, Task
-from gridood.training.parts import TASKS, code_extent
-from gridood.training.spec import RunSpec
 
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def with_data(spec: RunSpec) -> tuple[RunSpec, Task]:
+def with_data(spec: RelationsSpec) -> tuple[RelationsSpec, Task]:
     """The spec with the settings that its file decides, if it names one, and its task."""
-    kind = TASKS[spec.task](spec)
+    kind = spec.parts.task.build()
     if not spec.data:
         return spec, kind
     stored = read_problems(Path(spec.data), kind)
     if spec.data_sha256 not in ("", found := digest(stored)):
         raise DataError(f"{spec.data} no longer holds the problems whose digest the run names")
-    if (extent := code_extent(spec)) is not None:
+    if (extent := spec.parts.code.on_meta_device.extent) is not None:
         low, high = map(int, torch.cat((stored.context, stored.choices), dim=1).aminmax())
         if low < 0 or high >= spec.region_size:
             raise DataError(
@@ -30,18 +30,18 @@ def with_data(spec: RunSpec) -> tuple[RunSpec, Task]:
             )
     _check_reach(spec, kind, stored)
     train, validation = split_sizes(stored)
-    spec = replace(
-        spec,
-        data_sha256=found,
-        choices=stored.choices.shape[1],
-        train_problems=train,
-        validation_problems=validation,
-    )
+    sizes = {"choices": stored.choices.shape[1], "train_problems": train}
+    sizes["validation_problems"] = validation
+    for name, size in sizes.items():
+        if spec.given.get(name, size) != size:
+            message = f"{name} has no effect in this run, since {spec.data} makes it {size}"
+            warnings.warn(message, UnusedSettingWarning, stacklevel=2)
+    spec = spec.replace(data_sha256=found, **sizes)
     spec.check()
-    return spec, FileTask(TASKS[spec.task](spec), stored)
+    return spec, FileTask(spec.parts.task.build(), stored)
 
 
-def _check_reach(spec: RunSpec, kind: Task, stored: Problems) -> None:
+def _check_reach(spec: RelationsSpec, kind: Task, stored: Problems) -> None:
     points = torch.cat((stored.context, stored.choices), dim=1)
     reach = int(points.abs().max()) * max(map(abs, kind.regions.scale), default=1)
     if "scale" in kind.kinds and reach > _EXACT_IN_FLOAT64:

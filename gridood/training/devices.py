@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from gridood import ranks
+from gridood.errors import RunError, SpecError
 from gridood.ops.memory import is_out_of_memory
-from gridood.results import RunError
-from gridood.training.spec import SpecError
 
 # A CPU wants the activations to stay in cache; a GPU wants few launches.
 _CHOICES_PER_CHUNK = {"cpu": 2**12, "cuda": 2**15}
@@ -63,6 +62,13 @@ def out_of_memory_hint(cure: str) -> Iterator[None]:
         request = re.search(r"allocate ([\d.]+ \w+)|(a \w+ tensor of shape \(.*\))", str(error))
         size = f" for {request[1] or request[2]}" if request else ""
         raise RunError(f"out of memory{size}: {cure}") from error
+
+
+def memory_of(device: torch.device) -> int:
+    """All of its memory, in bytes."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def problems_at_once(device: torch.device, choices: int) -> int:

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from gridood.models.model import Model
 from gridood.profiling import phase
 from gridood.results import Validation
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import VALIDATION
 from gridood.training.evaluation import evaluate
 from gridood.training.progress import Progress, silent
-from gridood.training.spec import RunSpec
 from gridood.training.state import TrainingState
 from gridood.training.step import make_optimizer, scheduled_steps, train_step
 
 __all__ = ["learning_rate", "make_optimizer", "train", "train_step"]
 
 
-def learning_rate(spec: RunSpec, step: int) -> float:
+def learning_rate(spec: RelationsSpec, step: int) -> float:
     """The rate of a step counted from 0: constant, then falling linearly to zero."""
     return spec.learning_rate * min(
         1, (spec.steps - step) / max(1, spec.decay_fraction * spec.steps)
@@ -25,7 +25,7 @@ def learning_rate(spec: RunSpec, step: int) -> float:
 
 def train(
     model: Model,
-    spec: RunSpec,
+    spec: RelationsSpec,
     progress: Progress = silent,
     *,
     state: TrainingState | None = None,

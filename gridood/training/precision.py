@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from gridood.training.spec import SpecError
+from gridood.errors import SpecError
 
 
 def check_precision(precision: str, device: torch.device) -> None:

@@ -13,10 +13,10 @@ from gridood import ranks
 from gridood.models.attention import Attention
 from gridood.models.gates import DPPGates
 from gridood.models.model import Model
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import Problems
 from gridood.training.batches import batches, rows_of
 from gridood.training.devices import random_state, set_random_state
-from gridood.training.spec import RunSpec
 
 Loss = Callable[[Problems], Tensor]
 
@@ -33,7 +33,7 @@ class _LossModule(nn.Module):
 
 
 @contextlib.contextmanager
-def replicated(model: Model, loss_of: Loss, spec: RunSpec) -> Iterator[Loss]:
+def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Loss]:
     """Yields this rank's loss on a whole batch. Its mean over the ranks is the batch's loss."""
     if ranks.count() == 1:
         yield loss_of

@@ -2,49 +2,43 @@
 
 import torch
 
-from gridood.models.gates import KeptCells
+from gridood.errors import SpecError
 from gridood.models.model import Model
-from gridood.models.readouts import RegressionReadout
 from gridood.profiling import phase
 from gridood.results import Score
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import TRAIN, VALIDATION, Task
-from gridood.training.bands import BandChoice, locations_for, measured_band
+from gridood.training.bands import BandChoice, locations_for
 from gridood.training.evaluation import evaluate
-from gridood.training.parts import CODES, METHODS, build_model
 from gridood.training.progress import Progress
-from gridood.training.spec import RunSpec, SpecError
 from gridood.training.warp_choice import choose_warps
 
 _PROBLEMS_TO_PREPARE = 4096
 
 
 def untrained_model(
-    spec: RunSpec,
+    spec: RelationsSpec,
     task: Task,
     device: torch.device,
     progress: Progress,
     choice: BandChoice | None = None,
 ) -> tuple[Model, BandChoice]:
-    """A resumed run passes the `choice` that it made before, and so skips step 1."""
+    """A resumed run passes the `choice` that it made before, and so skips band selection."""
+    parts = spec.parts
     with phase("choose bands"):
-        code = CODES[spec.code](spec, None).to(device)
+        code = parts.code.build(None).to(device)
         code.fit(locations_for(code, task))
-        choice = choice or METHODS[spec.method].choose_bands(code, task, spec, progress)
+        choice = choice or parts.method.choose_bands(code, task, progress)
     # Built on the CPU and then moved, so that a seed gives the same first weights everywhere.
-    model = build_model(spec, choice.bands).to(device)
+    model = spec.build_model(choice.bands).to(device)
     model.task, network = task, model.network
     network.embedding.code.adopt(code)
-    if isinstance(network.attention, KeptCells):
-        if not choice.cells:
-            expected = "a region large enough for greedy MAP to keep a cell"
-            raise SpecError("region_size", expected, spec.region_size)
-        network.attention.keep(choice.cells)
+    parts.method.prepare(network.attention, choice)
     if network.warps is not None and spec.warp == "auto":
         network.warps.names = choose_warps(task, spec)
         named = zip(task.operations or (spec.task,), network.warps.names, strict=True)
         progress("warp", 1, 1, ", ".join(f"{operation}: {warp}" for operation, warp in named))
-    if isinstance(model.readout, RegressionReadout):
-        model.readout.measured_band.fill_(measured_band(choice, code, task, spec, progress))
+    parts.readout.prepare(model.readout, choice, code, task, progress)
     embedding = network.embedding
     embedding.code.train_within(spec.region_size)
     if spec.standardize:
@@ -57,7 +51,7 @@ def untrained_model(
     return model, choice
 
 
-def score(model: Model, spec: RunSpec, progress: Progress) -> list[Score]:
+def score(model: Model, spec: RelationsSpec, progress: Progress) -> list[Score]:
     model.network.embedding.code.train_within(None)
     task, extent = model.task, model.network.embedding.code.extent
     covered = [s for s in task.test_splits if extent is None or task.extent(s) <= extent]

@@ -10,13 +10,13 @@ from torch import Tensor
 from gridood.checkpoints import Checkpoint, grouped
 from gridood.models.model import Model
 from gridood.results import Validation
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.training.devices import random_state, set_random_state
-from gridood.training.spec import RunSpec
 from gridood.training.step import make_optimizer
 
 
 class TrainingState:
-    def __init__(self, model: Model, spec: RunSpec) -> None:
+    def __init__(self, model: Model, spec: RelationsSpec) -> None:
         self.model = model
         self.optimizer = make_optimizer(model, spec)
         self.step = 0  # how many are done

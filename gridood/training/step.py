@@ -11,14 +11,14 @@ from gridood import dpp, graphs, ranks
 from gridood.models.gates import DPPGates
 from gridood.models.model import Model
 from gridood.profiling import phase
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import Problems
 from gridood.training.batches import BatchTable, batches
 from gridood.training.precision import check_precision, matmul_precision
 from gridood.training.replicas import Loss, replicated
-from gridood.training.spec import RunSpec
 
 
-def make_optimizer(model: Model, spec: RunSpec) -> torch.optim.Optimizer:
+def make_optimizer(model: Model, spec: RelationsSpec) -> torch.optim.Optimizer:
     captured, rate = _can_capture(model), float(spec.learning_rate)
     # A graph would keep the value of a Python number, but reads a tensor anew. A GPU without
     # graphs takes a tensor too, so that its rate is rounded in the same way.
@@ -62,7 +62,7 @@ def loss_in_precision(model: Model, precision: str) -> Loss:
 def scheduled_steps(
     model: Model,
     optimizer: torch.optim.Optimizer,
-    spec: RunSpec,
+    spec: RelationsSpec,
     total: Tensor,
     first: int,
     learning_rate: Callable[[int], float],
@@ -98,7 +98,7 @@ def scheduled_steps(
 
 @contextlib.contextmanager
 def stepping(
-    model: Model, optimizer: torch.optim.Optimizer, spec: RunSpec, total: Tensor
+    model: Model, optimizer: torch.optim.Optimizer, spec: RelationsSpec, total: Tensor
 ) -> Iterator[Callable[[Problems, float], None]]:
     """Yields a function that trains on a whole batch at a rate, and adds its loss to `total`."""
     with _updating(model, optimizer, spec, total) as update:
@@ -123,7 +123,7 @@ def _can_capture(model: Model) -> bool:
 
 @contextlib.contextmanager
 def _updating(
-    model: Model, optimizer: torch.optim.Optimizer, spec: RunSpec, total: Tensor
+    model: Model, optimizer: torch.optim.Optimizer, spec: RelationsSpec, total: Tensor
 ) -> Iterator[Callable[[Problems], None]]:
     """Yields the work of a step, shared among the ranks, on a stream that can be captured."""
     check_precision(spec.precision, model.device)

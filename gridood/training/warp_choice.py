@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from gridood.models.warps import WARPS, Warp
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import TRAIN, VALIDATION, Problems, Task
-from gridood.training.spec import RunSpec
 
 _PROBLEMS = 4096
 # Errors below this part of the answers' spread are rounding, and the first such warp wins.
 _EXACT = 1e-9
 
 
-def choose_warps(task: Task, spec: RunSpec) -> tuple[str, ...]:
+def choose_warps(task: Task, spec: RelationsSpec) -> tuple[str, ...]:
     """Under each, the answer is nearest to an affine function of the context.
 
     That is when a relation holds on every band's torus. The fitted functions are then discarded.

@@ -1,12 +1,13 @@
 """What a learning rule must say."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor
 
 from gridood.binding.network import Network, State
-from gridood.binding.spec import BindingSpec
 from gridood.binding.trials import Trials
+from gridood.runs.spec import Spec
 
 
 class Rule(ABC):
@@ -14,7 +15,7 @@ class Rule(ABC):
 
     ops: tuple[str, ...] = ()  # the names of those it calls in `gridood.ops`
 
-    def __init__(self, spec: BindingSpec) -> None:
+    def __init__(self, spec: Spec[Any]) -> None:
         self.spec = spec
 
     def first_weights(self, noise: Tensor) -> Tensor:

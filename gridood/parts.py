@@ -1,0 +1,44 @@
+"""All that is needed to write a part of one's own. `gridood.register` makes it known."""
+
+from pydantic import Field
+
+from gridood.binding.rules.rule import Rule
+from gridood.codes import Code
+from gridood.errors import SpecError
+from gridood.models.attention import Attention
+from gridood.models.embedding import Embedding
+from gridood.models.network import Network
+from gridood.models.readouts import Readout
+from gridood.models.reasoners import Reasoner
+from gridood.runs.registry import register
+from gridood.studies.binding.parts import RulePart
+from gridood.studies.relations.parts.codes import CodePart
+from gridood.studies.relations.parts.methods import Method
+from gridood.studies.relations.parts.readouts import ReadoutPart
+from gridood.studies.relations.parts.reasoners import ReasonerPart
+from gridood.studies.relations.parts.tasks import TaskPart
+from gridood.tasks.task import Problems, Split, Task
+from gridood.training.bands import BandChoice
+
+__all__ = [
+    "Attention",
+    "BandChoice",
+    "Code",
+    "CodePart",
+    "Embedding",
+    "Field",
+    "Method",
+    "Network",
+    "Problems",
+    "Readout",
+    "ReadoutPart",
+    "Reasoner",
+    "ReasonerPart",
+    "Rule",
+    "RulePart",
+    "SpecError",
+    "Split",
+    "Task",
+    "TaskPart",
+    "register",
+]

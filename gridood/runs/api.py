@@ -1,0 +1,170 @@
+"""`gridood.spec`, `gridood.run` and `gridood.evaluate`."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from gridood import ranks
+from gridood.errors import RunError, SpecError
+from gridood.ops import usage
+from gridood.results import Result
+from gridood.runs import folder as folders
+from gridood.runs.config_files import read_config
+from gridood.runs.loading import load, spec_of
+from gridood.runs.naming import folder_from
+from gridood.runs.plugins import Plugins
+from gridood.runs.runner import Callback, execute, provenance
+from gridood.runs.spec import Spec, resolve
+from gridood.training.devices import rank_device, resolve_device
+from gridood.training.progress import Progress, show_progress, silent
+
+_Path = str | os.PathLike[str]
+_WAYS_OUT = "choose another folder, or pass overwrite=True to replace it"
+
+
+def spec(task: str | None = None, *, config: _Path | None = None, **settings: Any) -> Spec[Any]:
+    """A run's settings, resolved as `gridood run` resolves its flags.
+
+    Args:
+        task: analogy, arithmetic, rotation, binding, or a task that you registered.
+        config: a TOML file or a run's result.json, whose settings come before `settings`.
+        settings: any flag of `gridood run TASK`, with _ for -. `budget` and the parts, such as
+            `reasoner`, decide the defaults of the others.
+
+    Raises:
+        SpecError: a setting is unknown or out of range, or the parts do not go together.
+
+    A setting that the chosen parts do not use gets an `UnusedSettingWarning`, and is left out.
+    """
+    given = {**(read_config(config) if config is not None else {}), **settings}
+    resolved = resolve(given if task is None else {**given, "task": task})
+    resolved.warn_of_unused()
+    return resolved
+
+
+def run(
+    config: Spec[Any] | Mapping[str, Any],
+    out: _Path | None = None,
+    device: str | torch.device = "auto",
+    callback: Callback | None = None,
+    *,
+    overwrite: bool = False,
+    checkpoint_seconds: float | None = None,
+    progress: bool | Progress = True,
+) -> tuple[Any, Result]:
+    """Train and test. Returns the model, in eval mode, and the result.
+
+    Args:
+        config: from `gridood.spec`, or a mapping of its arguments.
+        out: a folder to save the run in. If it holds this run already, the run is resumed, or
+            loaded if it has finished. Without it, nothing is written.
+        device: cpu, cuda or cuda:N. auto takes a GPU if there is one.
+        callback: called after each validation as `callback(step, numbers, model)`. `numbers` has
+            the mean training "loss" since the last call, and the "validation" score.
+        overwrite: train even if `out` holds a run, and replace that run at the end.
+        checkpoint_seconds: the time between checkpoints in `out`. By default, saving takes 1%.
+        progress: whether to show progress, or a function to report it to.
+
+    Raises:
+        RunError: `out` holds another run or cannot be written, or training diverged.
+    """
+    if isinstance(config, Mapping):
+        config = spec(**config)
+    if not isinstance(config, Spec):
+        raise TypeError(f"config: expected what gridood.spec returns, got {config!r}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback: expected a function (step, numbers, model), got {callback!r}")
+    if out is None and (overwrite or checkpoint_seconds is not None):
+        raise SpecError("out", "a folder, with overwrite or checkpoint_seconds", out)
+    folder, place = None if out is None else folder_from(out), rank_device(device)
+    config.check()
+    config, inputs = config.study.read_inputs(config)
+
+    model: nn.Module | None
+    with ranks.joined(place), _reporting(progress) as report:
+        if folder is None:
+            model, result = execute(config, inputs, place, report, callback=callback)
+        else:
+            outcome = folders.run_in_folder(
+                *(config, inputs, folder, place, report),
+                overwrite=overwrite,
+                checkpoint_seconds=checkpoint_seconds,
+                callback=callback,
+                ways_out=_WAYS_OUT,
+            )
+            result = outcome.result
+            model = load(folder, place) if outcome.model is None else outcome.model
+    result.refuse_if_diverged()
+    vars(model)["result"] = result
+    return model.eval(), result
+
+
+@usage.recording()
+def evaluate(
+    model_or_folder: nn.Module | _Path,
+    *,
+    out: _Path | None = None,
+    device: str | torch.device | None = None,
+    overwrite: bool = False,
+    plugins: Plugins = (),
+    progress: bool | Progress = False,
+    **test_settings: Any,
+) -> Result:
+    """Test a trained model again, on other regions or foils. Nothing is trained.
+
+    Args:
+        model_or_folder: a model from `gridood.run` or `gridood.load`, or a run's folder.
+        out: a folder to save the model in, with the new result.
+        device: where a folder's model is tested; auto by default. A model is tested where it is.
+        overwrite: replace a run that `out` holds.
+        plugins: Python files or modules that register the run's outside parts.
+        progress: whether to show progress, or a function to report it to.
+        test_settings: any of the flags for testing, such as `shift=1e9` or `foils="near"`.
+    """
+    started, folder = time.perf_counter(), None if out is None else folder_from(out)
+    if isinstance(model_or_folder, nn.Module):
+        model: Any = model_or_folder
+        if not isinstance(getattr(model, "result", None), Result):
+            raise RunError("evaluate takes a model from gridood.run or gridood.load, or a folder")
+        if device is not None and resolve_device(device).type != model.device.type:
+            raise SpecError("device", f"{model.device}, where the model is", str(device))
+    else:
+        model = load(folder_from(model_or_folder, "run"), device or "auto", plugins=plugins)
+    trained = spec_of(model.result, "this model")
+    for name in test_settings:
+        if name not in trained.test_settings:
+            known = ", ".join(trained.test_settings) or f"task {trained.task} has none"
+            raise SpecError("config", f"only settings of the tests ({known})", name)
+    tested = trained.replace(**test_settings)
+    tested.check()
+    tested.warn_of_unused()
+    tested, inputs = tested.study.read_inputs(tested)
+
+    with folders.claimed(folder) if folder else contextlib.nullcontext():
+        if folder and not overwrite:
+            with folders.suggesting(folders.WAYS_OUT):
+                folders.checkpoints_of(tested, folder).load()
+                folders.finished_result(folder, tested)
+        with _reporting(progress) as report:
+            scores, details = tested.study.test(tested, inputs, model, report)
+        result = dataclasses.replace(
+            model.result,
+            **provenance(tested, model.device),
+            scores=scores,
+            details=details,
+            backends=usage.backends_called(),
+            wall_seconds=round(time.perf_counter() - started, 2),
+        )
+        return folders.save(folder, model, result) if folder else result
+
+
+def _reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
+    if callable(progress):
+        return contextlib.nullcontext(progress)
+    return show_progress() if progress and ranks.index() == 0 else contextlib.nullcontext(silent)

@@ -1,0 +1,178 @@
+"""A run's folder: claim it, reuse or resume what it holds, and save the run there."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from gridood import ranks, results
+from gridood.checkpoints import Checkpoint, Checkpoints
+from gridood.errors import RunError, SpecError
+from gridood.profiling import phase
+from gridood.results import Result
+from gridood.runs.loading import serialize_weights
+from gridood.runs.naming import digest
+from gridood.runs.runner import Callback, execute
+from gridood.runs.spec import Spec, stored_spec
+from gridood.training.progress import Progress, silent
+
+WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    model: nn.Module | None  # None if the folder already held the finished run
+
+
+def run_in_folder(
+    spec: Spec[Any],
+    inputs: Any,
+    folder: Path,
+    device: torch.device,
+    progress: Progress = silent,
+    *,
+    overwrite: bool = False,
+    checkpoint_seconds: float | None = None,
+    callback: Callback | None = None,
+    on_start: Callable[[], None] = lambda: None,
+    ways_out: str = WAYS_OUT,
+) -> Outcome:
+    """Do what is left of a run, and save it. A run that diverged is saved too, as a finding.
+
+    `on_start` is called if there is anything to do, and `ways_out` ends each refusal.
+    """
+    if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
+        raise SpecError("checkpoint_seconds", "a value from 0", checkpoint_seconds)
+    spec.study.check_device(spec, device)
+    with claimed(folder):
+        checkpoints, resumed, other = _find_checkpoint(spec, folder, checkpoint_seconds)
+        if not overwrite:
+            with suggesting(ways_out):
+                if result := ranks.on_first(lambda: finished_result(folder, spec, bool(resumed))):
+                    if resumed:
+                        checkpoints.discard()
+                    return Outcome(result, None)
+                if other:
+                    raise other.error
+        on_start()
+        model, result = execute(
+            spec,
+            inputs,
+            device,
+            progress,
+            checkpoints=checkpoints,
+            resumed=resumed,
+            callback=callback,
+        )
+        if result.diverged_step is None or not (
+            other or ranks.on_first(lambda: _has_scores(folder))
+        ):
+            with phase("save"):
+                result = ranks.on_first(lambda: save(folder, model, result))
+            if other:
+                other.checkpoints.discard()
+        # Only now: until result.json is in place, the checkpoint shows whose the other files are.
+        checkpoints.discard()
+    return Outcome(result, model)
+
+
+def save(folder: Path, model: nn.Module, result: Result) -> Result:
+    """Write a run's three files. Returns the result as it is stored."""
+    image = io.BytesIO()
+    result.plot().savefig(image, format="png")
+    results.write_run(folder, result, serialize_weights(model), image.getvalue())
+    return results.read_result(folder)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """`results.claim_folder`, by the first rank on behalf of all."""
+    with contextlib.ExitStack() as claim:
+        ranks.on_first(lambda: claim.enter_context(results.claim_folder(folder)))
+        yield
+
+
+def checkpoints_of(
+    spec: Spec[Any], folder: Path, seconds: float | None = None, beside_another: bool = False
+) -> Checkpoints:
+    name = {"name": f"checkpoint-{digest(spec.identity)}.safetensors"} if beside_another else {}
+    return Checkpoints(
+        folder, spec.config, seconds=seconds, compare=lambda c: differences(c, spec), **name
+    )
+
+
+def differences(config: Mapping[str, Any], spec: Spec[Any]) -> dict[str, Any]:
+    """The settings of a stored config by which it is another run than this spec."""
+    try:
+        stored = stored_spec(config)
+    except SpecError as error:
+        return {error.field: error.args[2]}
+    ours, theirs = spec.identity, stored.identity
+    names = [name for name in {**stored.settings, **ours} if ours.get(name) != theirs.get(name)]
+    return {name: getattr(stored, name, None) for name in names}
+
+
+def finished_result(folder: Path, spec: Spec[Any], begun: bool = False) -> Result | None:
+    """The stored result of this spec, or None if the folder is free. Anything else is refused."""
+    present = results.files_in_the_way(folder)
+    # A run that has begun here may have been killed between two of its files.
+    if not present or (begun and results.RESULT_FILE not in present):
+        return None
+    if results.RESULT_FILE not in present:
+        raise RunError(f"{folder} already holds a {present[0]}")
+    result = results.read_result(folder)
+    if not (changes := differences(result.config, spec)):
+        results.read_weights(folder, result)
+        return result
+    if result.diverged_step is not None:
+        return None  # It has no scores to lose, and its advice was to try other settings.
+    listed = ", ".join(f"{name} {value}" for name, value in list(changes.items())[:3])
+    raise RunError(f"{folder} holds another run (with {listed})")
+
+
+@dataclass(frozen=True)
+class _OtherCheckpoint:
+    """One that is damaged or another run's. It is kept until this run has been saved."""
+
+    checkpoints: Checkpoints
+    error: RunError
+
+
+def _find_checkpoint(
+    spec: Spec[Any], folder: Path, seconds: float | None
+) -> tuple[Checkpoints, Checkpoint | None, _OtherCheckpoint | None]:
+    usual, beside = (checkpoints_of(spec, folder, seconds, aside) for aside in (False, True))
+    try:
+        resumed, other = usual.load(), None
+    except RunError as error:
+        resumed, other = None, _OtherCheckpoint(usual, error)
+    if resumed or not (other or ranks.on_first(beside.path.exists)):
+        return usual, resumed, None
+    try:
+        return beside, beside.load(), other
+    except RunError as error:
+        raise RunError(f"{error}; delete it to start again") from error
+
+
+def _has_scores(folder: Path) -> bool:
+    """Whether there is a result here that a diverged run must not replace."""
+    try:
+        return results.read_result(folder).diverged_step is None
+    except FileNotFoundError:
+        return False
+    except RunError:
+        return True
+
+
+@contextlib.contextmanager
+def suggesting(ways_out: str) -> Iterator[None]:
+    try:
+        yield
+    except (RunError, FileNotFoundError) as error:
+        raise RunError(f"{error}; {ways_out}") from error

@@ -1,0 +1,77 @@
+"""Models to and from run folders. Weights are safetensors, so loading runs no stored code."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from gridood import results
+from gridood.errors import MissingPartError, RunError, SpecError, one_line
+from gridood.results import Result
+from gridood.runs.plugins import Plugins, load_plugins
+from gridood.runs.spec import Spec, stored_spec
+from gridood.training.devices import resolve_device
+
+
+def serialize_weights(model: nn.Module) -> bytes:
+    # Copies, since safetensors refuses the tied weights that an outside part may have.
+    state = model.state_dict().items()
+    return safetensors.torch.save({name: t.to("cpu", copy=True).contiguous() for name, t in state})
+
+
+def spec_of(result: Result, path: object) -> Spec[Any]:
+    """The spec of a result that was read from `path`. Raises RunError if it cannot be built."""
+    try:
+        return stored_spec(result.config)
+    except MissingPartError as error:
+        kind, name = error.field, error.args[2]
+        source = result.plugins.get(kind) or "FILE.py"
+        raise RunError(
+            f"{path} needs a plugin or a newer gridood: no {kind} is registered as {name!r}. "
+            f"Import the code that calls gridood.register({kind!r}, {name!r}), pass "
+            f"--plugin {source} to the command, or pass plugins=[{source!r}] to gridood.load"
+        ) from error
+    except SpecError as error:
+        raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error
+
+
+def load(
+    run_dir: str | os.PathLike[str], device: str | torch.device = "cpu", *, plugins: Plugins = ()
+) -> Any:
+    """The trained model of a run folder, in eval mode. Its `result` is the run's.
+
+    Args:
+        run_dir: a folder that a run was saved in.
+        device: cpu, cuda, cuda:N or auto.
+        plugins: Python files or modules that register the run's outside parts.
+
+    Raises:
+        FileNotFoundError: the run or one of its files is missing.
+        RunError: it is damaged, diverged, from a newer release, or needs a plugin.
+    """
+    folder, device = Path(run_dir).expanduser(), resolve_device(device)
+    load_plugins(plugins)
+    result = results.read_result(folder)
+    result.refuse_if_diverged()
+    spec, weights = (
+        spec_of(result, folder / results.RESULT_FILE),
+        results.read_weights(folder, result),
+    )
+    try:
+        spec.check()
+        # Loading must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            model = spec.study.untrained(spec, result)
+        model.load_state_dict(safetensors.torch.load(weights))
+    except SpecError as error:
+        raise RunError(f"{folder} is damaged or needs a newer gridood: {error}") from error
+    except (safetensors.SafetensorError, RuntimeError, ValueError) as error:
+        raise RunError(
+            f"{folder} is damaged: its weights do not fit its {results.RESULT_FILE} "
+            f"({one_line(error)})"
+        ) from error
+    vars(model)["result"] = result
+    return model.to(device).eval()

@@ -1,0 +1,55 @@
+"""The names of run folders. They follow from a run's identity alone."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gridood import checkpoints, results
+from gridood.errors import RunError, SpecError
+from gridood.runs.spec import Spec, stored_spec
+
+
+def digest(settings: Mapping[str, object]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def folder_from(out: str | os.PathLike[str], name: str = "out") -> Path:
+    """An empty string is usually a shell variable that was never set, and not a wish for "."."""
+    if not os.fspath(out).strip():
+        raise SpecError(name, "the name of a folder", out)
+    return Path(out).expanduser()
+
+
+def default_folder(spec: Spec[Any]) -> Path:
+    """A folder of its own under runs/. Settings off the budget add a digest to the name."""
+    named = {name: spec.settings[name] for name in ("task", spec.known_by[-1], "budget")}
+    plain = type(spec)(**named, seed=spec.seed)
+    stem = "-".join([*named.values(), f"seed{spec.seed}"])
+    return _or_as_named_before(Path("runs"), stem, spec, digested=spec != plain)
+
+
+def sweep_folder(parent: Path, spec: Spec[Any]) -> Path:
+    """The folder of one run among many."""
+    names = [spec.settings[name] for name in ("task", *spec.known_by, "budget")]
+    return _or_as_named_before(parent / "runs", "-".join([*names, f"seed{spec.seed}"]), spec, True)
+
+
+def _or_as_named_before(parent: Path, stem: str, spec: Spec[Any], digested: bool) -> Path:
+    """Release 0.1.0 took its digests over other settings, so its folders are known by content."""
+    folder = parent / (f"{stem}-{digest(spec.identity)}" if digested else stem)
+    if folder.exists():
+        return folder
+    earlier = (parent / stem, *sorted(parent.glob(f"{glob.escape(stem)}-*")))
+    return next((other for other in earlier if _holds(other, spec)), folder)
+
+
+def _holds(folder: Path, spec: Spec[Any]) -> bool:
+    try:
+        config = checkpoints.stored_config(folder) or results.read_result(folder).config
+        return stored_spec(config) == spec
+    except (RunError, SpecError, OSError):
+        return False

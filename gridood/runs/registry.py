@@ -1,0 +1,119 @@
+"""The parts that a run can name: gridood's own, and those that plugins add."""
+
+import dataclasses
+import functools
+import importlib
+import warnings
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from typing import Any, ClassVar, TypeVar
+
+from gridood.errors import MissingPartError, one_line
+from gridood.runs.settings import Settings, settings_of
+
+ENTRY_POINTS = "gridood.parts"
+# The studies register themselves as a plugin would, so that nothing here knows a paper.
+_OWN_PARTS = "gridood.studies"
+# Flags of the commands, and attributes of every part.
+_RESERVED = (
+    *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
+    *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "help"),
+    *("budget", "seed", "spec", "budgets", "build", "check", "unused", "parsed"),
+)
+
+
+class Part(Settings):
+    """One choice that a run makes by name, such as its method, with the settings that it owns."""
+
+    # By budget: the values that choosing this part gives to any of the run's settings.
+    budgets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+
+_P = TypeVar("_P", bound=type[Part])
+_bases: dict[str, type[Part]] = {}
+_parts: dict[str, dict[str, type[Any]]] = {}
+
+
+def declare_kind(kind: str) -> Callable[[_P], _P]:
+    """Make the decorated class the base of a new kind of part."""
+
+    def declare(base: _P) -> _P:
+        _bases[kind], _parts[kind] = base, {}
+        return base
+
+    return declare
+
+
+def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _P]:
+    """A class decorator that makes a part known to `gridood.spec`, the flags and `gridood.load`.
+
+    Args:
+        kind: task, code, method, reasoner, readout or rule.
+        name: what a run calls it, as in `--method NAME`.
+        replace: take a name that another part has.
+    """
+    importlib.import_module(_OWN_PARTS)
+    if kind not in _bases:
+        raise ValueError(f"kind: expected {' or '.join(_bases)}, got {kind!r}")
+    if not isinstance(name, str) or not name[:1].isalnum() or not _fits_a_folder_name(name):
+        raise ValueError(f"name: expected letters and digits, with - _ or . inside, got {name!r}")
+
+    def add(part: _P) -> _P:
+        base = _bases[kind]
+        if not (isinstance(part, type) and issubclass(part, base)):
+            raise TypeError(f"a {kind} must be a subclass of gridood.parts.{base.__name__}")
+        if "__dataclass_fields__" not in vars(part):
+            dataclasses.dataclass(frozen=True)(part)
+        if missing := sorted(getattr(part, "__abstractmethods__", ())):
+            raise TypeError(f"{kind} {name} must define {' and '.join(missing)}")
+        if taken := [field for field in settings_of(part) if field in (*_RESERVED, *_bases)]:
+            raise ValueError(f"{kind} {name}: rename its setting {taken[0]}, which gridood uses")
+        earlier = _parts[kind].get(name, part)
+        # Running a notebook's cell again defines the same class again.
+        again = earlier.__name__ == part.__name__ and is_outside(earlier)
+        if not (earlier is part or again or replace):
+            raise ValueError(
+                f"{kind} {name} is already {earlier.__module__}.{earlier.__name__}: "
+                "choose another name, or pass replace=True"
+            )
+        _parts[kind][name] = part
+        return part
+
+    return add
+
+
+def parts_of(kind: str) -> dict[str, type[Any]]:
+    """The registered parts of one kind, by name."""
+    _discover()
+    return _parts[kind]
+
+
+def find(kind: str, name: object) -> type[Any]:
+    known = parts_of(kind)
+    if not isinstance(name, str) or name not in known:
+        raise MissingPartError(kind, " or ".join(known), name)
+    return known[name]
+
+
+def is_outside(part: type) -> bool:
+    return not part.__module__.startswith(f"{_OWN_PARTS}.")
+
+
+def _fits_a_folder_name(name: str) -> bool:
+    return all(letter.isalnum() or letter in "-_." for letter in name)
+
+
+@functools.cache
+def _entry_points() -> list[metadata.EntryPoint]:
+    """Those still to be loaded."""
+    return list(metadata.entry_points(group=ENTRY_POINTS))
+
+
+def _discover() -> None:
+    importlib.import_module(_OWN_PARTS)
+    while waiting := _entry_points():
+        entry = waiting.pop(0)
+        try:
+            entry.load()
+        except Exception as error:  # One broken package must not stop every other run.
+            warnings.warn(f"plugin {entry.value} did not load: {one_line(error)}", stacklevel=2)

@@ -1,0 +1,124 @@
+"""The life of one run, for every study: start or resume, train, test, and describe it."""
+
+import contextlib
+import platform
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+import gridood
+from gridood import ranks
+from gridood.checkpoints import Checkpoint, Checkpoints
+from gridood.errors import RunError, one_line
+from gridood.ops import usage
+from gridood.profiling import phase
+from gridood.results import Result
+from gridood.runs.spec import Spec
+from gridood.runs.study import Trainer
+from gridood.training.devices import describe_hardware, random_state, set_random_state
+from gridood.training.progress import Progress, silent
+
+# Given the step, the numbers of the validation that has just ended, and the model.
+Callback = Callable[[int, Mapping[str, float], Any], object]
+
+
+@usage.recording()
+def execute(
+    spec: Spec[Any],
+    inputs: Any,
+    device: torch.device,
+    progress: Progress = silent,
+    *,
+    checkpoints: Checkpoints | None = None,
+    resumed: Checkpoint | None = None,
+    callback: Callback | None = None,
+) -> tuple[nn.Module, Result]:
+    """Carry out a spec, with the inputs that its study has read. It writes only `checkpoints`.
+
+    If training diverges, the result has a `diverged_step` and no scores.
+    """
+    study, notes = spec.study, resumed.notes if resumed else {}
+    started = time.perf_counter() - notes.get("seconds", 0)
+    study.check_device(spec, device)
+    trainer = study.start(spec, inputs, device, progress, resumed)
+    if resumed:
+        _restore(trainer, resumed)
+        progress("train", trainer.step, trainer.steps, "resumed")
+
+    def backends() -> dict[str, str]:
+        return notes.get("backends", {}) | usage.backends_called()
+
+    def snapshot() -> Checkpoint:
+        return trainer.checkpoint(seconds=time.perf_counter() - started, backends=backends())
+
+    def announce(step: int) -> None:
+        progress("train", step, trainer.steps, "saved; the same command resumes")
+
+    def between_steps() -> None:
+        if callback and trainer.history and trainer.history[-1].step == trainer.step:
+            _call_back(callback, trainer, device)
+        save_if_due()
+
+    unsaved = contextlib.nullcontext(lambda: None)
+    autosave = checkpoints.keeping(snapshot, announce) if checkpoints else unsaved
+    try:
+        with phase("train"), autosave as save_if_due:
+            best_step = trainer.train(progress, between_steps)
+        with phase("test"):
+            scores, details = study.test(spec, inputs, trainer.model, progress)
+    except FloatingPointError:
+        best_step, scores, details = None, [], {}
+
+    bands, band_scores = trainer.selection()
+    return trainer.model, Result(
+        **provenance(spec, device),
+        seed=spec.seed,
+        bands=bands,
+        band_scores=band_scores,
+        scores=scores,
+        history=trainer.history,
+        best_step=best_step,
+        backends=backends(),
+        wall_seconds=round(time.perf_counter() - started, 2),
+        diverged_step=None if scores else trainer.step,
+        details=details,
+    )
+
+
+def provenance(spec: Spec[Any], device: torch.device) -> dict[str, Any]:
+    """The fields of a result that say what was run, and on what."""
+    return {
+        "config": spec.config,
+        "in_use": list(spec.settings),
+        "plugins": spec.sources,
+        "versions": {
+            "gridood": gridood.__version__,
+            "torch": str(torch.__version__),
+            "python": platform.python_version(),
+        },
+        "device": str(device),
+        "hardware": describe_hardware(device),
+    }
+
+
+def _restore(trainer: Trainer, checkpoint: Checkpoint) -> None:
+    try:
+        trainer.restore(checkpoint)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise RunError(
+            f"the checkpoint does not fit this model ({one_line(error)}); delete it to start again"
+        ) from error
+
+
+def _call_back(callback: Callback, trainer: Trainer, device: torch.device) -> None:
+    """The callback sees the model in eval mode, and cannot disturb the run's random numbers."""
+    if ranks.index() != 0:
+        return
+    latest, model, state = trainer.history[-1], trainer.model, random_state(device)
+    was_training = model.training
+    callback(latest.step, {"loss": latest.loss, "validation": latest.value}, model.eval())
+    model.train(was_training)
+    set_random_state(state, device)

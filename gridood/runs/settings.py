@@ -1,0 +1,143 @@
+"""Typed settings, and the groups that own them."""
+
+import dataclasses
+import functools
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from gridood.errors import SpecError
+
+if typing.TYPE_CHECKING:
+    from gridood.runs.spec import Spec
+
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+# torch's CPU generator ignores higher bits.
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+
+_TYPE_NAMES = {"integer": "int", "number": "float", "boolean": "bool", "string": "str"}
+_BOUND_WORDS = {
+    "minimum": "from {}",
+    "exclusiveMinimum": "above {} and up",
+    "maximum": "to {}",
+    "exclusiveMaximum": "to below {}",
+}
+
+
+class Settings:
+    """A frozen dataclass whose fields are settings. Each is a flag, and its docstring is its help.
+
+    Groups that declare the same name share one value. A field's default is also what a stored run
+    without that setting means, so it must not change once runs have been saved.
+    """
+
+    if typing.TYPE_CHECKING:
+        # The run that this group belongs to. The spec sets it.
+        @property
+        def spec(self) -> Spec[Any]: ...
+
+    def check(self) -> None:
+        """Raise SpecError if these settings do not suit each other, or the rest of the run."""
+
+    def unused(self) -> Iterable[str]:
+        """Those of this group's settings that have no effect in this run."""
+        return ()
+
+    def parsed(self) -> Mapping[str, Any]:
+        """One form for each setting that can be spelt in several ways. None leaves one out."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One field of a group: its type, its range, and how a value is read."""
+
+    name: str
+    default: Any
+    annotation: Any
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation, config=ConfigDict(allow_inf_nan=False))
+
+    @functools.cached_property
+    def schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema()
+
+    @property
+    def type_name(self) -> str:
+        kind = self.schema.get("type", "value")
+        return _TYPE_NAMES.get(kind, kind)
+
+    @property
+    def allowed(self) -> str:
+        """The range or the choices in words, or nothing if the type says it all."""
+        if "enum" in self.schema:
+            return " or ".join(map(str, self.schema["enum"]))
+        bounds = [
+            w.format(self.schema[key]) for key, w in _BOUND_WORDS.items() if key in self.schema
+        ]
+        return " ".join(["a value", *bounds]) if bounds else ""
+
+    def decode(self, value: Any) -> Any:
+        """A value from Python, JSON or TOML, checked. Raises SpecError."""
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if self.type_name == "int" and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return self._validated(value, strict=self.type_name in _TYPE_NAMES.values())
+
+    def parse(self, text: str) -> Any:
+        """A value as it is typed after a flag, checked. Raises SpecError."""
+        if self.type_name == "int":
+            return self.decode(whole_number(self.name, text))
+        return self._validated(text.split(",") if self.type_name == "array" else text, strict=False)
+
+    def encode(self, value: Any) -> Any:
+        """The value as JSON holds it."""
+        plain = isinstance(value, str | int | float)
+        return value if plain else self._adapter.dump_python(value, mode="json")
+
+    def _validated(self, value: Any, strict: bool) -> Any:
+        try:
+            return self._adapter.validate_python(value, strict=strict)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            if fault["type"].endswith(("_type", "_parsing")):
+                expected = self.type_name
+            else:
+                reason = fault["msg"].removeprefix("Value error, ").removeprefix("Input should be ")
+                expected = self.allowed or reason
+            raise SpecError(self.name, expected, value) from None
+
+
+@functools.cache
+def settings_of(group: type) -> dict[str, Setting]:
+    hints = typing.get_type_hints(group, include_extras=True)
+    found = {}
+    for field in dataclasses.fields(group):
+        factory = field.default_factory
+        default = field.default if factory is dataclasses.MISSING else factory()
+        if default is dataclasses.MISSING:
+            raise TypeError(f"{group.__name__}.{field.name} is a setting, so it needs a default")
+        found[field.name] = Setting(field.name, default, hints[field.name])
+    return found
+
+
+def whole_number(name: str, text: str) -> int:
+    try:
+        number = Decimal(text)
+        if abs(number) < 2**63 and number % 1 == 0:
+            return int(number)
+    except ArithmeticError:
+        pass
+    raise SpecError(name, "a whole number, such as 1000 or 1e9", text)

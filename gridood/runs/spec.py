@@ -1,0 +1,256 @@
+"""A run as data: the parts that it names, and the settings that they use."""
+
+import difflib
+import functools
+import json
+import typing
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from gridood.errors import SpecError, UnusedSettingWarning
+from gridood.runs import registry
+from gridood.runs.plugins import load_plugins, source_of
+from gridood.runs.settings import Seed, Setting, Settings, settings_of
+
+if typing.TYPE_CHECKING:
+    from gridood.runs.study import Study
+
+BUDGETS = ("smoke", "quick", "paper")
+SEED = Setting("seed", 0, Seed)
+# Where the budget and the parts are as in the first mapping, the second's values apply.
+Preset = tuple[Mapping[str, str], Mapping[str, Any]]
+
+_Parts = TypeVar("_Parts")
+_Spec = TypeVar("_Spec", bound="Spec[Any]")
+
+
+class Spec(Generic[_Parts]):
+    """Everything that decides a run's result. Make one with `gridood.spec`.
+
+    Each setting is an attribute, such as `spec.steps` or `spec.method`. Two specs are equal when
+    they describe the same run, however their settings were spelt.
+
+    Attributes:
+        parts: the parts and the other groups of settings, as objects.
+        settings: the names of the parts, and each setting that the run uses.
+        given: the settings that were asked for, as against those that the budget filled in.
+        unused: those of them that have no effect.
+    """
+
+    # Each study's subclass states these.
+    study: ClassVar["Study[Any]"]
+    # A dataclass. A field whose type is a Part is chosen by name, in the order of the fields.
+    layout: ClassVar[type]
+    # What a stored config means by a key that it lacks. These values never change.
+    format_1: ClassVar[Mapping[str, Any]]
+    presets: ClassVar[Sequence[Preset]]
+    # The kinds of part that a run is known by. The last matters most.
+    known_by: ClassVar[tuple[str, ...]]
+    # The settings that can change without training again.
+    test_settings: ClassVar[tuple[str, ...]] = ()
+
+    parts: _Parts
+    settings: Mapping[str, Any]
+    given: Mapping[str, Any]
+    unused: tuple[str, ...]
+
+    def __init__(self, **given: Any) -> None:
+        self._build(self.budget_values(given) | given, given)
+
+    @classmethod
+    def stored(cls: type[_Spec], config: Mapping[str, Any]) -> _Spec:
+        """The spec of a stored config. The budgets play no part, as they may have changed since."""
+        spec = object.__new__(cls)
+        spec._build({**cls.format_1, **config}, config)
+        vars(spec).update(given=dict(spec.settings), unused=())
+        return spec
+
+    @classmethod
+    def budget_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What the settings are before any is given, for this budget and these parts."""
+        chosen = {name: given[name] for name in ("budget", *cls.kinds()) if name in given}
+        values = {**cls.format_1, **chosen}
+        for when, changes in cls.presets:
+            if all(values[name] == value for name, value in when.items()):
+                values |= {**changes, **chosen}
+        for kind in cls.kinds():
+            budgets = registry.find(kind, values[kind]).budgets
+            values |= {**budgets.get(str(values["budget"]), {}), **chosen}
+        return values
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        """The fields of `layout`: a base class for each kind of part, and the other groups."""
+        return _fields_of(cls.layout)
+
+    @classmethod
+    def kinds(cls) -> list[str]:
+        return [name for name, group in cls.groups().items() if issubclass(group, registry.Part)]
+
+    @classmethod
+    def owners(cls) -> Iterator[tuple[str, str, type[Settings]]]:
+        """Each group that a run of this study could have: its kind, name if a part, and class."""
+        for kind, group in cls.groups().items():
+            parts = registry.parts_of(kind) if kind in cls.kinds() else {"": group}
+            yield from (
+                (kind, name, part) for name, part in parts.items() if issubclass(part, group)
+            )
+
+    def _build(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        if values["budget"] not in BUDGETS:
+            raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
+        settings = {kind: values[kind] for kind in self.kinds()}
+        settings |= {"budget": values["budget"], "seed": SEED.decode(values["seed"])}
+        groups: dict[str, Settings] = {}
+        for kind, base in self.groups().items():
+            owner = registry.find(kind, values[kind]) if kind in self.kinds() else base
+            if not issubclass(owner, base):
+                raise SpecError(kind, f"a {kind} of the same study", values[kind])
+            own = {n: s.decode(values.get(n, s.default)) for n, s in settings_of(owner).items()}
+            groups[kind] = owner(**own)
+            object.__setattr__(groups[kind], "spec", self)
+            settings |= own
+        # Until it is known which of them are in use, the groups can read all of each other's.
+        vars(self).update(parts=self.layout(**groups), settings=settings, given=dict(given))
+        for name in given:
+            if name not in settings:
+                self._setting_of_another_part(name).decode(given[name])
+
+        in_use = {name: settings[name] for name in ("task", "budget", "seed", *self.kinds())}
+        for group in groups.values():
+            idle = set(group.unused())
+            for name, setting in settings_of(type(group)).items():
+                if name not in idle:
+                    in_use[name] = setting.encode(getattr(group, name))
+        vars(self).update(settings=in_use, unused=tuple(n for n in given if n not in in_use))
+
+    def _setting_of_another_part(self, name: str) -> Setting:
+        known = {n: s for *_, owner in self.owners() for n, s in settings_of(owner).items()}
+        if name not in known:
+            near = difflib.get_close_matches(name, [*known, *self.settings], 1)
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            raise SpecError("config", f"only settings that task {self.task} has{hint}", name)
+        return known[name]
+
+    def check(self) -> None:
+        """Raise SpecError unless the parts go together and the run can be built."""
+        for group in vars(self.parts).values():
+            group.check()
+
+    def require(self, kind: str, trait: Callable[[Any], object], because_of: str) -> None:
+        """Refuse the run unless its part of this kind has a trait, and name the parts that do."""
+        if not trait(getattr(self.parts, kind)):
+            names = " or ".join(n for n, part in registry.parts_of(kind).items() if trait(part))
+            expected = f"{names} with {because_of} {getattr(self, because_of)}"
+            raise SpecError(kind, expected, self.settings[kind])
+
+    def require_value(self, name: str, value: object, because_of: str) -> None:
+        if getattr(self, name) != value:
+            expected = f"{value or 'none'} with {because_of} {getattr(self, because_of)}"
+            raise SpecError(name, expected, getattr(self, name))
+
+    def warn_of_unused(self, stacklevel: int = 2) -> None:
+        parts = ", ".join(f"{kind} {self.settings[kind]}" for kind in self.kinds()[1:])
+        for name in self.unused:
+            message = f"{name} has no effect in this run ({parts}), and is left out"
+            warnings.warn(message, UnusedSettingWarning, stacklevel=stacklevel + 1)
+
+    def replace(self: _Spec, **changes: Any) -> _Spec:
+        """The spec that the same flags and these would give. A new part brings its defaults."""
+        used = {name: value for name, value in self.given.items() if name not in self.unused}
+        spec = type(self)(**{**used, **changes})
+        vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
+        return spec
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The flat form that is stored. It has every key of format 1, at its default if unused."""
+        return {**self.format_1, **self.settings}
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """The parsed settings in use that are not at their defaults.
+
+        So a setting that is added later changes no earlier run's identity.
+        """
+        values, defaults = dict(self.settings), dict(self.format_1)
+        for group in vars(self.parts).values():
+            values |= {name: value for name, value in group.parsed().items() if name in values}
+            for name, setting in settings_of(type(group)).items():
+                defaults.setdefault(name, setting.encode(setting.default))
+        return {
+            name: value
+            for name, value in sorted(values.items())
+            if name == "task" or value not in (None, defaults[name])
+        }
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """For each part from outside gridood, by kind: the file or module that defines it."""
+        classes = {kind: type(getattr(self.parts, kind)) for kind in self.kinds()}
+        return {kind: source_of(p) for kind, p in classes.items() if registry.is_outside(p)}
+
+    def __getattr__(self, name: str) -> Any:
+        for values in (vars(self).get("settings", {}), self.format_1):
+            if name in values:
+                return values[name]
+        raise AttributeError(f"this spec has no setting {name!r}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a spec cannot be changed: use spec.replace({name}=...)")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.identity))
+
+    def __repr__(self) -> str:
+        plain = self.budget_values({n: self.settings[n] for n in ("budget", *self.kinds())})
+        shown = (*self.kinds()[1:], "budget")
+        words = [f"{n}={v!r}" for n, v in self.settings.items() if n in shown or v != plain.get(n)]
+        return f"gridood.spec({self.task!r}, {', '.join(words)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker must register the outside parts before it can rebuild the spec.
+        return _unpickled, (type(self), dict(self.settings), self.given, self.sources)
+
+
+def _unpickled(
+    kind: type[_Spec], settings: dict[str, Any], given: dict[str, Any], sources: dict[str, str]
+) -> _Spec:
+    for part, source in sources.items():
+        if source and settings[part] not in registry.parts_of(part):
+            load_plugins(source)
+    spec = kind.stored(settings)
+    vars(spec)["given"] = {name: value for name, value in given.items() if name in settings}
+    return spec
+
+
+@functools.cache
+def _fields_of(layout: type) -> dict[str, type[Settings]]:
+    return typing.get_type_hints(layout)
+
+
+@registry.declare_kind("task")
+class AnyTask(registry.Part):
+    """A task of any study. It decides which other parts a run has."""
+
+    spec_type: ClassVar[type[Spec[Any]]]
+
+
+def spec_type_of(task: object) -> type[Spec[Any]]:
+    return registry.find("task", task).spec_type
+
+
+def stored_spec(config: Mapping[str, Any]) -> Spec[Any]:
+    """The spec of a stored config. Raises SpecError if it cannot be built here."""
+    return spec_type_of(config.get("task", "analogy")).stored(config)
+
+
+def resolve(given: Mapping[str, Any]) -> Spec[Any]:
+    """The checked spec that these settings give, over the defaults of their budget and parts."""
+    spec = spec_type_of(given.get("task"))(**given)
+    spec.check()
+    return spec

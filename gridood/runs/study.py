@@ -1,0 +1,93 @@
+"""What the runner needs to know of a study. Each paper's experiments are one study."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import torch
+from torch import nn
+
+from gridood.checkpoints import Checkpoint
+from gridood.results import Result, Score, Validation
+from gridood.runs.spec import Spec
+from gridood.training.progress import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Spec = TypeVar("_Spec", bound=Spec[Any])
+
+
+class Trainer(ABC):
+    """One run under way: a model, and how far its training has come."""
+
+    model: nn.Module
+    steps: int  # in all
+
+    @property
+    @abstractmethod
+    def step(self) -> int:
+        """How many steps are done."""
+
+    @property
+    @abstractmethod
+    def history(self) -> list[Validation]: ...
+
+    @abstractmethod
+    def checkpoint(self, **notes: Any) -> Checkpoint: ...
+
+    @abstractmethod
+    def restore(self, checkpoint: Checkpoint) -> None: ...
+
+    @abstractmethod
+    def train(self, progress: Progress, between_steps: Callable[[], None]) -> int:
+        """Take the steps that are left, and return the step of the weights that are kept.
+
+        Raises FloatingPointError if training diverges.
+        """
+
+    def selection(self) -> tuple[list[int], list[float]]:
+        """The bands that the model sees, and every band's score, where a study has bands."""
+        return [], []
+
+
+class Study(ABC, Generic[_Spec]):
+    def read_inputs(self, spec: _Spec) -> tuple[_Spec, Any]:
+        """Read the files that a spec names. Returns the completed spec, and their contents."""
+        return spec, None
+
+    def check_device(self, spec: _Spec, device: torch.device) -> None:
+        """Refuse a run that this device, or this number of ranks, cannot do."""
+
+    @abstractmethod
+    def start(
+        self,
+        spec: _Spec,
+        inputs: Any,
+        device: torch.device,
+        progress: Progress,
+        resumed: Checkpoint | None,
+    ) -> Trainer:
+        """All that comes before the first step. The runner then restores `resumed` into it."""
+
+    @abstractmethod
+    def test(
+        self, spec: _Spec, inputs: Any, model: Any, progress: Progress
+    ) -> tuple[list[Score], dict[str, Any]]:
+        """A trained model's scores, and any further measurements."""
+
+    @abstractmethod
+    def untrained(self, spec: _Spec, result: Result) -> nn.Module:
+        """A model that the result's weights fit."""
+
+    @abstractmethod
+    def splits(self, spec: _Spec) -> set[str]:
+        """Those that a finished run has scores for."""
+
+    @abstractmethod
+    def estimate_seconds(self, spec: _Spec, device: str) -> float:
+        """How long the run will take, from a few of its own steps."""
+
+    @abstractmethod
+    def draw(self, result: Result) -> "Figure":
+        """The picture of one run. matplotlib is slow to import, so import it only here."""

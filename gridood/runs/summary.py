@@ -1,0 +1,59 @@
+"""A result in a few lines, for a terminal or a notebook."""
+
+from html import escape
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gridood.results import Result
+
+_HEADINGS = ("split", "metric", "regions", "mean", "lowest", "highest")
+_NAMED = ("rule", "method", "reasoner", "code", "readout", "budget")
+
+
+def format_score(metric: str, value: float) -> str:
+    return f"{value:.2%}" if metric in ("accuracy", "error") else f"{value:.4g}"
+
+
+def as_text(result: "Result") -> str:
+    rows = _rows(result)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligned = (
+        "  ".join(
+            cell.ljust(width) if place < 2 else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+    return "\n".join([_title(result), *aligned])
+
+
+def as_html(result: "Result") -> str:
+    rows = "".join(
+        f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>"
+        for place, row in enumerate(_rows(result))
+        for tag in ["td" if place else "th"]
+    )
+    return f"<p>{escape(_title(result))}</p><table>{rows}</table>"
+
+
+def _title(result: "Result") -> str:
+    words = [f"{name} {result.config[name]}" for name in _NAMED if name in result.config]
+    words.append(f"seed {result.seed}")
+    if result.band_scores:
+        words.append(f"chose band {' and '.join(map(str, result.bands))}")
+    if result.diverged_step is not None:
+        words.append(f"diverged by step {result.diverged_step}")
+    return f"{result.config.get('task')}: {', '.join(words)}"
+
+
+def _rows(result: "Result") -> list[tuple[str, ...]]:
+    grouped: dict[tuple[str, str], list[float]] = {}
+    for score in result.scores:
+        grouped.setdefault((score.split, score.metric), []).append(score.value)
+    rows: list[tuple[str, ...]] = [_HEADINGS] if grouped else []
+    for (split, metric), values in grouped.items():
+        mean, *ends = (format_score(metric, of(values)) for of in (fmean, min, max))
+        several = len(values) > 1
+        rows.append((split, metric, str(len(values)) * several, mean, *(e * several for e in ends)))
+    return rows

@@ -1,0 +1,38 @@
+"""What a stored config of format 1 means by a key that it lacks. Never change these values."""
+
+from typing import Any
+
+FORMAT_1: dict[str, Any] = {
+    "task": "binding",
+    "budget": "quick",
+    "seed": 0,
+    "rule": "leabra",
+    "grid_size": 4,
+    "features": 8,
+    "novel_objects": 2,
+    "agent_locations": 400,
+    "patients": 20,
+    "test_items": 640,
+    "hidden_size": 200,
+    "trials": 384000,
+    "batch_size": 32,
+    "learning_rate": 0.015,
+    "decay_fraction": 0.24,
+    "weight_range": 0.38,
+    "hidden_winners": 25,
+    "inhibition": "kwta",
+    "inhibition_share": 0.58,
+    "fixed_inhibition": 2.0,
+    "answer_share": 0.15,
+    "location_strength": 2.2,
+    "object_strength": 1.0,
+    "relation_strength": 0.53,
+    "hebbian_share": 0.0013,
+    "weight_gain": 6,
+    "weight_offset": 1.1,
+    "settling": "full",
+    "cycles": 10,
+    "step_size": 1.0,
+    "error_limit": 1.5,
+    "weight_decay": 0.0,
+}

@@ -1,0 +1,114 @@
+"""A binding run, as the runner sees it: train, test, and look inside."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gridood import ranks
+from gridood.binding.evaluation import break_down, evaluate
+from gridood.binding.loop import Training, epoch_batches, epoch_steps
+from gridood.binding.model import BindingModel
+from gridood.binding.task import SPLITS, TRAIN, trained_swapped
+from gridood.binding.units import describe_units
+from gridood.checkpoints import Checkpoint
+from gridood.errors import RunError
+from gridood.results import Result, Score, Validation
+from gridood.runs.study import Study, Trainer
+from gridood.studies.binding.spec import BindingSpec
+from gridood.training.progress import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TIMED_STEPS, _SECONDS_BESIDE_TRAINING = 8, 2.0
+
+
+class _Trainer(Trainer):
+    def __init__(self, model: BindingModel) -> None:
+        self.model, self.steps = model, model.spec.epochs * epoch_steps(model.spec)
+        self._training = Training(model)
+
+    @property
+    def step(self) -> int:
+        return self._training.step
+
+    @property
+    def history(self) -> list[Validation]:
+        return self._training.history
+
+    def checkpoint(self, **notes: Any) -> Checkpoint:
+        return self._training.checkpoint(**notes)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._training.restore(checkpoint)
+
+    def train(self, progress: Progress, between_steps: Callable[[], None]) -> int:
+        with torch.inference_mode():
+            self._training.finish(progress, between_steps)
+        return self.steps
+
+
+class Binding(Study[BindingSpec]):
+    def check_device(self, spec: BindingSpec, device: torch.device) -> None:
+        if ranks.count() > 1:
+            raise RunError(
+                "a binding run is too small to share among ranks: start it without torchrun"
+            )
+
+    def start(
+        self,
+        spec: BindingSpec,
+        inputs: None,
+        device: torch.device,
+        progress: Progress,
+        resumed: Checkpoint | None,
+    ) -> Trainer:
+        return _Trainer(BindingModel(spec).to(device))
+
+    @torch.inference_mode()
+    def test(
+        self, spec: BindingSpec, inputs: None, model: BindingModel, progress: Progress
+    ) -> tuple[list[Score], dict[str, Any]]:
+        splits = model.splits()
+        trained = splits[TRAIN]
+        count = min(len(trained), spec.test_items)
+        sample = trained[torch.arange(count) * len(trained) // count]
+        scores, errors, swapped = [], {}, {}
+        for split, items in {**splits, TRAIN: sample}.items():
+            marks = evaluate(model, items)
+            scores.append(Score(split, None, "error", marks.error))
+            scores.append(Score(split, None, "accuracy", marks.accuracy))
+            errors[split] = break_down(model.layout, items, trained, marks)
+            swapped[split] = int(trained_swapped(spec.world, items, trained).sum()) / len(items)
+        units = describe_units(model, trained)
+        return scores, {"errors": errors, "trained_swapped": swapped, "hidden_units": units}
+
+    def untrained(self, spec: BindingSpec, result: Result) -> BindingModel:
+        return BindingModel(spec)
+
+    def splits(self, spec: BindingSpec) -> set[str]:
+        return set(SPLITS)
+
+    def estimate_seconds(self, spec: BindingSpec, device: str) -> float:
+        model = BindingModel(spec).to(device)
+        batches = list(
+            itertools.islice(epoch_batches(model, model.splits()[TRAIN], 0), _TIMED_STEPS)
+        )
+        for _ in range(2):  # The first pass warms up.
+            started = time.perf_counter()
+            for trials in batches:
+                model.rule.learn(model.network, trials, spec.learning_rate)
+            model.network.largest_weight()  # waits for a GPU
+        per_step = (time.perf_counter() - started) / len(batches)
+        return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * epoch_steps(spec)
+
+    def draw(self, result: Result) -> "Figure":
+        from gridood.figures.binding_plots import draw_run
+
+        return draw_run(result)
+
+
+BindingSpec.study = Binding()

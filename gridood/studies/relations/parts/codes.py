@@ -1,0 +1,241 @@
+"""Codes: how a point becomes the rates of cells."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import torch
+from pydantic import Field
+
+from gridood.codes import Code, GridCode, fitting_ladder, preset_ladder
+from gridood.errors import SpecError
+from gridood.models.learned_codes import AscentCode, PlaceLearnedCode
+from gridood.models.one_hot import EncodedCode, OneHotCode, SmoothedCode
+from gridood.models.other_codes import PlaceCode, band_cells, fourier_features, sinusoids
+from gridood.models.outside import RawCode
+from gridood.models.warps import AxisGridCode
+from gridood.runs.registry import Part, declare_kind, register
+from gridood.runs.settings import Settings
+from gridood.studies.relations.parts.reasoners import HiddenSize
+from gridood.studies.relations.sizes import MAX_WEIGHTS_LOG2
+
+Bands = Sequence[int] | None
+
+
+@declare_kind("code")
+@dataclass(frozen=True)
+class CodePart(Part, ABC):
+    """The base of codes. A new one defines `build`."""
+
+    # Whether the cells are rates from about 0 to 1, as against a point's own coordinates.
+    has_rates: ClassVar[bool] = True
+    # Whether its weights stand in for the reasoner's input weights.
+    drives_gates: ClassVar[bool] = False
+    # Whether it takes the float coordinates that a warp makes, with minus infinity among them.
+    takes_warps: ClassVar[bool] = False
+
+    @abstractmethod
+    def build(self, bands: Bands) -> Code:
+        """The code of these bands, or with None, of all its bands."""
+
+    @functools.cached_property
+    def on_meta_device(self) -> Code:
+        """The code of all bands, with shapes and traits but no memory."""
+        with torch.device("meta"):
+            return self.build(None)
+
+    def check(self) -> None:
+        spec, code = self.spec, self.on_meta_device
+        if self.drives_gates:
+            spec.require("method", lambda m: not (m.selects_bands or m.changes_cells), "code")
+            spec.require("reasoner", lambda reasoner: reasoner.takes_gate_terms, "code")
+        if code.learned:
+            # Cells that are still to be learned can be neither scored in advance nor regressed on.
+            spec.require("method", lambda method: not method.selects_bands, "code")
+            spec.require("readout", lambda readout: readout.takes_learned_codes, "code")
+        if code.extent is not None:
+            for name in ("dimensions", "shift", "scale", "space_size", "spread", "foils"):
+                spec.require_value(name, spec.format_1[name], "code")
+        if not self.has_rates:
+            for kind in ("method", "readout"):
+                spec.require(kind, lambda part: not part.needs_rates, "code")
+
+
+@dataclass(frozen=True)
+class Ladder(Settings):
+    ladder: Literal["paper", "bicanski-burgess", "fit"] = "paper"
+    """The frequencies of the bands. fit scales the paper's to suit the training region."""
+    band_count: Annotated[int, Field(ge=1, le=64)] = 9
+    """The number of bands. Past the ladder's end, each is 1.41 times as fine as the last."""
+
+    def frequencies(self, bands: Bands = None) -> list[float]:
+        if self.ladder == "fit":
+            ladder = fitting_ladder(self.spec.region_size, self.band_count)
+        else:
+            ladder = preset_ladder(self.ladder, self.band_count)
+        return list(ladder) if bands is None else [ladder[band] for band in bands]
+
+
+@dataclass(frozen=True)
+class _BandsOfCells(Ladder, CodePart):
+    phase_count: Annotated[int, Field(ge=1, le=4096)] = 100
+    """The number of cells in each band."""
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        return self.phase_count, self.spec.dimensions
+
+
+@register("code", "grid")
+@dataclass(frozen=True)
+class Grid(_BandsOfCells):
+    """Grid cells, as in the paper."""
+
+    takes_warps = True
+
+    def build(self, bands: Bands) -> Code:
+        inputs, readout = self.spec.parts.inputs, self.spec.parts.readout
+        # Warped and stretched points are float64, which would make the rates so too.
+        floats = inputs.warp != "none" or readout.stretches_points
+        return (AxisGridCode if inputs.may_take_logarithms else GridCode)(
+            self.frequencies(),
+            bands=bands,
+            phase_count=self.phase_count,
+            dimensions=self.spec.dimensions,
+            dtype=torch.float32 if floats else None,
+        )
+
+
+@dataclass(frozen=True)
+class _Table(CodePart):
+    one_hot_regions: Annotated[int, Field(ge=2, le=10)] = 3
+    """The code covers this many training regions on each axis, and is tested only within them."""
+
+    @property
+    def _extent(self) -> int:
+        # Far past the limit on weights, even the meta device cannot hold the table's shape.
+        if (side := self.one_hot_regions * self.spec.region_size) ** 2 > 2**MAX_WEIGHTS_LOG2:
+            expected = f"at most 2^{MAX_WEIGHTS_LOG2} points in a one-hot code, not {side:,}²"
+            raise SpecError("region_size", expected, self.spec.region_size)
+        return side
+
+    def _table(self, width: int) -> OneHotCode:
+        return OneHotCode(self._extent, width)
+
+
+@dataclass(frozen=True)
+class _SmoothedTable(_Table):
+    smoothing: Annotated[float, Field(ge=0.01, le=1000)] = 10.0
+    """The standard deviation of the Gaussian that smooths each one-hot."""
+
+    def _table(self, width: int) -> OneHotCode:
+        return SmoothedCode(self._extent, width, self.smoothing, unit_sum=self.spec.standardize)
+
+
+@register("code", "one-hot")
+@dataclass(frozen=True)
+class OneHot(HiddenSize, _Table):
+    """One input for each point of a bounded plane."""
+
+    drives_gates = True
+
+    def build(self, bands: Bands) -> Code:
+        return self._table(4 * self.hidden_size)
+
+
+@register("code", "smoothed")
+@dataclass(frozen=True)
+class Smoothed(_SmoothedTable, OneHot):
+    """One-hots that are blurred by a Gaussian."""
+
+
+@register("code", "one-hot-encoded")
+@dataclass(frozen=True)
+class OneHotEncoded(_Table):
+    """One-hots that pass through an encoder of three layers."""
+
+    encoder_size: Annotated[int, Field(ge=1, le=4096)] = 256
+    """The width of each layer of the encoder."""
+
+    def build(self, bands: Bands) -> Code:
+        return EncodedCode(self._table(self.encoder_size))
+
+
+@register("code", "smoothed-encoded")
+@dataclass(frozen=True)
+class SmoothedEncoded(_SmoothedTable, OneHotEncoded):
+    """Blurred one-hots that pass through that encoder."""
+
+
+@register("code", "learned")
+@dataclass(frozen=True)
+class Learned(_BandsOfCells):
+    """Grid cells whose frequencies are learned from the DPP objective."""
+
+    def build(self, bands: Bands) -> Code:
+        return AscentCode(self.frequencies(), bands, *self._sizes, self.spec.seed)
+
+
+@register("code", "place-learned")
+@dataclass(frozen=True)
+class PlaceLearned(_BandsOfCells):
+    """Grid cells whose waves are learned from place cells."""
+
+    def build(self, bands: Bands) -> Code:
+        return PlaceLearnedCode(self.frequencies(), bands, *self._sizes, self.spec.seed)
+
+    def unused(self) -> Iterable[str]:
+        return ("ladder",)
+
+    def check(self) -> None:
+        self.spec.require_value("dimensions", 2, "code")
+        super().check()
+
+
+@register("code", "place")
+@dataclass(frozen=True)
+class Place(_BandsOfCells):
+    """Place cells: Gaussian fields of several widths."""
+
+    def build(self, bands: Bands) -> Code:
+        return PlaceCode(self.frequencies(bands), *self._sizes)
+
+
+@register("code", "band")
+@dataclass(frozen=True)
+class Band(_BandsOfCells):
+    """Band cells: stripes along each of a grid's three directions."""
+
+    def build(self, bands: Bands) -> Code:
+        return band_cells(self.frequencies(bands), *self._sizes)
+
+
+@register("code", "sinusoid")
+@dataclass(frozen=True)
+class Sinusoid(Ladder, CodePart):
+    """A sine and a cosine along each axis, as in a transformer's position code."""
+
+    def build(self, bands: Bands) -> Code:
+        return sinusoids(self.frequencies(bands), self.spec.dimensions)
+
+
+@register("code", "fourier")
+@dataclass(frozen=True)
+class Fourier(_BandsOfCells):
+    """Random Fourier features."""
+
+    def build(self, bands: Bands) -> Code:
+        return fourier_features(self.frequencies(bands), *self._sizes, self.spec.seed)
+
+
+@register("code", "raw")
+@dataclass(frozen=True)
+class Raw(CodePart):
+    """A point's own coordinates."""
+
+    has_rates = False
+
+    def build(self, bands: Bands) -> Code:
+        return RawCode(self.spec.dimensions)

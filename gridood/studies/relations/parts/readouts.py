@@ -1,0 +1,144 @@
+"""Read-outs: how a reasoner's state becomes an answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from gridood.codes import Code, GridCode
+from gridood.errors import SpecError
+from gridood.models.exact import ExactReadout
+from gridood.models.network import Network
+from gridood.models.outside import CoordinatesReadout
+from gridood.models.readouts import ChoiceReadout, Readout, RegressionReadout
+from gridood.models.voting import VoteReadout
+from gridood.models.warps import WARPS
+from gridood.runs.registry import Part, declare_kind, register
+from gridood.runs.settings import settings_of
+from gridood.studies.relations.parts.methods import GateFitting
+from gridood.tasks.task import Task
+from gridood.training.bands import BandChoice, measured_band
+from gridood.training.progress import Progress
+
+
+@declare_kind("readout")
+@dataclass(frozen=True)
+class ReadoutPart(Part, ABC):
+    """The base of read-outs. A new one defines `build`, and states what it cannot work with."""
+
+    takes_learned_codes: ClassVar[bool] = True
+    takes_warps: ClassVar[bool] = True
+    # Whether it can answer from a state that is linear in the tokens.
+    takes_linear_states: ClassVar[bool] = True
+    # Whether it would make no sense of raw coordinates.
+    needs_rates: ClassVar[bool] = False
+    # Whether it asks the network at other scales, by multiplying the points.
+    stretches_points: ClassVar[bool] = False
+
+    @abstractmethod
+    def build(self, network: Network) -> Readout:
+        """A read-out for this network, whose states are `network.reasoner.width` wide."""
+
+    def prepare(
+        self, readout: Readout, choice: BandChoice, code: Code, task: Task, progress: Progress
+    ) -> None:
+        """Called once before training, with the code of all bands and those that were chosen."""
+
+    def kernel_blocks(self, band_count: int) -> int:
+        """Into how many diagonal blocks it cuts the kernel V, or 0 if it needs no V."""
+        return 0
+
+
+@register("readout", "choice")
+@dataclass(frozen=True)
+class Choice(ReadoutPart):
+    """Score each choice, and take the best."""
+
+    takes_linear_states = False
+
+    def build(self, network: Network) -> Readout:
+        return ChoiceReadout(network.reasoner.width)
+
+
+@dataclass(frozen=True)
+class _OnFixedRates(ReadoutPart):
+    takes_learned_codes = takes_linear_states = False
+    needs_rates = True
+
+
+@register("readout", "regression")
+@dataclass(frozen=True)
+class Regression(GateFitting, _OnFixedRates):
+    """Predict the answer's cells. The error is measured on the band that DPP attention picks."""
+
+    takes_warps = False
+
+    def build(self, network: Network) -> Readout:
+        return RegressionReadout(network.reasoner.width, network.embedding.width)
+
+    def prepare(
+        self, readout: Readout, choice: BandChoice, code: Code, task: Task, progress: Progress
+    ) -> None:
+        band = measured_band(choice, code, task, self.spec, progress)
+        readout.get_buffer("measured_band").fill_(band)
+
+    def kernel_blocks(self, band_count: int) -> int:
+        return band_count
+
+    def unused(self) -> Iterable[str]:
+        method = self.spec.parts.method
+        return settings_of(GateFitting) if method.scores_bands or method.keeps_one_band else ()
+
+
+@register("readout", "vote")
+@dataclass(frozen=True)
+class Vote(_OnFixedRates):
+    """Ask the trained reasoner at many scales, and add up its log-probabilities."""
+
+    coarser_bands: Annotated[int, Field(ge=0, le=64)] = 2
+    """How many bands coarser than the trained one take part in the vote."""
+    finer_bands: Annotated[int, Field(ge=0, le=64)] = 10
+    """How many bands finer than the trained one take part in the vote."""
+
+    stretches_points = True
+
+    def build(self, network: Network) -> Readout:
+        return VoteReadout(network.reasoner.width, self.coarser_bands, self.finer_bands)
+
+
+@register("readout", "exact")
+@dataclass(frozen=True)
+class Exact(_OnFixedRates):
+    """Decode the answer's exact coordinates, from coarse bands to fine ones."""
+
+    stretches_points = True
+
+    def build(self, network: Network) -> Readout:
+        return ExactReadout(network.reasoner.width, self.spec.dimensions + 1)
+
+    def check(self) -> None:
+        spec, code = self.spec, self.spec.parts.code.on_meta_device
+        if not isinstance(code, GridCode):  # It decodes by the code's wavevectors.
+            raise SpecError("code", "grid or another GridCode with readout exact", spec.code)
+        spec.require("method", lambda method: method.selects_bands, "readout")
+        spec.require_value("top_bands", 1, "readout")
+        for split, warp, (least, bound) in spec.parts.inputs.warped_splits():
+            low, high = WARPS[warp].operands
+            if least < low or bound > high + 1:
+                expected = f"under warp {warp}, exact takes operands from {low:,} to {high:,}"
+                found = f"{split.kind} {split.k} has {least:,} to {bound - 1:,}"
+                raise SpecError("readout", f"choice or vote: {expected}, and {found}", spec.readout)
+
+
+@register("readout", "coordinates")
+@dataclass(frozen=True)
+class Coordinates(ReadoutPart):
+    """Regress the answer's coordinates on the state."""
+
+    takes_learned_codes = takes_warps = False
+
+    def build(self, network: Network) -> Readout:
+        spec = self.spec
+        return CoordinatesReadout(network.reasoner.width, spec.dimensions, spec.region_size)

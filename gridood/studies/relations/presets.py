@@ -1,0 +1,91 @@
+"""The settings that the smoke, quick and paper budgets stand for.
+
+They are changes to format 1's defaults, which are the quick analogy run. Later lines win.
+"""
+
+import math
+from typing import Any
+
+from gridood.runs.spec import Preset
+
+
+def _epochs(count: int, problems: int, batch_size: int) -> dict[str, Any]:
+    epoch = math.ceil(problems / batch_size)
+    return {"batch_size": batch_size, "steps": count * epoch, "validate_every": epoch}
+
+
+_ANALOGIES, _SUMS = 653_216, 80_000  # the paper's training sets
+PRESETS: tuple[Preset, ...] = (
+    (
+        {"budget": "smoke"},
+        {
+            "hidden_size": 32,
+            "steps": 20,
+            "batch_size": 64,
+            "validate_every": 10,
+            "train_problems": 1280,
+            "validation_problems": 200,
+            "test_problems": 200,
+            "gate_steps": 200,
+            "one_hot_regions": 2,
+            "encoder_size": 16,
+        },
+    ),
+    (
+        {"budget": "paper"},
+        {
+            **_epochs(50, _ANALOGIES, 256),
+            "standardize": False,
+            "hidden_size": 512,
+            "input_gain": 1.0,
+            "learning_rate": 1e-3,
+            "decay_fraction": 0.0,
+            "weight_decay": 0.0,
+            "train_problems": _ANALOGIES,
+            "validation_problems": 163_304,
+            "test_problems": 20_000,
+            "gate_steps": _epochs(50, _ANALOGIES, 256)["steps"],
+            "gate_learning_rate": 1e-3,
+            "encoder_size": 1024,
+        },
+    ),
+    (
+        {"budget": "paper", "task": "arithmetic"},
+        {
+            **_epochs(500, _SUMS, 256),
+            "train_problems": _SUMS,
+            "validation_problems": 20_000,
+            "test_problems": 10_000,  # of each operation
+            "gate_steps": _epochs(500, _SUMS, 256)["steps"],
+        },
+    ),
+    # Rounding to whole points moves an answer by more than a much finer band's period.
+    ({"task": "rotation"}, {"finer_bands": 2}),
+    (
+        {"budget": "smoke", "reasoner": "transformer"},
+        {"layers": 2, "heads": 2, "head_size": 16, "mlp_size": 64},
+    ),
+    (
+        {"budget": "quick", "reasoner": "transformer"},
+        {
+            "hidden_size": 64,
+            "layers": 2,
+            "heads": 2,
+            "head_size": 32,
+            "mlp_size": 128,
+            "steps": 7000,
+            "batch_size": 128,
+            "learning_rate": 4e-3,
+            "validate_every": 1000,
+        },
+    ),
+    (
+        {"budget": "paper", "reasoner": "transformer"},
+        {**_epochs(50, _ANALOGIES, 128), "hidden_size": 128, "learning_rate": 5e-4},
+    ),
+    (
+        {"budget": "paper", "reasoner": "transformer", "task": "arithmetic"},
+        {**_epochs(500, _SUMS, 128), "learning_rate": 5e-5},
+    ),
+    ({"budget": "paper", "reasoner": "lstm", "method": "tcn"}, {"hidden_size": 256}),
+)

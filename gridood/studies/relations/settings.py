@@ -1,0 +1,172 @@
+"""The settings that every run on relations has, whatever its parts."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BeforeValidator, Field
+
+from gridood import lattices
+from gridood.errors import SpecError
+from gridood.runs.settings import Count, Fraction, Settings, whole_number
+from gridood.studies.relations.parts.codes import Ladder
+from gridood.tasks.hard_foils import LATTICE
+from gridood.tasks.regions import Regions
+from gridood.tasks.task import FOILS, MAX_COORDINATE, Split
+
+_MAX_CHOICES_PER_BATCH = 2**17
+
+
+def _with_commas(value: object) -> object:
+    """Format 1 stores these settings as text, but a number or a list may be given."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value) if isinstance(value, int | float) else value
+
+
+CommaList = Annotated[str, BeforeValidator(_with_commas)]
+
+
+@dataclass(frozen=True)
+class Inputs(Settings):
+    """What is done to the points before the code, and to the cells after it."""
+
+    standardize: bool = True
+    """Give the cells a mean of 0 and a deviation of 1 / bands over the training region."""
+    warp: Literal["none", "log", "log-polar", "auto"] = "none"
+    """A change of coordinates before the code. auto picks one from the training problems."""
+
+    @property
+    def may_take_logarithms(self) -> bool:
+        return self.warp in ("log", "auto")
+
+    def warped_splits(self) -> Iterator[tuple[Split, str, tuple[int, int]]]:
+        """Each test split whose points are warped, with its warp and its range of coordinates."""
+        part = self.spec.parts.task
+        task = part.build()
+        for split in task.test_splits:
+            warp = part.expected_warps.get(split.kind, "none") if self.warp == "auto" else self.warp
+            if warp != "none" and split.kind not in part.unwarped_kinds:
+                yield split, warp, task.bounds(split)
+
+    def check(self) -> None:
+        if self.warp == "none":
+            return
+        for kind in ("code", "readout"):
+            self.spec.require(kind, lambda part: part.takes_warps, "warp")
+        if self.warp == "log-polar":
+            self.spec.require_value("dimensions", 2, "warp")
+        for split, warp, (least, bound) in self.warped_splits():
+            if warp == "log" and least < 0:
+                found = f"{split.kind} {split.k} has {least:,} to {bound - 1:,}"
+                raise SpecError("warp", f"none: a logarithm has no sign, and {found}", self.warp)
+
+
+@dataclass(frozen=True)
+class Training(Settings):
+    """How the reasoner is trained."""
+
+    steps: Count = 3000
+    """The number of training steps."""
+    batch_size: Count = 256
+    """The number of problems in each step."""
+    learning_rate: Annotated[float, Field(gt=0, le=100)] = 6e-3
+    """Adam's learning rate."""
+    decay_fraction: Fraction = 0.8
+    """The last fraction of training, over which the learning rate falls linearly to zero."""
+    weight_decay: Annotated[float, Field(ge=0, le=100)] = 0.1
+    """Decoupled weight decay, as in AdamW."""
+    validate_every: Count = 250
+    """The number of steps between validations. The weights that validate best are kept."""
+    train_problems: Count = 653_216
+    """The size of the training set."""
+    validation_problems: Count = 10_000
+    """The size of the validation set."""
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+    """The precision of the reasoner's matrix products in training. tf32 needs a GPU."""
+
+    def check(self) -> None:
+        choices = self.spec.choices
+        if self.batch_size > (most := _MAX_CHOICES_PER_BATCH // choices):
+            raise SpecError("batch_size", f"at most {most} at {choices} choices", self.batch_size)
+
+
+# Lattice foils lie on the ladder's lattice, even where the code has no ladder.
+@dataclass(frozen=True)
+class Testing(Ladder):
+    """Where the trained model is tested, and against which wrong choices (foils)."""
+
+    test_problems: Count = 10_000
+    """The number of problems in each test region."""
+    regions: Annotated[int, Field(ge=1, le=100)] = 9
+    """The number of test regions of each kind. They are evenly spaced out to the farthest."""
+    space_size: Annotated[int, Field(ge=0, le=2**31)] = 0
+    """Spread the test regions across a space with this side. 0 keeps the paper's spacing."""
+    shift: CommaList = ""
+    """How far the farthest translation or sum lies, such as 1e9, or 500,-3000 for two axes."""
+    scale: CommaList = ""
+    """The largest scale, such as 1000 or 5,-20. Products and radii are tested up to this many
+    times the training region's side."""
+    spread: Annotated[int, Field(ge=0, le=2**31)] = 0
+    """Also test analogies whose points are drawn from all over regions with up to this side."""
+    foils: CommaList = "uniform"
+    """The wrong choices in the tests: uniform, near, lattice, relation, a list of them, or all."""
+
+    def test_regions(self) -> Regions:
+        side, foils = self.spec.region_size, self._foils
+        shift, scale = self._numbers("shift"), self._numbers("scale")
+        if 0 in scale:
+            raise SpecError("scale", "no 0", self.scale)
+        if self.space_size:
+            if self.space_size < 2 * side:
+                expected = f"0, or at least two regions: {2 * side}"
+                raise SpecError("space_size", expected, self.space_size)
+            reach = min(self.space_size, self.spec.parts.task.largest_scaled_side)
+            shift = shift or (self.space_size - side,)
+            scale = scale or (max(1, int(reach) // side - 1),)
+        periods = self._lattice() if LATTICE in foils else ()
+        return Regions(self.regions, shift, scale, self.spread, foils, periods)
+
+    def unused(self) -> Iterable[str]:
+        task = self.spec.parts.task
+        if not task.takes_test_regions:
+            yield from ("regions", "space_size", "shift", "scale", "spread", "foils")
+        if self.scale and (self.shift or not task.shifted_kinds):
+            yield "space_size"
+        if LATTICE not in self._foils or not task.takes_test_regions:
+            yield from ("ladder", "band_count")
+
+    def parsed(self) -> Mapping[str, Any]:
+        forms = {"foils": ",".join(name for name in FOILS if name in self._foils)}
+        for name in ("shift", "scale"):
+            numbers = self._numbers(name)
+            forms[name] = ",".join(map(str, numbers[: 1 if len(set(numbers)) == 1 else None]))
+        return forms
+
+    @property
+    def _foils(self) -> tuple[str, ...]:
+        names = FOILS if self.foils == "all" else [name.strip() for name in self.foils.split(",")]
+        if not set(names) <= set(FOILS):
+            raise SpecError("foils", f"all, or any of {', '.join(FOILS)} with commas", self.foils)
+        return tuple(dict.fromkeys(names))
+
+    def _numbers(self, name: str) -> tuple[int, ...]:
+        text, axes = getattr(self, name), self.spec.dimensions
+        refusal = SpecError(name, f"a whole number within ±2^31, or {axes} with commas", text)
+        try:
+            numbers = tuple(whole_number(name, part) for part in text.split(",")) if text else ()
+        except SpecError:
+            raise refusal from None
+        if len(numbers) not in (0, 1, axes) or any(abs(n) > MAX_COORDINATE for n in numbers):
+            raise refusal
+        return numbers
+
+    def _lattice(self) -> tuple[tuple[float, ...], ...]:
+        """That of the ladder's finest band whose period is long enough to round well."""
+        frequency = max((f for f in self.frequencies() if f <= 0.25), default=0.25)
+        waves = lattices.simplex_waves(frequency, 0, self.spec.dimensions)
+        free = [waves[wave] for wave in lattices.free_waves(self.spec.dimensions)]
+        basis = math.tau * torch.tensor(free, dtype=torch.float64, device="cpu").inverse().T
+        return tuple(map(tuple, basis.tolist()))

@@ -1,0 +1,67 @@
+"""The spec of a run on relations, and the model that its parts make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gridood.models.embedding import Embedding
+from gridood.models.model import Model
+from gridood.models.network import Network
+from gridood.models.warps import Warps
+from gridood.runs.spec import Spec
+from gridood.studies.relations.format_1 import FORMAT_1
+from gridood.studies.relations.parts.codes import CodePart
+from gridood.studies.relations.parts.methods import Method
+from gridood.studies.relations.parts.readouts import ReadoutPart
+from gridood.studies.relations.parts.reasoners import ReasonerPart
+from gridood.studies.relations.parts.tasks import TaskPart
+from gridood.studies.relations.presets import PRESETS
+from gridood.studies.relations.settings import Inputs, Testing, Training
+from gridood.studies.relations.sizes import check_sizes
+
+
+@dataclass(frozen=True)
+class Parts:
+    task: TaskPart
+    reasoner: ReasonerPart
+    method: Method
+    code: CodePart
+    readout: ReadoutPart
+    inputs: Inputs
+    training: Training
+    testing: Testing
+
+
+class RelationsSpec(Spec[Parts]):
+    layout = Parts
+    format_1 = FORMAT_1
+    presets = PRESETS
+    known_by = ("reasoner", "method")
+    test_settings = ("test_problems", "regions", "space_size", "shift", "scale", "spread", "foils")
+
+    @property
+    def sequence_length(self) -> int:
+        """The number of tokens that a reasoner reads: the context, and then one choice."""
+        return self.parts.task.build().context_length + 1
+
+    def check(self) -> None:
+        super().check()
+        check_sizes(self)
+
+    def build_model(self, bands: Sequence[int]) -> Model:
+        """An untrained model on these bands, with weights from torch's global generator."""
+        parts, task = self.parts, self.parts.task.build()
+        embedding = Embedding(parts.code.build(bands))
+        attention = parts.method.build(embedding)
+        reasoner = parts.reasoner.build(attention.width + len(task.operations))
+        warps = None
+        if (warp := parts.inputs.warp) != "none":
+            # Addition needs no warp. `auto` chooses later, when it can see the problems.
+            names = [
+                "none" if o == "add" or warp == "auto" else warp for o in task.operations or ("",)
+            ]
+            warps = Warps(names, parts.task.region_size)
+        network = Network(embedding, attention, reasoner, len(task.operations), warps)
+        return Model(task, network, parts.readout.build(network))
+
+
+TaskPart.spec_type = RelationsSpec

@@ -1,0 +1,107 @@
+"""A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gridood import ranks
+from gridood.checkpoints import Checkpoint
+from gridood.errors import SpecError
+from gridood.models.model import Model
+from gridood.results import Result, Score, Validation
+from gridood.runs.study import Study, Trainer
+from gridood.studies.relations.sizes import check_memory
+from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.timing import estimate_seconds
+from gridood.tasks.task import TRAIN, VALIDATION, Task
+from gridood.training.bands import BandChoice
+from gridood.training.data import with_data
+from gridood.training.loop import train
+from gridood.training.precision import check_precision
+from gridood.training.progress import Progress
+from gridood.training.stages import score, untrained_model
+from gridood.training.state import TrainingState
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class _Trainer(Trainer):
+    def __init__(self, spec: RelationsSpec, model: Model, choice: BandChoice) -> None:
+        self.model, self.steps = model, spec.steps
+        self._spec, self._choice, self._state = spec, choice, TrainingState(model, spec)
+
+    @property
+    def step(self) -> int:
+        return self._state.step
+
+    @property
+    def history(self) -> list[Validation]:
+        return self._state.history
+
+    def checkpoint(self, **notes: Any) -> Checkpoint:
+        return self._state.checkpoint(choice=dataclasses.asdict(self._choice), **notes)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._state.restore(checkpoint)
+
+    def train(self, progress: Progress, between_steps: Callable[[], None]) -> int:
+        state = self._state
+        return train(state.model, self._spec, progress, state=state, between_steps=between_steps)[1]
+
+    def selection(self) -> tuple[list[int], list[float]]:
+        return list(self._choice.bands), list(self._choice.scores)
+
+
+class Relations(Study[RelationsSpec]):
+    def read_inputs(self, spec: RelationsSpec) -> tuple[RelationsSpec, Task]:
+        return with_data(spec)
+
+    def check_device(self, spec: RelationsSpec, device: torch.device) -> None:
+        check_precision(spec.precision, device)
+        check_memory(spec, device)
+        if spec.batch_size < ranks.count():
+            raise SpecError("batch_size", f"at least the {ranks.count()} ranks", spec.batch_size)
+
+    def start(
+        self,
+        spec: RelationsSpec,
+        inputs: Task,
+        device: torch.device,
+        progress: Progress,
+        resumed: Checkpoint | None,
+    ) -> Trainer:
+        torch.manual_seed(spec.seed)
+        choice = None
+        if resumed:
+            choice = BandChoice(**{name: tuple(v) for name, v in resumed.notes["choice"].items()})
+        return _Trainer(spec, *untrained_model(spec, inputs, device, progress, choice))
+
+    def test(
+        self, spec: RelationsSpec, inputs: Task, model: Model, progress: Progress
+    ) -> tuple[list[Score], dict[str, Any]]:
+        trained_on, model.task = model.task, inputs
+        try:
+            scores = score(model, spec, progress)
+        finally:
+            model.task = trained_on
+        return scores, {"warps": list(warps.names)} if (warps := model.network.warps) else {}
+
+    def untrained(self, spec: RelationsSpec, result: Result) -> Model:
+        return spec.build_model(result.bands)
+
+    def splits(self, spec: RelationsSpec) -> set[str]:
+        return {split.name for split in (TRAIN, VALIDATION, *spec.parts.task.build().test_splits)}
+
+    def estimate_seconds(self, spec: RelationsSpec, device: str) -> float:
+        return estimate_seconds(spec, device)
+
+    def draw(self, result: Result) -> "Figure":
+        from gridood.figures.run_plot import draw_run
+
+        return draw_run(result)
+
+
+RelationsSpec.study = Relations()
