@@ -12,14 +12,15 @@ from unittest import mock
 
 import numpy as np
 import torch
+from gridood.binding import BindingSpec
 
 from gridood import ops
-from gridood.binding import BindingModel, BindingSpec
-from gridood.binding.evaluation import mark
-from gridood.binding.loop import Training, epoch_batches
-from gridood.binding.reference import TrialByTrialLeabra
-from gridood.binding.trials import LAYERS, Trials
-from gridood.training.devices import describe_hardware, resolve_device
+from gridood._runtime.devices import describe_hardware, resolve_device
+from gridood.studies.binding.evaluation import mark
+from gridood.studies.binding.loop import Training, epoch_batches
+from gridood.studies.binding.model import BindingModel
+from gridood.studies.binding.reference import TrialByTrialLeabra
+from gridood.studies.binding.trials import LAYERS, Trials
 
 TARGET = 30
 REFERENCE, FULL, FAST, PLAIN = "reference", "batched", "--settling fast", "batched, plain PyTorch"
@@ -41,7 +42,7 @@ def contenders(model: BindingModel) -> dict[str, Callable[[Trials], object]]:
     fast = copy_of(model, settling="fast")
 
     def without_kernels(trials: Trials) -> object:
-        with mock.patch("gridood.binding.rules.leabra.ops", ops.reference):
+        with mock.patch("gridood.studies.binding.rules.leabra.ops", ops.reference):
             return plain.rule.learn(plain.network, trials, RATE)
 
     return {

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gridood.openmp import WAIT_SETTINGS
+from gridood._runtime.openmp import WAIT_SETTINGS
 
 ONE_THREAD, OURS = "one thread", "gridood"
 LONG_SPINS = "OpenMP's default waiting"

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from gridood.experiments.budgets import budget_spec
-from gridood.training.batches import problems_per_block
 from gridood.training.parts import TASKS
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gridood.studies.relations.batches import problems_per_block
 
 TARGET = 2
 WARM_STEPS = 12  # The last of them captures the graph.

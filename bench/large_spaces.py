@@ -17,17 +17,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-
 from gridood.experiments.budgets import budget_spec
-from gridood.tasks.task import Problems, Split
-from gridood.training.bands import dpp_band
-from gridood.training.batches import batches
-from gridood.training.devices import describe_hardware
-from gridood.training.loop import make_optimizer, train_step
 from gridood.training.parts import CODES, TASKS, build_model
-from gridood.training.progress import silent
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
+
+from gridood._runtime.devices import describe_hardware
+from gridood._runtime.progress import silent
+from gridood.studies.relations.bands import dpp_band
+from gridood.studies.relations.batches import batches
+from gridood.studies.relations.loop import make_optimizer, train_step
+from gridood.tasks.task import Problems, Split
 
 CPU = torch.device("cpu")
 SPACES = {

@@ -6,19 +6,19 @@ import functools
 from collections.abc import Callable, Iterator
 
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.parts import build_model
+from gridood.training.spec import RunSpec
 from torch import Tensor, nn
 from torch_step import TorchModel, points_of, step_of
 
-from gridood import graphs
-from gridood.experiments.budgets import budget_spec
-from gridood.models.model import Model
-from gridood.models.reasoners import Reasoner
+from gridood._runtime import graphs
+from gridood._runtime.precision import matmul_precision
+from gridood.nn.model import Model
+from gridood.nn.reasoners import Reasoner
+from gridood.studies.relations.loop import learning_rate, make_optimizer
+from gridood.studies.relations.step import scheduled_steps
 from gridood.tasks.task import TRAIN
-from gridood.training.loop import learning_rate, make_optimizer
-from gridood.training.parts import build_model
-from gridood.training.precision import matmul_precision
-from gridood.training.spec import RunSpec
-from gridood.training.step import scheduled_steps
 
 SPEC = budget_spec("analogy", "paper")
 BAND = 8

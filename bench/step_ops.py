@@ -17,14 +17,14 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
-from gridood import graphs
 from gridood.experiments.budgets import budget_spec
-from gridood.models import fused
-from gridood.training.loop import train
 from gridood.training.parts import build_model
 from gridood.training.spec import RunSpec
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gridood._runtime import graphs
+from gridood.nn import fused
+from gridood.studies.relations.loop import train
 
 TARGET = 45
 BAND = 8

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 import torch
+from gridood.training.spec import RunSpec
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood import graphs
-from gridood.models.model import Model
+from gridood._runtime import graphs
+from gridood.nn.model import Model
 from gridood.tasks.task import Problems
-from gridood.training.spec import RunSpec
 
 
 class TorchModel(nn.Module):

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from gridood.codes import GridCode
     from gridood.dpp import dpp_kernel
     from gridood.errors import RunError, SpecError, UnusedSettingWarning
-    from gridood.results import Result
     from gridood.runs.api import evaluate, run, spec
     from gridood.runs.loading import load
     from gridood.runs.registry import register
+    from gridood.runs.results import Result
     from gridood.runs.spec import Spec
 
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "gridood.codes": ("GridCode",),
     "gridood.dpp": ("dpp_kernel",),
     "gridood.errors": ("RunError", "SpecError", "UnusedSettingWarning"),
-    "gridood.results": ("Result",),
+    "gridood.runs.results": ("Result",),
     "gridood.runs.api": ("evaluate", "run", "spec"),
     "gridood.runs.loading": ("load",),
     "gridood.runs.registry": ("register",),

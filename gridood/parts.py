@@ -2,23 +2,23 @@
 
 from pydantic import Field
 
-from gridood.binding.rules.rule import Rule
 from gridood.codes import Code
 from gridood.errors import SpecError
-from gridood.models.attention import Attention
-from gridood.models.embedding import Embedding
-from gridood.models.network import Network
-from gridood.models.readouts import Readout
-from gridood.models.reasoners import Reasoner
+from gridood.nn.attention import Attention
+from gridood.nn.embedding import Embedding
+from gridood.nn.network import Network
+from gridood.nn.readouts import Readout
+from gridood.nn.reasoners import Reasoner
 from gridood.runs.registry import register
 from gridood.studies.binding.parts import RulePart
+from gridood.studies.binding.rules.rule import Rule
+from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.parts.codes import CodePart
 from gridood.studies.relations.parts.methods import Method
 from gridood.studies.relations.parts.readouts import ReadoutPart
 from gridood.studies.relations.parts.reasoners import ReasonerPart
 from gridood.studies.relations.parts.tasks import TaskPart
 from gridood.tasks.task import Problems, Split, Task
-from gridood.training.bands import BandChoice
 
 __all__ = [
     "Attention",

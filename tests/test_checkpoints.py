@@ -8,9 +8,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from gridood import checkpoints, interrupts
-from gridood.checkpoints import Checkpoint, Checkpoints, grouped
-from gridood.results import RunError
+from gridood._runtime import interrupts
+from gridood.errors import RunError
+from gridood.runs import checkpoints
+from gridood.runs.checkpoints import Checkpoint, Checkpoints, grouped
 
 CONFIG = {"seed": 3, "sizes": (1, 2)}
 WEIGHT = torch.arange(6.0).view(2, 3)

@@ -10,11 +10,12 @@ import sys
 import pytest
 
 import gridood
-from gridood import ops, results
+from gridood import ops
 from gridood.cli import main
-from gridood.commands import run as run_command
+from gridood.cli import run as run_command
+from gridood.runs import results
+from gridood.studies.relations.evaluation import evaluate
 from gridood.tasks.task import Split
-from gridood.training.evaluation import evaluate
 
 TINY = ["run", "analogy", "--budget", "smoke", "--region-size", "20", "--gate-steps", "5"]
 TINY += ["--steps", "4", "--test-problems", "50", "--device", "cpu"]

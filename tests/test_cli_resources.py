@@ -9,9 +9,10 @@ import numpy
 import pytest
 import torch
 
-from gridood import openmp, ops
+from gridood import ops
+from gridood._runtime import openmp
 from gridood.cli import main
-from gridood.commands import run as run_command
+from gridood.cli import run as run_command
 
 GNU_DEFAULT = "300000"
 

@@ -15,12 +15,12 @@ import pytest
 import torch
 
 import gridood
-from gridood import results
-from gridood.checkpoints import CHECKPOINT_FILE, Checkpoints
 from gridood.cli import main
+from gridood.runs import results
+from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoints
+from gridood.studies.relations import data
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.task import TRAIN
-from gridood.training import data
 
 TINY = "run analogy --budget smoke --region-size 12 --gate-steps 5 --hidden-size 8 --batch-size 8"
 TINY = [*TINY.split(), "--test-problems", "8", "--steps", "40", "--device", "cpu"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gridood import results
+from gridood.runs import results
 
 RESULT = results.Result(
     config={"steps": 3},

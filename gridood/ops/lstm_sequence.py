@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridood._runtime.profiling import marked
 from gridood.ops import usage
 from gridood.ops.lstm import lstm_step
 from gridood.ops.registry import declare
-from gridood.profiling import marked
 
 # None stands for zeros. They allocate nothing, and have no derivatives of their own.
 _step_into = declare(

@@ -10,19 +10,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from gridood import ranks
+from gridood._runtime import ranks
+from gridood._runtime.devices import rank_device, resolve_device
+from gridood._runtime.progress import Progress, show_progress, silent
 from gridood.errors import RunError, SpecError
 from gridood.ops import usage
-from gridood.results import Result
 from gridood.runs import folder as folders
 from gridood.runs.config_files import read_config
 from gridood.runs.loading import load, spec_of
 from gridood.runs.naming import folder_from
 from gridood.runs.plugins import Plugins
+from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute, provenance
 from gridood.runs.spec import Spec, resolve
-from gridood.training.devices import rank_device, resolve_device
-from gridood.training.progress import Progress, show_progress, silent
 
 _Path = str | os.PathLike[str]
 _WAYS_OUT = "choose another folder, or pass overwrite=True to replace it"

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gridood import results
 from gridood.errors import RunError
+from gridood.runs import results
 from gridood.runs.loading import spec_of
 
 if sys.version_info >= (3, 11):

@@ -10,16 +10,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from gridood import ranks, results
-from gridood.checkpoints import Checkpoint, Checkpoints
+from gridood._runtime import ranks
+from gridood._runtime.profiling import phase
+from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, SpecError
-from gridood.profiling import phase
-from gridood.results import Result
+from gridood.runs import results
+from gridood.runs.checkpoints import Checkpoint, Checkpoints
 from gridood.runs.loading import serialize_weights
 from gridood.runs.naming import digest
+from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute
 from gridood.runs.spec import Spec, stored_spec
-from gridood.training.progress import Progress, silent
 
 WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
 

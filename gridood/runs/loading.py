@@ -8,12 +8,12 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from gridood import results
+from gridood._runtime.devices import resolve_device
 from gridood.errors import MissingPartError, RunError, SpecError, one_line
-from gridood.results import Result
+from gridood.runs import results
 from gridood.runs.plugins import Plugins, load_plugins
+from gridood.runs.results import Result
 from gridood.runs.spec import Spec, stored_spec
-from gridood.training.devices import resolve_device
 
 
 def serialize_weights(model: nn.Module) -> bytes:

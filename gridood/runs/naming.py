@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gridood import checkpoints, results
 from gridood.errors import RunError, SpecError
+from gridood.runs import checkpoints, results
 from gridood.runs.spec import Spec, stored_spec
 
 

@@ -10,16 +10,16 @@ import torch
 from torch import nn
 
 import gridood
-from gridood import ranks
-from gridood.checkpoints import Checkpoint, Checkpoints
+from gridood._runtime import ranks
+from gridood._runtime.devices import describe_hardware, random_state, set_random_state
+from gridood._runtime.profiling import phase
+from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, one_line
 from gridood.ops import usage
-from gridood.profiling import phase
-from gridood.results import Result
+from gridood.runs.checkpoints import Checkpoint, Checkpoints
+from gridood.runs.results import Result
 from gridood.runs.spec import Spec
 from gridood.runs.study import Trainer
-from gridood.training.devices import describe_hardware, random_state, set_random_state
-from gridood.training.progress import Progress, silent
 
 # Given the step, the numbers of the validation that has just ended, and the model.
 Callback = Callable[[int, Mapping[str, float], Any], object]

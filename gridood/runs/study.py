@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import torch
 from torch import nn
 
-from gridood.checkpoints import Checkpoint
-from gridood.results import Result, Score, Validation
+from gridood._runtime.progress import Progress
+from gridood.runs.checkpoints import Checkpoint
+from gridood.runs.results import Result, Score, Validation
 from gridood.runs.spec import Spec
-from gridood.training.progress import Progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gridood.results import Result
+    from gridood.runs.results import Result
 
 _HEADINGS = ("split", "metric", "regions", "mean", "lowest", "highest")
 _NAMED = ("rule", "method", "reasoner", "code", "readout", "budget")

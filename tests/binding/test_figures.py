@@ -3,15 +3,15 @@ from dataclasses import asdict, replace
 import pytest
 
 from gridood import binding
-from gridood.binding.model import check_spec
-from gridood.experiments import binding_table
-from gridood.experiments.binding_paper import SCOPES, binding_plans
-from gridood.experiments.findings import find_curves, judge_figure
-from gridood.experiments.plans import runs_needed
-from gridood.figures.binding_plots import draw_bars, draw_training_sets
-from gridood.figures.binding_units import draw_units
-from gridood.figures.curves import Curve
-from gridood.results import Result, Score
+from gridood.report.binding_plots import draw_bars, draw_training_sets
+from gridood.report.binding_units import draw_units
+from gridood.report.curves import Curve
+from gridood.report.findings import find_curves, judge_figure
+from gridood.report.plans import runs_needed
+from gridood.runs.results import Result, Score
+from gridood.studies.binding.figures import table as binding_table
+from gridood.studies.binding.figures.paper import SCOPES, binding_plans
+from gridood.studies.binding.model import check_spec
 
 PLANS = binding_plans("quick")
 

@@ -1,10 +1,12 @@
 import pytest
 import torch
+from gridood.binding import BindingSpec
 
-from gridood.binding import BindingModel, BindingSpec, World, units
-from gridood.binding.evaluation import Marks, break_down, evaluate, mark
-from gridood.binding.task import draw_splits
-from gridood.binding.trials import Layout
+from gridood.studies.binding import units
+from gridood.studies.binding.evaluation import Marks, break_down, evaluate, mark
+from gridood.studies.binding.model import BindingModel
+from gridood.studies.binding.task import World, draw_splits
+from gridood.studies.binding.trials import Layout
 
 LAYOUT = Layout(World())
 

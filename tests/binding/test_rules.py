@@ -3,14 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from gridood.binding import BindingSpec
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from gridood.binding import BindingModel, BindingSpec
-from gridood.binding.evaluation import mark
-from gridood.binding.loop import Training, epoch_batches
-from gridood.binding.reference import HIDDEN, TrialByTrialLeabra
-from gridood.binding.rules.neuron import activation_curve
-from gridood.binding.trials import LAYERS, VISIBLE, Trials
+from gridood.studies.binding.evaluation import mark
+from gridood.studies.binding.loop import Training, epoch_batches
+from gridood.studies.binding.model import BindingModel
+from gridood.studies.binding.reference import HIDDEN, TrialByTrialLeabra
+from gridood.studies.binding.rules.neuron import activation_curve
+from gridood.studies.binding.trials import LAYERS, VISIBLE, Trials
 
 SMALL = BindingSpec(
     grid_size=3,

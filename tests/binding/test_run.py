@@ -4,14 +4,15 @@ from dataclasses import asdict, replace
 
 import pytest
 import torch
+from gridood.experiments.binding_budgets import binding_spec
 
 import gridood
-from gridood import binding, results
-from gridood.binding.evaluation import evaluate
-from gridood.binding.rules import RULES
-from gridood.checkpoints import Checkpoints
+from gridood import binding
 from gridood.cli import main
-from gridood.experiments.binding_budgets import binding_spec
+from gridood.runs import results
+from gridood.runs.checkpoints import Checkpoints
+from gridood.studies.binding.evaluation import evaluate
+from gridood.studies.binding.rules import RULES
 
 SMOKE = ["run", "binding", "--budget", "smoke", "--device", "cpu"]
 SMALL = {"grid_size": 3, "features": 5, "agent_locations": 66, "patients": 12, "test_items": 24}

@@ -3,9 +3,9 @@ import itertools
 import pytest
 import torch
 
-from gridood.binding import World, scenes
-from gridood.binding.task import RELATIONS, draw_splits, trained_swapped
-from gridood.binding.trials import QUESTIONS, Layout
+from gridood.studies.binding import scenes
+from gridood.studies.binding.task import RELATIONS, World, draw_splits, trained_swapped
+from gridood.studies.binding.trials import QUESTIONS, Layout
 
 
 def rows(items):

@@ -3,19 +3,19 @@ import dataclasses
 from dataclasses import replace
 
 import pytest
-
-from gridood import results
-from gridood.cli import main
 from gridood.experiments.budgets import budget_spec
-from gridood.experiments.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
-from gridood.experiments.dpp_paper import SCOPES, figure_plans
-from gridood.experiments.findings import find_curves, judge_figure
-from gridood.experiments.plans import runs_needed
-from gridood.experiments.store import run_folder
-from gridood.figures.comparison import draw_comparison
-from gridood.figures.style import COLOURS
-from gridood.results import Result, Score
 from gridood.training.parts import check_spec
+
+from gridood.cli import main
+from gridood.report.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
+from gridood.report.comparison import draw_comparison
+from gridood.report.findings import find_curves, judge_figure
+from gridood.report.plans import runs_needed
+from gridood.report.style import COLOURS
+from gridood.runs import results
+from gridood.runs.results import Result, Score
+from gridood.runs.store import run_folder
+from gridood.studies.relations.figures.paper import SCOPES, figure_plans
 
 FIGURE_3 = figure_plans("quick")["3"]
 

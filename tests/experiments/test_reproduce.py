@@ -8,21 +8,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from gridood.training.spec import RunSpec
 
 import gridood
-from gridood import results
+from gridood._runtime.devices import worker_devices
 from gridood.cli import main
-from gridood.commands import run as run_command
-from gridood.experiments import sweep, timing
-from gridood.experiments.catalogue import WITHOUT_RUNS, all_plans
-from gridood.experiments.dpp_paper import figure_plans
-from gridood.experiments.plans import runs_needed
-from gridood.experiments.store import read_store, run_folder
-from gridood.experiments.survey import survey_path, survey_spec, take_survey
+from gridood.cli import run as run_command
+from gridood.report.plans import runs_needed
+from gridood.runs import results, sweep, timing
+from gridood.runs.store import read_store, run_folder
+from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
+from gridood.studies.relations.figures.paper import figure_plans
+from gridood.studies.relations.figures.survey import survey_path, survey_spec, take_survey
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.task import TRAIN, Split
-from gridood.training.devices import worker_devices
-from gridood.training.spec import RunSpec
 
 PLANS = all_plans("smoke")
 SMOKE = ["--budget", "smoke", "--device", "cpu", "--out", "."]
@@ -48,7 +47,7 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, m
     for path in tmp_path.rglob("weights.safetensors"):
         path.unlink()
     monkeypatch.setattr(sweep, "start_sweep", lambda *_: pytest.fail("a run began"))
-    monkeypatch.setattr("gridood.commands.reproduce.show_report", lambda *_: None)
+    monkeypatch.setattr("gridood.cli.reproduce.show_report", lambda *_: None)
     assert main(["reproduce", "all", *SMOKE]) == 0
 
 

@@ -7,11 +7,10 @@ from types import SimpleNamespace
 import pytest
 import submitit
 import torch
-
-from gridood.experiments import sbatch, slurm
 from gridood.experiments.budgets import budget_spec
-from gridood.results import RunError
-from gridood.training.spec import SpecError
+
+from gridood.errors import RunError, SpecError
+from gridood.runs.executors import sbatch, slurm
 
 SPEC = budget_spec("analogy", "smoke")
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 import submitit
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.run import run
 
 import gridood
-from gridood import results
-from gridood.checkpoints import CHECKPOINT_FILE
+from gridood._runtime.progress import silent
 from gridood.cli import main
-from gridood.experiments import slurm
-from gridood.experiments.budgets import budget_spec
-from gridood.experiments.slurm import Cluster, run_on_cluster
-from gridood.training.progress import silent
-from gridood.training.run import run
+from gridood.runs import results
+from gridood.runs.checkpoints import CHECKPOINT_FILE
+from gridood.runs.executors import slurm
+from gridood.runs.executors.slurm import Cluster, run_on_cluster
 
 TINY = replace(budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, test_problems=5)
 
@@ -78,7 +78,7 @@ def commands(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     monkeypatch.setitem(slurm._SECONDS_BETWEEN_LOOKS, "slurm", 0)
     monkeypatch.setattr(submitit.SlurmJob.watcher, "register_job", lambda _: None)
-    monkeypatch.setattr("gridood.commands.reproduce.show_report", lambda *_: None)
+    monkeypatch.setattr("gridood.cli.reproduce.show_report", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     return folder
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from gridood.experiments.workers import start_workers
-from gridood.results import RunError
+from gridood.errors import RunError
+from gridood.runs.executors.workers import start_workers
 
 
 @pytest.mark.slow

@@ -3,17 +3,19 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-import gridood
 from gridood.experiments import kinds
 from gridood.experiments.budgets import budget_spec
-from gridood.models import exact, learned_codes
-from gridood.models.warps import WARPS, AxisGridCode, Warps, phasors
-from gridood.tasks.task import VALIDATION
 from gridood.training.parts import CODES, TASKS, build_model, check_spec
 from gridood.training.run import run
-from gridood.training.spec import RunSpec, SpecError
-from gridood.training.warp_choice import choose_warps
+from gridood.training.spec import RunSpec
+
+import gridood
+from gridood.codes import learned as learned_codes
+from gridood.codes.warps import WARPS, AxisGridCode, Warps, phasors
+from gridood.errors import SpecError
+from gridood.nn import exact
+from gridood.studies.relations.warp_choice import choose_warps
+from gridood.tasks.task import VALIDATION
 
 TINY = {"steps": 2, "gate_steps": 5, "region_size": 20, "regions": 1, "test_problems": 8}
 

@@ -6,8 +6,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gridood import GridCode
-from gridood.models.embedding import Embedding
-from gridood.models.warps import AxisGridCode
+from gridood.codes.warps import AxisGridCode
+from gridood.nn.embedding import Embedding
 
 
 def standardised(code):

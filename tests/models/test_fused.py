@@ -3,9 +3,9 @@ import copy
 import pytest
 import torch
 
-from gridood.models import fused
-from gridood.models.reasoners import LSTMReasoner
-from gridood.models.transformer import TransformerReasoner
+from gridood.nn import fused
+from gridood.nn.reasoners import LSTMReasoner
+from gridood.nn.transformer import TransformerReasoner
 
 pytestmark = pytest.mark.skipif(not fused.serves(torch.ones(1)), reason="no native CPU library")
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.parts import build_model
 from torch import nn
 
-from gridood.experiments.budgets import budget_spec
-from gridood.models import fused, reasoners
-from gridood.models.reasoners import LookupLSTMReasoner, LSTMReasoner
+from gridood.nn import fused, reasoners
+from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
 from gridood.tasks.task import TRAIN
-from gridood.training.parts import build_model
 
 KERNELS = [
     "cpu",

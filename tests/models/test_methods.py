@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-import gridood
-from gridood.models.baselines import BandAttention, LockedDropout, TemporalContextNorm
-from gridood.tasks.task import TRAIN
 from gridood.training.parts import build_model
 from gridood.training.spec import RunSpec
+
+import gridood
+from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNorm
+from gridood.tasks.task import TRAIN
 
 SPEC = RunSpec(hidden_size=4, region_size=12, band_count=2, penalty_weight=0.3, encoder_size=6)
 

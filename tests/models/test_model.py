@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-
-from gridood.tasks.task import VALIDATION
 from gridood.training.parts import build_model
 from gridood.training.spec import RunSpec
+
+from gridood.tasks.task import VALIDATION
 
 CONTEXT = torch.zeros(4, 3, 2, dtype=torch.int64)
 CHOICES = torch.zeros(4, 7, 2, dtype=torch.int64)

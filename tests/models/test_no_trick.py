@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-
-import gridood
 from gridood.experiments import kinds
-from gridood.tasks.task import TRAIN, Split
 from gridood.training.parts import TASKS, build_model
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
+
+import gridood
+from gridood.tasks.task import TRAIN, Split
 
 BRIEF = RunSpec(
     method="fixed-band",

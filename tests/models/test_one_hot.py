@@ -2,12 +2,12 @@ import copy
 
 import pytest
 import torch
-from torch import nn
-
-from gridood.models.one_hot import EncodedCode, OneHotCode, SmoothedCode
-from gridood.tasks.task import TRAIN
 from gridood.training.parts import build_model
 from gridood.training.spec import RunSpec
+from torch import nn
+
+from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode
+from gridood.tasks.task import TRAIN
 
 PLANE = torch.cartesian_prod(torch.arange(12), torch.arange(12))
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from gridood.models.reasoners import LSTMReasoner
+from gridood.nn.reasoners import LSTMReasoner
 
 
 @pytest.mark.parametrize("length", [1, 3])

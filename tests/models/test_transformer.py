@@ -1,10 +1,10 @@
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.parts import build_model
 from torch import nn
 
-from gridood.experiments.budgets import budget_spec
-from gridood.models.transformer import TransformerReasoner
-from gridood.training.parts import build_model
+from gridood.nn.transformer import TransformerReasoner
 
 
 def as_torchs(layer):

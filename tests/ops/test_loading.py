@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from gridood import ops, profiling
+from gridood import ops
+from gridood._runtime import profiling
 from gridood.ops import native
 
 

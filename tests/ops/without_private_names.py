@@ -32,7 +32,7 @@ def use_the_ops_without(name):
     hidden = getattr(module, attribute)
     delattr(module, attribute)
     from gridood import ops
-    from gridood.models import fused
+    from gridood.nn import fused
 
     setattr(module, attribute, hidden)
     assert not ops.torch_internals.AVAILABLE

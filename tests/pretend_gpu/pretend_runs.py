@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.experiments.kinds import run, save
+from gridood.experiments.resumable import checkpoints_of
 from matplotlib.figure import Figure
 from pretend_cuda import pretend_gpu
 
 import gridood
-from gridood import interrupts
-from gridood.experiments.budgets import budget_spec
-from gridood.experiments.kinds import run, save
-from gridood.experiments.resumable import checkpoints_of
+from gridood._runtime import interrupts
 
 EAGER_STEPS = 11
 # Stopped after 3 steps, so that the resumed run captures at another step than an unbroken one.

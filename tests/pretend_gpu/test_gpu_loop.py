@@ -8,17 +8,18 @@ from pathlib import Path
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.run import run
 from pretend_cuda import pretend_gpu
 from pretend_runs import EAGER_STEPS, STEPS, tiny
 
-from gridood import GridCode, dpp_kernel, graphs, ops, ranks
+from gridood import GridCode, dpp_kernel, ops
+from gridood._runtime import graphs, ranks
+from gridood._runtime.precision import matmul_precision
 from gridood.cli import main
-from gridood.experiments.budgets import budget_spec
-from gridood.models.warps import AxisGridCode
-from gridood.training.batches import BatchTable
-from gridood.training.precision import matmul_precision
-from gridood.training.run import run
-from gridood.training.spec import SpecError
+from gridood.codes.warps import AxisGridCode
+from gridood.errors import SpecError
+from gridood.studies.relations.batches import BatchTable
 
 CUDA, MATMUL = torch.device("cuda"), torch.backends.cuda.matmul
 BRIEF = tiny(method="fixed-band", steps=1)

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from gridood.training import parts
 from pretend_cuda import pretend_gpu
 from pretend_runs import check_whole_run, tiny
 
-from gridood import graphs
-from gridood.models.attention import Attention
-from gridood.training import parts
-from gridood.training.bands import all_bands
+from gridood._runtime import graphs
+from gridood.nn.attention import Attention
+from gridood.studies.relations.bands import all_bands
 
 
 class MaskOnTheHost(Attention):

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from gridood.experiments.binding_budgets import binding_spec
+from gridood.training.parts import NAMES
 from pretend_cuda import pretend_gpu
 from pretend_runs import EAGER_STEPS, STEPS, STOP, TINY, check_whole_run, tiny
 
 import gridood
-from gridood import results
-from gridood.binding.rules import RULES
 from gridood.cli import main
-from gridood.experiments.binding_budgets import binding_spec
-from gridood.models.learned_codes import AscentCode
+from gridood.codes.learned import AscentCode
+from gridood.runs import results
+from gridood.studies.binding.rules import RULES
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.task import TRAIN
-from gridood.training.parts import NAMES
 
 pytestmark = pytest.mark.slow
 

@@ -111,6 +111,7 @@ def flags_of(command):
 
 def store_runs():
     from gridood.checkpoints import Checkpoints
+
     from gridood.cli import main
     from gridood.tasks.analogy import Analogy
     from gridood.tasks.task import TRAIN

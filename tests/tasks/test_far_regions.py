@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gridood.training.parts import TASKS
+from gridood.training.spec import RunSpec
 
 from gridood import GridCode
 from gridood.tasks.rotation import turned
 from gridood.tasks.task import TRAIN, VALIDATION, Split
-from gridood.training.parts import TASKS
-from gridood.training.spec import RunSpec
 
 INDICES = torch.arange(1500)
 

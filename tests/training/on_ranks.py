@@ -7,14 +7,14 @@ import sys
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
-
-from gridood import interrupts, ranks
-from gridood.checkpoints import Checkpoints
-from gridood.models.model import Model
-from gridood.training.devices import rank_device
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
+from safetensors.torch import save_file
+
+from gridood._runtime import interrupts, ranks
+from gridood._runtime.devices import rank_device
+from gridood.nn.model import Model
+from gridood.runs.checkpoints import Checkpoints
 
 folder, device = Path(sys.argv[1]), rank_device(sys.argv[2])
 rows = {"loss": [], "measure": []}

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-from gridood import ops
 from gridood.binding.run import run as run_binding
 from gridood.experiments.binding_budgets import binding_spec
 from gridood.experiments.budgets import budget_spec
-from gridood.ops import native, usage
 from gridood.training.run import run
+
+from gridood import ops
+from gridood.ops import native, usage
 
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 2}
 TINY |= {"steps": 2, "validation_problems": 1, "test_problems": 1}

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gridood.training import parts
+from gridood.training.spec import RunSpec
 
+from gridood.studies.relations.batches import BatchTable, batches, problems_per_block
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.counter import batch_indices
 from gridood.tasks.task import TRAIN
-from gridood.training import parts
-from gridood.training.batches import BatchTable, batches, problems_per_block
-from gridood.training.spec import RunSpec
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 

@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gridood.training.spec import RunSpec
 
 import gridood
-from gridood import results
 from gridood.cli import main
+from gridood.runs import results
+from gridood.studies.relations.data import with_data
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.from_file import DataError
 from gridood.tasks.task import TRAIN, VALIDATION, Split
-from gridood.training.data import with_data
-from gridood.training.spec import RunSpec
 
 SUMS = Arithmetic(9, 20, 4).problems(TRAIN, torch.arange(50))
 ANALOGIES = Analogy(9, 20, 4).problems(TRAIN, torch.arange(50))

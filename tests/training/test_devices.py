@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from gridood.training.devices import resolve_device
-from gridood.training.spec import SpecError
+from gridood._runtime.devices import resolve_device
+from gridood.errors import SpecError
 
 
 @pytest.mark.parametrize(("gpus", "expected"), [(0, "cpu"), (2, "cuda")])

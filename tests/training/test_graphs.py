@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training import parts
+from gridood.training.run import run
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from gridood import dpp, graphs
-from gridood.experiments.budgets import budget_spec
-from gridood.training import parts
-from gridood.training.batches import batches
-from gridood.training.run import run
-from gridood.training.state import TrainingState
-from gridood.training.step import stepping
+from gridood import dpp
+from gridood._runtime import graphs
+from gridood.studies.relations.batches import batches
+from gridood.studies.relations.state import TrainingState
+from gridood.studies.relations.step import stepping
 
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 15}
 TINY |= {"steps": 16, "validate_every": 13, "validation_problems": 8, "test_problems": 1}

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-from gridood import GridCode, lattices
-from gridood.codes import PRESETS, fitting_ladder
-from gridood.training.bands import dpp_band, region_kernel
 from gridood.training.parts import CODES, TASKS, check_spec
-from gridood.training.progress import silent
-from gridood.training.spec import RunSpec, SpecError
+from gridood.training.spec import RunSpec
+
+from gridood import GridCode
+from gridood._runtime.progress import silent
+from gridood.codes import PRESETS, fitting_ladder, lattices
+from gridood.errors import SpecError
+from gridood.studies.relations.bands import dpp_band, region_kernel
 
 
 def parts(**settings):

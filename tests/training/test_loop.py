@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-from gridood.training import loop
 from gridood.training.parts import build_model
 from gridood.training.spec import RunSpec
+
+from gridood.studies.relations import loop
 
 TINY = RunSpec(hidden_size=8, batch_size=16, steps=7, validate_every=2, validation_problems=20)
 

@@ -1,18 +1,20 @@
 from dataclasses import replace
 
 import pytest
-
-import gridood
-from gridood import dpp, results
-from gridood.codes import PRESETS, preset_ladder
 from gridood.experiments.budgets import budget_spec
-from gridood.tasks.task import VALIDATION
-from gridood.training.bands import random_band
-from gridood.training.evaluation import evaluate
 from gridood.training.parts import check_spec
 from gridood.training.run import run
-from gridood.training.spec import RunSpec, SpecError
-from gridood.training.storage import serialize_weights
+from gridood.training.spec import RunSpec
+
+import gridood
+from gridood import dpp
+from gridood.codes import PRESETS, preset_ladder
+from gridood.errors import SpecError
+from gridood.runs import results
+from gridood.runs.loading import serialize_weights
+from gridood.studies.relations.bands import random_band
+from gridood.studies.relations.evaluation import evaluate
+from gridood.tasks.task import VALIDATION
 
 TINY = replace(
     budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, steps=2, test_problems=5

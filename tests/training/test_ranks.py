@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training.parts import READOUTS
+from gridood.training.run import run
 from safetensors.torch import load_file
 
 import gridood
-from gridood.experiments.budgets import budget_spec
-from gridood.training.devices import rank_device
-from gridood.training.parts import READOUTS
-from gridood.training.run import run
-from gridood.training.spec import SpecError
+from gridood._runtime.devices import rank_device
+from gridood.errors import SpecError
 
 # Neither the batch nor the problems divide evenly.
 TINY = {"region_size": 11, "hidden_size": 8, "batch_size": 7, "steps": 5, "validate_every": 3}

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
-
-from gridood import dpp, interrupts
-from gridood.checkpoints import CHECKPOINT_FILE, Checkpoints
 from gridood.experiments.budgets import budget_spec
-from gridood.results import RunError
 from gridood.training.run import run
 from gridood.training.spec import RunSpec
+
+from gridood import dpp
+from gridood._runtime import interrupts
+from gridood.errors import RunError
+from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoints
 
 TINY = replace(
     budget_spec("analogy", "smoke"),

@@ -2,17 +2,18 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from gridood.experiments.budgets import budget_spec
+from gridood.training import parts
+from gridood.training.run import run
+from gridood.training.spec import RunSpec
 from torch import nn
 
 from gridood import ops
-from gridood.experiments.budgets import budget_spec
-from gridood.models.attention import Attention
+from gridood.errors import SpecError
+from gridood.nn.attention import Attention
+from gridood.studies.relations.bands import BandChoice
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.task import VALIDATION, Split
-from gridood.training import parts
-from gridood.training.bands import BandChoice
-from gridood.training.run import run
-from gridood.training.spec import RunSpec, SpecError
 
 TINY = replace(
     budget_spec("analogy", "smoke"), region_size=20, gate_steps=5, steps=4, test_problems=20

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gridood.binding.rules import almeida_pineda, backprop, chl, leabra
-from gridood.binding.rules.rule import Rule
-from gridood.binding.task import World
 from gridood.errors import SpecError
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import Fraction, Settings
 from gridood.runs.spec import AnyTask
+from gridood.studies.binding.rules import almeida_pineda, backprop, chl, leabra
+from gridood.studies.binding.rules.rule import Rule
+from gridood.studies.binding.task import World
 
 _MAX_ITEMS = 2**22
 Cycles = Annotated[int, Field(ge=1, le=1000)]

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, make_dataclass
 
-from gridood.binding.task import World
-from gridood.binding.trials import QUESTIONS
 from gridood.runs.spec import Preset, Spec
 from gridood.studies.binding.format_1 import FORMAT_1
 from gridood.studies.binding.parts import BindingTask, RulePart, Training
+from gridood.studies.binding.task import World
+from gridood.studies.binding.trials import QUESTIONS
 
 # The better of each search's start and end (results/binding-search). Leabra's are the defaults.
 _SEARCHED = (

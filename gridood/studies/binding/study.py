@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gridood import ranks
-from gridood.binding.evaluation import break_down, evaluate
-from gridood.binding.loop import Training, epoch_batches, epoch_steps
-from gridood.binding.model import BindingModel
-from gridood.binding.task import SPLITS, TRAIN, trained_swapped
-from gridood.binding.units import describe_units
-from gridood.checkpoints import Checkpoint
+from gridood._runtime import ranks
+from gridood._runtime.progress import Progress
 from gridood.errors import RunError
-from gridood.results import Result, Score, Validation
+from gridood.runs.checkpoints import Checkpoint
+from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import Study, Trainer
+from gridood.studies.binding.evaluation import break_down, evaluate
+from gridood.studies.binding.loop import Training, epoch_batches, epoch_steps
+from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
-from gridood.training.progress import Progress
+from gridood.studies.binding.task import SPLITS, TRAIN, trained_swapped
+from gridood.studies.binding.units import describe_units
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,7 +106,7 @@ class Binding(Study[BindingSpec]):
         return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * epoch_steps(spec)
 
     def draw(self, result: Result) -> "Figure":
-        from gridood.figures.binding_plots import draw_run
+        from gridood.report.binding_plots import draw_run
 
         return draw_run(result)
 

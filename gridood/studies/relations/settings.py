@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator, Field
 
-from gridood import lattices
+from gridood.codes import lattices
 from gridood.errors import SpecError
 from gridood.runs.settings import Count, Fraction, Settings, whole_number
 from gridood.studies.relations.parts.codes import Ladder

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
+from gridood._runtime.devices import memory_of
 from gridood.errors import SpecError
-from gridood.training.devices import memory_of
 
 if TYPE_CHECKING:
     from gridood.studies.relations.spec import RelationsSpec

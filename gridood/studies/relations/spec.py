@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gridood.models.embedding import Embedding
-from gridood.models.model import Model
-from gridood.models.network import Network
-from gridood.models.warps import Warps
+from gridood.codes.warps import Warps
+from gridood.nn.embedding import Embedding
+from gridood.nn.model import Model
+from gridood.nn.network import Network
 from gridood.runs.spec import Spec
 from gridood.studies.relations.format_1 import FORMAT_1
 from gridood.studies.relations.parts.codes import CodePart

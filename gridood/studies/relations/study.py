@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gridood import ranks
-from gridood.checkpoints import Checkpoint
+from gridood._runtime import ranks
+from gridood._runtime.precision import check_precision
+from gridood._runtime.progress import Progress
 from gridood.errors import SpecError
-from gridood.models.model import Model
-from gridood.results import Result, Score, Validation
+from gridood.nn.model import Model
+from gridood.runs.checkpoints import Checkpoint
+from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import Study, Trainer
+from gridood.studies.relations.bands import BandChoice
+from gridood.studies.relations.data import with_data
+from gridood.studies.relations.loop import train
 from gridood.studies.relations.sizes import check_memory
 from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.stages import score, untrained_model
+from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.timing import estimate_seconds
 from gridood.tasks.task import TRAIN, VALIDATION, Task
-from gridood.training.bands import BandChoice
-from gridood.training.data import with_data
-from gridood.training.loop import train
-from gridood.training.precision import check_precision
-from gridood.training.progress import Progress
-from gridood.training.stages import score, untrained_model
-from gridood.training.state import TrainingState
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,7 +99,7 @@ class Relations(Study[RelationsSpec]):
         return estimate_seconds(spec, device)
 
     def draw(self, result: Result) -> "Figure":
-        from gridood.figures.run_plot import draw_run
+        from gridood.report.run_plot import draw_run
 
         return draw_run(result)
 

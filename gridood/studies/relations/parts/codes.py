@@ -10,12 +10,13 @@ import torch
 from pydantic import Field
 
 from gridood.codes import Code, GridCode, fitting_ladder, preset_ladder
+from gridood.codes.learned import AscentCode, PlaceLearnedCode
+from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode
+from gridood.codes.place import PlaceCode
+from gridood.codes.raw import RawCode
+from gridood.codes.warps import AxisGridCode
+from gridood.codes.waves import band_cells, fourier_features, sinusoids
 from gridood.errors import SpecError
-from gridood.models.learned_codes import AscentCode, PlaceLearnedCode
-from gridood.models.one_hot import EncodedCode, OneHotCode, SmoothedCode
-from gridood.models.other_codes import PlaceCode, band_cells, fourier_features, sinusoids
-from gridood.models.outside import RawCode
-from gridood.models.warps import AxisGridCode
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import Settings
 from gridood.studies.relations.parts.reasoners import HiddenSize

@@ -5,19 +5,19 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from gridood._runtime.progress import Progress
 from gridood.codes import Code
 from gridood.errors import SpecError
-from gridood.models.attention import Attention
-from gridood.models.baselines import BandAttention, LockedDropout, TemporalContextNorm
-from gridood.models.embedding import Embedding
-from gridood.models.gates import DPPGates, KeptCells, L1Gates
+from gridood.nn.attention import Attention
+from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNorm
+from gridood.nn.embedding import Embedding
+from gridood.nn.gates import DPPGates, KeptCells, L1Gates
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import Fraction, Settings
+from gridood.studies.relations import bands
+from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.parts.reasoners import HiddenSize
 from gridood.tasks.task import Task
-from gridood.training import bands
-from gridood.training.bands import BandChoice
-from gridood.training.progress import Progress
 
 
 @declare_kind("method")

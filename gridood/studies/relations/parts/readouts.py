@@ -7,20 +7,20 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from gridood._runtime.progress import Progress
 from gridood.codes import Code, GridCode
+from gridood.codes.warps import WARPS
 from gridood.errors import SpecError
-from gridood.models.exact import ExactReadout
-from gridood.models.network import Network
-from gridood.models.outside import CoordinatesReadout
-from gridood.models.readouts import ChoiceReadout, Readout, RegressionReadout
-from gridood.models.voting import VoteReadout
-from gridood.models.warps import WARPS
+from gridood.nn.coordinates import CoordinatesReadout
+from gridood.nn.exact import ExactReadout
+from gridood.nn.network import Network
+from gridood.nn.readouts import ChoiceReadout, Readout, RegressionReadout
+from gridood.nn.voting import VoteReadout
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import settings_of
+from gridood.studies.relations.bands import BandChoice, measured_band
 from gridood.studies.relations.parts.methods import GateFitting
 from gridood.tasks.task import Task
-from gridood.training.bands import BandChoice, measured_band
-from gridood.training.progress import Progress
 
 
 @declare_kind("readout")

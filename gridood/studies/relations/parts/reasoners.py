@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from gridood.models.outside import LinearReasoner, MLPReasoner
-from gridood.models.reasoners import LookupLSTMReasoner, LSTMReasoner, Reasoner
-from gridood.models.transformer import TransformerReasoner
+from gridood.nn.feedforward import LinearReasoner, MLPReasoner
+from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner, Reasoner
+from gridood.nn.transformer import TransformerReasoner
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import Settings
 from gridood.runs.spec import BUDGETS

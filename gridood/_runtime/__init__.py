@@ -1,0 +1,1 @@
+"""Devices, processes, signals, CUDA graphs, progress and profiling."""

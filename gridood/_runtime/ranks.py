@@ -1,0 +1,106 @@
+"""The processes that share one run under torchrun. Outside `joined`, a process is alone.
+
+Only `joined` turns sharing on, so a process group of the caller's own changes nothing here.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from gridood._runtime import graphs
+
+_T = TypeVar("_T")
+
+# A gloo group for the hosts to talk through, which no GPU has to wait for.
+_hosts: Any = None
+
+
+def launched() -> int:
+    """How many processes torchrun started, or 1 without it."""
+    given = all(name in os.environ for name in ("RANK", "LOCAL_RANK", "MASTER_ADDR"))
+    return int(os.environ.get("WORLD_SIZE", 1)) if given else 1
+
+
+@contextlib.contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Share the work inside with the other processes of torchrun, if there are any."""
+    global _hosts
+    if launched() == 1:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # torch asks for this before collectives are captured in a CUDA graph. It keeps NCCL's
+    # watchdog from ending a rank whose peer has died, so it is for this one group, with graphs.
+    unwatched = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} if graphs.enabled(device) else {}
+    with _environment(unwatched):
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    _hosts = distributed.new_group(backend="gloo")
+    try:
+        yield
+    finally:
+        _hosts = None
+    # Not after an error, when it could wait for a collective that will never end.
+    distributed.destroy_process_group()
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def count() -> int:
+    return 1 if _hosts is None else distributed.get_world_size()
+
+
+def index() -> int:
+    return 0 if _hosts is None else distributed.get_rank()
+
+
+def share(items: int) -> slice:
+    """This rank's part of so many items. The parts differ in size by one at most."""
+    return slice(items * index() // count(), items * (index() + 1) // count())
+
+
+def summed(values: Tensor) -> Tensor:
+    """The sum over the ranks, in place."""
+    if _hosts is not None:
+        distributed.all_reduce(values)
+    return values
+
+
+def largest(*numbers: int) -> list[int]:
+    """The maximum of each number over the ranks."""
+    if _hosts is None:
+        return list(numbers)
+    gathered = torch.tensor(numbers, device="cpu")
+    distributed.all_reduce(gathered, distributed.ReduceOp.MAX, _hosts)
+    return gathered.tolist()
+
+
+def on_first(work: Callable[[], _T]) -> _T:
+    """Do this on the first rank alone. Every rank gets its result, or its error."""
+    if _hosts is None:
+        return work()
+    outcome: list[Any] = [None, None]
+    if index() == 0:
+        try:
+            outcome[0] = work()
+        except Exception as error:
+            outcome[1] = error
+    failure = outcome[1]  # the broadcast would drop its traceback
+    distributed.broadcast_object_list(outcome, 0, _hosts)
+    if outcome[1] is not None:
+        raise failure or outcome[1]
+    return outcome[0]

@@ -1,0 +1,5 @@
+"""The `gridood` command."""
+
+from gridood.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,59 @@
+"""Results for people to read."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gridood.runs.results import Result, Score
+
+
+def print_result(result: Result) -> None:
+    (_print_errors if "errors" in result.details else _print_regions)(result)
+
+
+def _print_errors(result: Result) -> None:
+    splits, errors = result.by_split(), result.details["errors"]
+    table = Table("", box=box.SIMPLE_HEAD)
+    for split in splits:
+        table.add_column(split, justify="right")
+    for label, scores in zip(
+        ("error", "winner-take-k accuracy"), zip(*splits.values(), strict=True), strict=True
+    ):
+        table.add_row(label, *map(_format, scores))
+    for part in dict.fromkeys(part for found in errors.values() for part in found):
+        shares = (errors[split].get(part) for split in splits)
+        table.add_row(f"error, {part}", *("" if at is None else f"{at:.2%}" for at in shares))
+    swapped = result.details["trained_swapped"]
+    table.add_row("displays trained swapped", *(f"{swapped[split]:.2%}" for split in splits))
+    Console().print(table)
+
+
+def _print_regions(result: Result) -> None:
+    if result.band_scores:
+        print("\nBand scores:", "  ".join(f"{score:.1f}" for score in result.band_scores))
+    print("Bands used:", " ".join(map(str, result.bands)))
+
+    splits = result.by_split()
+    regions = {name: {s.k: s for s in scores} for name, scores in splits.items() if scores[0].k}
+    for score in result.scores:
+        if score.split not in regions:
+            print(f"{score.split.capitalize()} {score.metric}: {_format(score)}")
+
+    # With several foil policies, each kind of test needs a table of its own to fit a terminal.
+    tables: dict[str, dict[str, dict[int | None, Score]]] = {}
+    for name, column in regions.items():
+        kind, _, foils = name.partition("/")
+        several = sum(other.partition("/")[0] == kind for other in regions) > 1
+        title, heading = (f"{kind}, by foils", foils or "uniform") if several else ("", name)
+        tables.setdefault(title, {})[heading] = column
+    for title, columns in tables.items():
+        table = Table(title=title or None, box=box.SIMPLE_HEAD)
+        for heading in ("region K", *columns):
+            table.add_column(heading, justify="right")
+        for k in dict.fromkeys(k for column in columns.values() for k in column):
+            table.add_row(str(k), *(_format(c[k]) if k in c else "" for c in columns.values()))
+        Console().print(table)
+
+
+def _format(score: Score) -> str:
+    return f"{score.value:.4g}" if score.metric == "mse" else f"{score.value:.2%}"

@@ -1,0 +1,42 @@
+"""What every code offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+
+class Code(nn.Module, ABC):
+    """A code whose cells come in F bands of P, among which DPP attention can choose."""
+
+    # Whether the cells mean nothing until they are trained with the task.
+    learned: bool = False
+    # The code covers coordinates from 0 to extent - 1, or any if this is None.
+    extent: int | None = None
+
+    @property
+    @abstractmethod
+    def out_features(self) -> int:
+        """F * P."""
+
+    @property
+    @abstractmethod
+    def frequencies(self) -> Tensor:
+        """(F,): how fine each band is. Among bands that score alike, the finest is chosen."""
+
+    @abstractmethod
+    def by_band(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., F, P)."""
+
+    def fit(self, locations: Iterable[Tensor]) -> None:
+        """Learn from the training region alone, given in chunks (n, D), before step 1."""
+
+    def adopt(self, whole: "Code") -> None:
+        """Take this code's bands from the same code with all bands, which `fit` has seen."""
+
+    def train_within(self, side: int | None) -> None:
+        """A promise that training points lie in [0, side)^D, or with None, the end of it."""
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., F * P), ordered by band and then by cell."""
+        return self.by_band(points).flatten(-2)

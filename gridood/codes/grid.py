@@ -1,0 +1,281 @@
+"""Grid codes as an nn.Module."""
+
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gridood import ops
+from gridood.codes import lattices
+from gridood.codes.base import Code
+
+# Each ladder is in cycles per unit length.
+PRESETS: dict[str, tuple[float, ...]] = {
+    "paper": tuple(0.0028 * 2 ** (band / 2) for band in range(9)),
+    "bicanski-burgess": (0.0014, 0.002, 0.0028, 0.004, 0.0055, 0.0077, 0.0108, 0.0151, 0.0211),
+}
+# The side of the training region that the paper's ladder suits.
+_PAPER_REGION = 100
+LEARNABLE = ("frequencies", "orientations", "phases")
+_OUTPUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class GridCode(Code):
+    """Maps points (..., D) to the rates (..., F * P) of F bands of P grid cells.
+
+    A band has D + 1 waves that point along a simplex's corners, which in the plane is hexagonal.
+
+    The module's tensors stay float64 whatever it is cast to, because an error in a frequency is
+    multiplied by the position. A cast such as `.half()` sets the dtype of the output instead.
+
+    Args:
+        ladder: the name of a preset, or one frequency per band in cycles per unit length.
+        bands: which bands of the ladder to compute, in output order. All by default.
+        orientations: the angle of the first wave in radians, for all bands or per ladder band.
+        phases_per_axis: a band's cells form a square lattice of this side over one unit cell.
+        phase_count: P, in place of that. Cells that fill no lattice are spread evenly.
+        dimensions: D.
+        learn: any of "frequencies", "orientations" and "phases".
+        rectify: whether negative rates become zero.
+        dtype: of the output. By default float32, or float64 for float64 points.
+    """
+
+    band_indices: Tensor  # (F,)
+    base_wavevectors: Tensor  # (F, D + 1, D)
+    phases: Tensor  # (F, P, D + 1)
+    log_stretch: Tensor | None  # (F,)
+    rotation: Tensor | None  # (F,)
+    _table: Tensor | None = None  # (F, P, D + 1, 4)
+
+    def __init__(
+        self,
+        ladder: str | Sequence[float] = "paper",
+        *,
+        bands: Iterable[int] | None = None,
+        orientations: float | Sequence[float] = 0.0,
+        phases_per_axis: int = 10,
+        phase_count: int | None = None,
+        dimensions: int = 2,
+        learn: str | Collection[str] = (),
+        rectify: bool = True,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__()
+        frequencies = _checked_ladder(ladder)
+        angles = _checked_orientations(orientations, len(frequencies))
+        kept = _checked_bands(bands, len(frequencies))
+        learned = (
+            set(learn) if isinstance(learn, Iterable) and not isinstance(learn, str) else {learn}
+        )
+        if not learned <= set(LEARNABLE):
+            raise ValueError(f"learn: expected any of {', '.join(LEARNABLE)}, got {learn!r}")
+        for name, count in (
+            ("phases_per_axis", phases_per_axis),
+            ("phase_count", 1 if phase_count is None else phase_count),
+            ("dimensions", dimensions),
+        ):
+            if not isinstance(count, int) or count < 1:
+                raise ValueError(f"{name}: expected a positive integer, got {count!r}")
+        if dimensions == 1 and ("orientations" in learned or any(angles)):
+            raise ValueError("orientations: a code in one dimension has none")
+        cells = phase_count or phases_per_axis**dimensions
+        if dtype is not None and dtype not in _OUTPUT_DTYPES:
+            raise TypeError(f"dtype: expected float16, bfloat16, float32 or float64, got {dtype}")
+
+        self.rectify = rectify
+        self.output_dtype = dtype
+
+        self._first_values: dict[str, Any] = {
+            "band_indices": kept,
+            "base_wavevectors": [self._waves(frequencies[f], angles[f], dimensions) for f in kept],
+            "phases": lattices.cell_phases(cells, dimensions),
+            "log_stretch": 0.0,
+            "rotation": 0.0,
+        }
+
+        def exact(*shape: int) -> Tensor:
+            return torch.empty(len(kept), *shape, dtype=torch.float64, device=device)
+
+        def offset(name: str) -> nn.Parameter | None:
+            return nn.Parameter(exact()) if name in learned else None
+
+        self.register_buffer(
+            "band_indices", torch.empty(len(kept), dtype=torch.int64, device=device)
+        )
+        self.register_buffer("base_wavevectors", exact(dimensions + 1, dimensions))
+        # Learning a relative change lets one learning rate suit frequencies octaves apart.
+        self.register_parameter("log_stretch", offset("frequencies"))
+        self.register_parameter("rotation", offset("orientations"))
+        phases = exact(cells, dimensions + 1)
+        if "phases" in learned:
+            self.phases = nn.Parameter(phases)
+        else:
+            self.register_buffer("phases", phases)
+        self.reset_parameters()
+
+    _waves = staticmethod(lattices.simplex_waves)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Return to the code that was constructed. Call this after `to_empty`."""
+        for name, values in self._first_values.items():
+            if (tensor := getattr(self, name)) is not None:
+                tensor.copy_(torch.tensor(values, dtype=tensor.dtype, device="cpu"))
+        self._tabulate()
+
+    @property
+    def phase_table(self) -> Tensor | None:
+        """What spares the ops the cosines and sines of fixed phases, if there is one for them.
+
+        The kernels check each entry against its phase, so editing `phases` needs no notice.
+        """
+        table, phases = self._table, self.phases
+        # Learned phases, and the stand-ins that tracing puts in their place, are subclasses.
+        if table is None or type(phases) is not Tensor:
+            return None
+        return table if table.device == phases.device and table.shape[:3] == phases.shape else None
+
+    @torch.inference_mode(False)
+    def _tabulate(self) -> None:
+        """Called wherever the phases are set or moved, so that the forward pass keeps no state."""
+        phases = self.phases
+        backend = ops.backend("grid_code", phases.device).name
+        if type(phases) is not Tensor or backend in ("reference", "unavailable"):
+            self._table = None
+        elif (table := self.phase_table) is not None:
+            table.copy_(ops.grid_phase_table(phases))  # A CUDA graph may hold its address.
+        else:
+            self._table = ops.grid_phase_table(phases)
+
+    @property
+    def bands(self) -> tuple[int, ...]:
+        """The place in the ladder of each band that is computed."""
+        return tuple(self.band_indices.tolist())
+
+    @property
+    def out_features(self) -> int:
+        return self.phases.shape[0] * self.phases.shape[1]
+
+    @property
+    def wavevectors(self) -> Tensor:
+        """(F, D + 1, D) in radians per unit length, with what has been learned applied."""
+        waves = self.base_wavevectors
+        if self.log_stretch is not None:
+            waves = waves * self.log_stretch.exp()[:, None, None]
+        if self.rotation is not None:
+            cos, sin = self.rotation.cos()[:, None], self.rotation.sin()[:, None]
+            x, y, *rest = waves.unbind(-1)
+            waves = torch.stack((cos * x - sin * y, sin * x + cos * y, *rest), dim=-1)
+        return waves
+
+    @property
+    def frequencies(self) -> Tensor:
+        """(F,) in cycles per unit length."""
+        return self.wavevectors[:, 0].norm(dim=-1) / math.tau
+
+    @property
+    def orientations(self) -> Tensor:
+        """(F,) in radians, from -π to π, in the plane of the first two axes."""
+        x, y, *_ = nn.functional.pad(self.wavevectors[:, 0], (0, 1)).unbind(-1)
+        return torch.atan2(y, x)
+
+    def by_band(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., F, P)."""
+        return ops.grid_code(
+            points,
+            self.wavevectors,
+            self.phases,
+            rectify=self.rectify,
+            dtype=self.output_dtype,
+            table=self.phase_table,
+        )
+
+    def extra_repr(self) -> str:
+        bands, cells, _ = self.phases.shape
+        return f"{bands} bands of {cells} cells, rectify={self.rectify}, dtype={self.output_dtype}"
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in self._first_values:
+            dtype = getattr(state.get(prefix + name), "dtype", None)
+            if dtype in (torch.float16, torch.bfloat16):
+                raise TypeError(
+                    f"{prefix}{name}: expected float64, got {dtype}, which has rounded the code"
+                )
+        super()._load_from_state_dict(state, prefix, *args)
+        self._tabulate()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Another machine or device may have made the table, with its own rounding.
+        super().__setstate__({**state, "_table": None})
+        self._tabulate()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GridCode":
+        # Every cast or move, a parent's too, arrives here. A cast sends two dtypes to one.
+        single, double = (
+            fn(self.phases.new_empty(0, dtype=dtype)).dtype
+            for dtype in (torch.float32, torch.float64)
+        )
+        if single == double:
+            self.output_dtype = single
+
+        def without_cast(tensor: Tensor) -> Tensor:
+            applied = fn(tensor)
+            return applied if applied.dtype == tensor.dtype else tensor.to(applied.device)
+
+        super()._apply(without_cast, recurse)
+        self._tabulate()
+        return self
+
+
+def preset_ladder(name: str, count: int) -> tuple[float, ...]:
+    """The first `count` frequencies of a preset, which goes on past its end in steps of √2."""
+    ladder = PRESETS[name]
+    beyond = (ladder[-1] * 2 ** (step / 2) for step in range(1, count - len(ladder) + 1))
+    return (*ladder[:count], *beyond)
+
+
+def fitting_ladder(region_size: int, count: int = 9) -> tuple[float, ...]:
+    """Frequencies √2 apart, of which the finest suits the region as the paper's suits its own."""
+    if region_size < 1 or count < 1:
+        raise ValueError(f"expected a positive region_size and count, got {region_size}, {count}")
+    finest = PRESETS["paper"][-1] * _PAPER_REGION / region_size
+    return tuple(finest / 2 ** (step / 2) for step in reversed(range(count)))
+
+
+def _checked_ladder(ladder: str | Sequence[float]) -> Sequence[float]:
+    if isinstance(ladder, str):
+        if ladder not in PRESETS:
+            raise ValueError(f"ladder: expected one of {', '.join(PRESETS)}, got {ladder!r}")
+        return PRESETS[ladder]
+    if not isinstance(ladder, Iterable):
+        raise TypeError(f"ladder: expected a preset's name or frequencies, got {ladder!r}")
+    frequencies = [float(frequency) for frequency in ladder]
+    if not frequencies or not all(0 < frequency < math.inf for frequency in frequencies):
+        raise ValueError(f"ladder: expected positive finite frequencies, got {frequencies}")
+    return frequencies
+
+
+def _checked_orientations(orientations: float | Sequence[float], count: int) -> list[float]:
+    given = torch.as_tensor(orientations, dtype=torch.float64, device="cpu")
+    if given.shape not in ((), (count,)) or not given.isfinite().all():
+        raise ValueError(
+            f"orientations: expected one finite angle or {count}, one per band of the ladder, "
+            f"got {orientations}"
+        )
+    return given.expand(count).tolist()
+
+
+def _checked_bands(bands: Iterable[int] | None, count: int) -> list[int]:
+    if bands is None:
+        return list(range(count))
+    try:
+        kept = [operator.index(band) for band in bands]
+    except TypeError:
+        raise TypeError(f"bands: expected a list of integers, got {bands!r}") from None
+    if not kept or len(set(kept)) < len(kept) or not all(0 <= band < count for band in kept):
+        raise ValueError(f"bands: expected distinct indices from 0 to {count - 1}, got {kept}")
+    return kept

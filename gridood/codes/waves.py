@@ -1,0 +1,63 @@
+"""Codes whose cells are single plane waves, to compare grid cells with."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gridood import ops
+from gridood.codes import lattices
+from gridood.codes.base import Code
+
+
+class WaveCode(Code):
+    """Groups of cells that are each one plane wave: wavevectors (F, W, D) at `shifts` phases."""
+
+    wavevectors: Tensor
+    phases: Tensor
+    ladder: Tensor
+
+    def __init__(
+        self, ladder: Sequence[float], directions: Tensor, shifts: Tensor, rectify: bool
+    ) -> None:
+        super().__init__()
+        self.rectify = rectify
+        self.register_buffer("ladder", torch.tensor(ladder, dtype=torch.float64))
+        self.register_buffer("wavevectors", directions * math.tau * self.ladder[:, None, None])
+        self.register_buffer("phases", shifts.double() * math.tau)
+
+    @property
+    def out_features(self) -> int:
+        return self.wavevectors.shape[:2].numel() * len(self.phases)
+
+    @property
+    def frequencies(self) -> Tensor:
+        return self.ladder
+
+    def by_band(self, points: Tensor) -> Tensor:
+        waves = self.wavevectors.flatten(0, 1)[:, None]  # each is a band of one wave to the op
+        phases = self.phases[:, None].expand(len(waves), -1, -1)
+        rates = ops.grid_code(points, waves, phases, rectify=self.rectify, dtype=torch.float32)
+        return rates.reshape(*points.shape[:-1], len(self.ladder), -1)
+
+
+def band_cells(ladder: Sequence[float], cells: int, dimensions: int) -> WaveCode:
+    """Stripes: each of a grid band's waves alone, rectified, at evenly spaced phases."""
+    directions = torch.tensor(
+        lattices.simplex_waves(1 / math.tau, 0, dimensions), dtype=torch.float64
+    )
+    count = max(1, cells // len(directions))
+    return WaveCode(ladder, directions, torch.arange(count) / count, rectify=True)
+
+
+def sinusoids(ladder: Sequence[float], dimensions: int) -> WaveCode:
+    """The cosine and the sine along each axis, as in a transformer's position code."""
+    return WaveCode(ladder, torch.eye(dimensions), torch.tensor([0, -0.25]), rectify=False)
+
+
+def fourier_features(ladder: Sequence[float], cells: int, dimensions: int, seed: int) -> WaveCode:
+    """The cosines and sines of Gaussian wavevectors, whose root mean square is the group's."""
+    generator = torch.Generator().manual_seed(seed)
+    directions = torch.randn(max(1, cells // 2), dimensions, generator=generator) / dimensions**0.5
+    return WaveCode(ladder, directions, torch.tensor([0, -0.25]), rectify=False)

@@ -1,0 +1,15 @@
+"""Determinantal point processes, and the band selection of DPP attention."""
+
+from gridood.dpp.bands import can_capture_logdet, choose_band, fit_gates, rank_bands
+from gridood.dpp.kernel import REFERENCE_LOCATIONS, dpp_kernel, dpp_kernel_of_chunks, kernel_scale
+
+__all__ = [
+    "REFERENCE_LOCATIONS",
+    "can_capture_logdet",
+    "choose_band",
+    "dpp_kernel",
+    "dpp_kernel_of_chunks",
+    "fit_gates",
+    "kernel_scale",
+    "rank_bands",
+]

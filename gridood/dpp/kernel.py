@@ -1,0 +1,70 @@
+"""The kernel V of each band of a code."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+# Keeps a location at which every cell is silent from having zero length.
+_RATE_FLOOR = 1e-5
+_LOCATIONS_PER_CHUNK = 2048
+# V is a sum over locations, and a gate opens where it exceeds 1. A run scales the V of a larger
+# region down to the paper's count, so that the same share of a band's harmonics passes.
+REFERENCE_LOCATIONS = 10_000
+
+
+def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1) -> Tensor:
+    """The kernel V of each band, from the codes of N locations: (N, F, P) -> (F, P, P).
+
+    Each location is scaled to unit length across all F * P cells. V is the Gram matrix of the
+    result, with cell i weighted by sqrt(exp(variance_weight * variance_i + bias)). The sums are
+    taken in float64; V is float64 for float64 codes and float32 otherwise.
+    """
+    if not isinstance(codes, Tensor) or not codes.is_floating_point():
+        found = codes.dtype if isinstance(codes, Tensor) else type(codes).__name__
+        raise TypeError(f"codes: expected a floating-point tensor, got {found}")
+    if codes.dim() != 3:
+        raise ValueError(
+            "codes: expected shape (locations, bands, cells), as from GridCode.by_band, "
+            f"got {tuple(codes.shape)}"
+        )
+    kernel = dpp_kernel_of_chunks(
+        codes.split(_LOCATIONS_PER_CHUNK), variance_weight=variance_weight, bias=bias
+    )
+    return kernel.to(torch.promote_types(codes.dtype, torch.float32))
+
+
+def dpp_kernel_of_chunks(
+    chunks: Iterable[Tensor],
+    *,
+    variance_weight: float = 1.0,
+    bias: float = 0.1,
+    summed: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """`dpp_kernel` in float64, from codes (n, F, P) that arrive a few locations at a time.
+
+    Where processes share the locations, `summed` adds a tensor up over them. Each needs at least
+    one chunk, which may be empty.
+    """
+    count = 0
+    gram = total = torch.zeros((), dtype=torch.float64)
+    for codes in chunks:
+        rates = codes.double() + _RATE_FLOOR
+        rates = rates / torch.linalg.vector_norm(rates, dim=(1, 2), keepdim=True)
+        by_band = rates.transpose(0, 1)  # (F, n, P)
+        # In place, since V can take most of the memory.
+        gram = gram.baddbmm_(by_band.mT, by_band) if gram.dim() else by_band.mT @ by_band
+        total = total + rates.sum(0)
+        count += len(codes)
+    if summed is not None:
+        gram, total, count = summed(gram), summed(total), int(summed(total.new_tensor(count)))
+    if count < 2:
+        raise ValueError(f"codes: expected at least 2 locations for a variance, got {count}")
+    variance = (gram.diagonal(dim1=-2, dim2=-1) - total.square() / count) / (count - 1)
+    quality = torch.exp((variance_weight * variance + bias) / 2)  # (F, P)
+    return gram * (quality[:, :, None] * quality[:, None, :])
+
+
+def kernel_scale(region: int, used: int) -> float:
+    """The factor on a V that was summed over `used` of a region's locations."""
+    return min(region, REFERENCE_LOCATIONS) / used

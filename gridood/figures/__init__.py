@@ -1,1 +1,0 @@
-"""Plots, drawn from stored results alone."""

@@ -1,0 +1,1 @@
+"""Modules that never see a config: attention over cells, reasoners and read-outs."""

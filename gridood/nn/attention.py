@@ -1,0 +1,38 @@
+"""What a method does to the cells between the embedding and the reasoner."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from gridood.nn.embedding import Embedding
+
+
+class Attention(nn.Module):
+    """Passes the cells on as they are. Methods that gate, drop or normalise cells subclass it.
+
+    The context is (N, 1, T, E), shared by the choices (N, C, E). A method that treats each
+    candidate sequence differently returns a context of (N, C, T, E). `width` is the E it returns.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        return context, choices
+
+    def cell_factors(self) -> Tensor | None:
+        """The factors (E,) if `forward` only multiplies every token by them."""
+        return None
+
+    def prepare(self, embedding: Embedding, locations: Iterable[Tensor]) -> None:
+        """Called once before training, with the training region in chunks of points (n, D)."""
+
+    def observe(
+        self, embedding: Embedding, points: tuple[Tensor, ...], cells: tuple[Tensor, ...]
+    ) -> None:
+        """Called with each training batch's points (..., D) and their cells (..., E)."""
+
+    def penalty(self) -> Tensor | float:
+        """The method's term in the training loss."""
+        return 0.0

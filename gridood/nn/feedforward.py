@@ -1,0 +1,35 @@
+"""Reasoners that see all the tokens side by side."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gridood.nn.reasoners import Reasoner
+
+
+class LinearReasoner(Reasoner):
+    """The state is up to `length` tokens side by side, so the read-out is the whole model."""
+
+    takes_float64 = True
+
+    def __init__(self, input_width: int, length: int) -> None:
+        super().__init__()
+        self.width = input_width * length
+
+    def forward(self, context: Tensor, choices: Tensor) -> Tensor:
+        tokens = torch.cat((context.flatten(2).expand(-1, choices.shape[1], -1), choices), dim=-1)
+        return functional.pad(tokens, (0, self.width - tokens.shape[-1]))
+
+
+class MLPReasoner(Reasoner):
+    """Three ReLU layers on the tokens side by side."""
+
+    def __init__(self, input_width: int, width: int, length: int) -> None:
+        super().__init__()
+        self.width = width
+        self.tokens = LinearReasoner(input_width, length)
+        sizes = (self.tokens.width, width, width)
+        self.layers = nn.Sequential(*(m for n in sizes for m in (nn.Linear(n, width), nn.ReLU())))
+
+    def forward(self, context: Tensor, choices: Tensor) -> Tensor:
+        return self.layers(self.tokens(context, choices))

@@ -1,0 +1,151 @@
+"""The model that a run trains and `gridood.load` returns."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from gridood.codes.warps import refuse_inexact
+from gridood.nn.network import Network
+from gridood.nn.readouts import AnswerReadout, Readout
+from gridood.tasks.task import MAX_COORDINATE, Problems, Task
+
+_CHOICES_PER_CHUNK, _ANSWERS_PER_CHUNK = 4096, 1024
+
+
+class Model(nn.Module):
+    """A network and its read-out, for one task."""
+
+    def __init__(self, task: Task, network: Network, readout: Readout) -> None:
+        super().__init__()
+        self.task = task
+        self.network = network
+        self.readout = readout
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.embedding.mean.device
+
+    def forward(self, context: Tensor, choices: Tensor, operation: Tensor | None = None) -> Tensor:
+        """Points (N, T, D) and (N, C, D) -> scores (N, C). Differentiable, and unchecked."""
+        return self.readout(self.network, context, choices, operation)
+
+    def loss(self, problems: Problems) -> Tensor:
+        loss, penalty = self.readout.loss(self.network, problems), self.network.attention.penalty()
+        # Adding a plain zero would cost a GPU a launch.
+        return loss + penalty if isinstance(penalty, Tensor) or penalty else loss
+
+    def measure(self, problems: Problems) -> Tensor:
+        return self.readout.measure(self.network, problems)
+
+    @torch.no_grad()
+    def choose(
+        self,
+        context: Tensor | ArrayLike,
+        choices: Tensor | ArrayLike,
+        operation: str | None = None,
+    ) -> Tensor:
+        """The index (N,) of the best of the choices (N, C, D) for each context (N, T, D).
+
+        Takes integer tensors, arrays or nested lists, and answers on the context's device.
+        """
+        context, choices = self._context(context), _integer_points("choices", choices)
+        count, dimensions = len(context), self.task.dimensions
+        if choices.dim() != 3 or choices.shape[::2] != (count, dimensions) or not choices.shape[1]:
+            raise ValueError(
+                f"choices: expected shape ({count}, C, {dimensions}) with C at least 1, "
+                f"got {tuple(choices.shape)}"
+            )
+        operation_index = self._operation_index(operation)
+        warp = self._warp(operation_index)
+        if isinstance(self.readout, AnswerReadout):
+            refuse_inexact(warp, context)
+        elif warp == "log" and ((context < 0).any() or (choices < 0).any()):
+            raise ValueError("under warp log, context and choices must not be negative")
+        extent = self.network.embedding.code.extent
+        for name, points in (("context", context), ("choices", choices)):
+            if extent is not None and ((points < 0) | (points >= extent)).any():
+                raise ValueError(f"{name}: this model's code covers only 0 to {extent - 1}")
+
+        chosen = context.new_empty(count)
+        chunk = max(1, _CHOICES_PER_CHUNK // choices.shape[1])
+        for start in range(0, count, chunk):
+            rows = slice(start, start + chunk)
+            given, offered = context[rows].to(self.device), choices[rows].to(self.device)
+            chosen[rows] = self(given, offered, _tags(given, operation_index)).argmax(-1)
+        return chosen
+
+    def answer(self, context: Tensor | ArrayLike, operation: str | None = None) -> Tensor:
+        """The answer (N, D) to each context (N, T, D). It needs a run with an exact read-out."""
+        return self.answer_with_confidence(context, operation)[0]
+
+    @torch.no_grad()
+    def answer_with_confidence(
+        self, context: Tensor | ArrayLike, operation: str | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The answers, and how well the bands agree on each (N,), from 0 to 1."""
+        if not isinstance(self.readout, AnswerReadout):
+            raise ValueError(
+                "answer: this model can only choose; train one with --readout exact to answer"
+            )
+        context, operation_index = self._context(context), self._operation_index(operation)
+        refuse_inexact(self._warp(operation_index), context)
+        answers, confidence = (
+            torch.empty_like(context[:, 0]),
+            context.new_empty(len(context)).float(),
+        )
+        for start in range(0, len(context), _ANSWERS_PER_CHUNK):
+            rows = slice(start, start + _ANSWERS_PER_CHUNK)
+            given = context[rows].to(self.device)
+            answers[rows], confidence[rows] = self.readout.answer(
+                self.network, given, _tags(given, operation_index)
+            )
+        return answers, confidence
+
+    def _context(self, given: Tensor | ArrayLike) -> Tensor:
+        context = _integer_points("context", given)
+        length, dimensions = self.task.context_length, self.task.dimensions
+        if context.shape[1:] != (length, dimensions):
+            raise ValueError(
+                f"context: expected shape (N, {length}, {dimensions}), got {tuple(context.shape)}"
+            )
+        return context
+
+    def _warp(self, operation: int | None) -> str:
+        return self.network.warps.names[operation or 0] if self.network.warps else "none"
+
+    def _operation_index(self, operation: str | None) -> int | None:
+        known = self.task.operations
+        if operation is None and not known:
+            return None
+        if operation not in known:
+            expected = " or ".join(map(repr, known)) or "None for this task"
+            raise ValueError(f"operation: expected {expected}, got {operation!r}")
+        return known.index(operation)
+
+
+def _tags(context: Tensor, operation: int | None) -> Tensor | None:
+    return None if operation is None else context.new_full((len(context),), operation)
+
+
+def _integer_points(name: str, given: Tensor | ArrayLike) -> Tensor:
+    try:
+        points = given if isinstance(given, Tensor) else torch.from_numpy(_native(given))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name}: expected a rectangular array of integers, "
+            f"got a {type(given).__name__} that is not one"
+        ) from error
+    if points.is_floating_point() or points.is_complex() or points.dtype == torch.bool:
+        raise TypeError(f"{name}: expected integers, got {points.dtype}")
+    # Compared as floats, where neither the most negative int64 nor a large uint64 wraps.
+    reach = points.double().abs().max().item() if points.numel() else 0
+    if reach > MAX_COORDINATE:
+        raise ValueError(f"{name}: expected coordinates within ±2^31, got one of size {reach:.0f}")
+    return points.long()
+
+
+def _native(given: ArrayLike) -> np.ndarray:
+    """A plain copy: torch takes no reversed, read-only or byte-swapped array."""
+    array = np.asarray(given)
+    return array.astype(array.dtype.newbyteorder("="), order="C")

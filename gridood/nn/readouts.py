@@ -1,0 +1,123 @@
+"""How a network's states become a loss, a choice and a figure of merit."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gridood.nn.network import Network
+from gridood.tasks.task import Problems, Task
+
+
+class Readout(nn.Module, ABC):
+    """Drives the network, so that a read-out may run it more than once or use its embedding."""
+
+    metric: ClassVar[str]
+    higher_is_better: ClassVar[bool]
+
+    @abstractmethod
+    def forward(
+        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
+    ) -> Tensor:
+        """A score (N, C) for each choice; the highest is chosen."""
+
+    @abstractmethod
+    def loss(self, network: Network, problems: Problems) -> Tensor:
+        """The mean training loss."""
+
+    @abstractmethod
+    def measure(self, network: Network, problems: Problems) -> Tensor:
+        """The metric (N,) of each problem."""
+
+    def prepare(self, network: Network, task: Task, count: int) -> None:
+        """Called once before training, which may read the first `count` training problems."""
+
+
+class AnswerReadout(Readout):
+    """Gives the answer's coordinates, and chooses the choice that is nearest to them."""
+
+    metric = "accuracy"
+    higher_is_better = True
+
+    @abstractmethod
+    def answer(
+        self, network: Network, context: Tensor, operation: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Integer answers (N, D), and a confidence (N,) from 0 to 1."""
+
+    def forward(
+        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
+    ) -> Tensor:
+        answers, _ = self.answer(network, context, operation)
+        return -(choices - answers[:, None]).double().norm(dim=-1)
+
+    def measure(self, network: Network, problems: Problems) -> Tensor:
+        answers, _ = self.answer(network, problems.context, problems.operation)
+        return (answers == problems.answers).all(-1)
+
+
+def whole(coordinates: Tensor) -> Tensor:
+    return coordinates.nan_to_num().clamp(-(2**53), 2**53).round().long()
+
+
+class ChoiceReadout(Readout):
+    """A linear score for each choice, trained by cross-entropy over the choices."""
+
+    metric = "accuracy"
+    higher_is_better = True
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # The softmax would cancel a bias.
+        self.score = nn.Linear(width, 1, bias=False)
+
+    def forward(
+        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
+    ) -> Tensor:
+        return self.score(network(context, choices, operation)).squeeze(-1)
+
+    def loss(self, network: Network, problems: Problems) -> Tensor:
+        scores = self(network, problems.context, problems.choices, problems.operation)
+        return functional.cross_entropy(scores, problems.correct)
+
+    def measure(self, network: Network, problems: Problems) -> Tensor:
+        scores = self(network, problems.context, problems.choices, problems.operation)
+        return scores.argmax(-1) == problems.correct
+
+
+class RegressionReadout(Readout):
+    """Predicts the answer's cells in every band that the network sees, from the context alone.
+
+    The error is measured on one of them, the `measured_band`th, so that methods can be compared.
+    """
+
+    metric = "mse"
+    higher_is_better = False
+    measured_band: Tensor
+
+    def __init__(self, width: int, cells: int) -> None:
+        super().__init__()
+        self.rates = nn.Linear(width, cells)
+        self.register_buffer("measured_band", torch.zeros(1, dtype=torch.int64))
+
+    def predict(self, network: Network, context: Tensor, operation: Tensor | None) -> Tensor:
+        """The answer's rates (N, F, P)."""
+        # With the last point as the only choice, the state is that of the context alone.
+        states = network(context[:, :-1], context[:, -1:], operation)[:, 0]
+        return self.rates(states).sigmoid().unflatten(-1, (network.embedding.bands, -1))
+
+    def forward(
+        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
+    ) -> Tensor:
+        predicted = self.predict(network, context, operation)[:, None]
+        errors = predicted - network.embedding.code.by_band(choices)  # (N, C, F, P)
+        return -errors.index_select(2, self.measured_band).square().mean((2, 3))
+
+    def loss(self, network: Network, problems: Problems) -> Tensor:
+        predicted = self.predict(network, problems.context, problems.operation)
+        return functional.mse_loss(predicted, network.embedding.code.by_band(problems.answers))
+
+    def measure(self, network: Network, problems: Problems) -> Tensor:
+        return -self(network, problems.context, problems.answers[:, None], problems.operation)[:, 0]

@@ -1,0 +1,82 @@
+"""The paper's transformer, which reads each (context, choice) as a sequence of its own."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gridood import ops
+from gridood.nn import fused
+from gridood.nn.reasoners import Reasoner
+
+
+class TransformerReasoner(Reasoner):
+    """Pre-norm encoder layers over a CLS token and up to `length` tokens. The state is CLS's."""
+
+    def __init__(
+        self,
+        input_width: int,
+        width: int,
+        *,
+        length: int,
+        layers: int,
+        heads: int,
+        head_size: int,
+        mlp_size: int,
+    ) -> None:
+        super().__init__()
+        self.width = width
+        self.project = nn.Sequential(nn.Linear(input_width, width), nn.LayerNorm(width))
+        self.positions = nn.Parameter(torch.randn(length, width))
+        self.cls = nn.Parameter(torch.randn(width))
+        self.layers = nn.ModuleList(
+            EncoderLayer(width, heads, head_size, mlp_size) for _ in range(layers)
+        )
+
+    def forward(self, context: Tensor, choices: Tensor) -> Tensor:
+        problems, count, length = *choices.shape[:2], context.shape[2]
+        # A shared context is projected once, before it is copied for each choice.
+        context = (self.project(context) + self.positions[:length]).expand(-1, count, -1, -1)
+        choices = self.project(choices) + self.positions[length]
+        cls = self.cls.expand(problems, count, 1, -1)
+        tokens = torch.cat((cls, context, choices[:, :, None]), dim=2).flatten(0, 1)
+        *earlier, last = self.layers
+        for layer in earlier:
+            tokens = layer(tokens, tokens.shape[1])
+        # Only CLS is read, so the last layer need not update the other tokens.
+        return last(tokens, 1).view(problems, count, self.width)
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention and a GELU MLP. Unlike in torch's layer, the head size is free."""
+
+    def __init__(self, width: int, heads: int, head_size: int, mlp_size: int) -> None:
+        super().__init__()
+        self.heads, self.mlp_size = heads, mlp_size
+        self.norm = nn.LayerNorm(width)
+        self.query, self.key, self.value = (
+            nn.Linear(width, heads * head_size, bias=False) for _ in range(3)
+        )
+        self.mix = nn.Linear(heads * head_size, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, mlp_size), nn.GELU(), nn.Linear(mlp_size, width)
+        )
+
+    def forward(self, tokens: Tensor, kept: int) -> Tensor:
+        """(B, L, W) -> the first `kept` tokens, updated: (B, kept, W)."""
+        if not fused.serves(tokens):
+            return self._plain(tokens, kept)
+        flat = torch.cat([parameter.flatten() for parameter in self.parameters()])
+        if not fused.serves(flat):
+            return self._plain(tokens, kept)
+        head_size = self.query.out_features // self.heads
+        return ops.encoder_layer(tokens, flat, kept, self.heads, head_size, self.mlp_size)
+
+    def _plain(self, tokens: Tensor, kept: int) -> Tensor:
+        normed = self.norm(tokens)
+        query, key, value = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, heads, L, head size)
+            for part in (self.query(normed[:, :kept]), self.key(normed), self.value(normed))
+        )
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        tokens = tokens[:, :kept] + self.mix(attended.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(tokens)

@@ -1,0 +1,1 @@
+"""Claims, plots, pages and tables, made from results alone."""

@@ -1,0 +1,121 @@
+"""The errors of binding runs: of one run, by training set, and by rule."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from gridood.report.curves import Curve, summarize
+from gridood.report.style import colour_of, new_figure, png
+from gridood.runs.results import Result
+
+_TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
+_QUESTIONS = ("what", "where", "relation-obj", "relation-loc")
+_SET_COLOURS = ("#9cc3e4", "#4f94cd", "#123f69")
+
+
+def draw_run(result: Result) -> Figure:
+    figure = new_figure(10.5, 3.5)
+    learning, *tests = figure.subplots(1, 3)
+    colour, config = colour_of(result.config), result.config
+    steps, errors = [v.step for v in result.history], [v.value for v in result.history]
+    learning.plot(steps, errors, color=colour, marker=".")
+    learning.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    learning.set(title="validation", xlabel="training step", xlim=(0, None), ylim=(0, 1.02))
+    for panel, split in zip(tests, _TESTS, strict=True):
+        if result.scores:
+            errors = [result.details["errors"][split][name] for name in _QUESTIONS]
+            panel.bar([name.replace("-", "-\n") for name in _QUESTIONS], errors, color=colour)
+            panel.set_title(f"{split}: {result.by_split()[split][0].value:.1%}")
+        else:
+            panel.set(title=f"diverged by step {result.diverged_step}", xticks=[])
+    for panel in (learning, *tests):
+        _error_axis(panel)
+    figure.suptitle(
+        f"binding: rule {config['rule']}, {config['agent_locations']} × {config['patients']}, "
+        f"{config['budget']} budget, seed {result.seed}"
+    )
+    return figure
+
+
+def run_png(result: Result) -> bytes:
+    return png(draw_run(result))
+
+
+def draw_training_sets(title: str, curves: Sequence[Curve]) -> Figure:
+    """A panel for each test, and a line over the patients for each count of agent-locations."""
+    lines: dict[int, dict[int, Curve]] = {}
+    for curve in curves:
+        for run in curve.runs[:1]:
+            lines.setdefault(run.config["agent_locations"], {})[run.config["patients"]] = curve
+    figure = new_figure(9.5, 4)
+    panels = figure.subplots(1, 2, sharey=True)
+    for panel, (split, heading) in zip(panels, _TESTS.items(), strict=True):
+        for (places, line), colour, marker in zip(lines.items(), _SET_COLOURS, "^so", strict=False):
+            points = [curve.summary(split) for curve in line.values()]
+            means, errors = [p.mean for p in points], [p.error for p in points]
+            panel.errorbar(
+                list(line), means, errors, color=colour, marker=marker, capsize=2, label=str(places)
+            )
+        panel.set_xticks(sorted({patients for line in lines.values() for patients in line}))
+        panel.set(title=heading, xlabel="patients per agent-location", xlim=(0, None))
+        _error_axis(panel)
+        panel.label_outer()
+    panels[0].set_ylim(bottom=0)
+    if lines:
+        panels[1].legend(title="agent-locations\n(mean ± SEM)", frameon=False)
+    figure.suptitle(title)
+    return figure
+
+
+def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
+    """A row for each line: its mean error as a bar, and each seed's as a dot."""
+    figure = new_figure(11, 1.5 + 0.42 * len(curves))
+    splits = {"train": "training set", **_TESTS}
+    panels = figure.subplots(1, len(splits), sharex=True, sharey=True)
+    for panel, (split, heading) in zip(panels, splits.items(), strict=True):
+        for row, curve in enumerate(curves):
+            seeds = [run.by_split()[split][0].value for run in curve.runs]
+            words = [f"{len(curve.diverged)} diverged"] if curve.diverged else []
+            if seeds:
+                mean = curve.summary(split).mean
+                panel.barh(row, mean, 0.7, color=colour_of(curve.runs[0].config))
+                panel.plot(seeds, [row] * len(seeds), "o", ms=4, mfc="white", mec="black", mew=0.7)
+                words.insert(0, f"{mean:.1%}")
+            at = (max(seeds, default=0), row)
+            panel.annotate(", ".join(words), at, (6, 0), textcoords="offset points", va="center")
+        panel.set(title=heading, xlabel="error (dots are seeds)")
+        panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_xlim(0, 1.22 * panels[0].get_xlim()[1])
+    panels[0].set_xticks([at for at in panels[0].get_xticks()[:-1] if at <= 1])
+    panels[0].set_yticks(range(len(curves)), [curve.label for curve in curves])
+    panels[0].set_ylim(len(curves) - 0.4, -0.6)
+    figure.suptitle(title)
+    return figure
+
+
+def error_tables(curves: Sequence[Curve]) -> list[list[list[str]]]:
+    """For each test, the lines' errors by question and display. Empty for other kinds of run."""
+    curves = [curve for curve in curves if curve.runs and "errors" in curve.runs[0].details]
+    tables = []
+    for split in _TESTS if curves else ():
+        found = [[run.details["errors"][split] for run in curve.runs] for curve in curves]
+        parts = list(dict.fromkeys(part for runs in found for errors in runs for part in errors))
+        rows = [[f"{split} error", *parts, "winner-take-k accuracy", "displays trained swapped"]]
+        for curve, runs in zip(curves, found, strict=True):
+            columns = [[errors[part] for errors in runs if part in errors] for part in parts]
+            columns.append([run.by_split()[split][1].value for run in curve.runs])
+            columns.append([run.details["trained_swapped"][split] for run in curve.runs])
+            rows.append([curve.label, *(f"{summarize(c).mean:.1%}" if c else "" for c in columns)])
+        tables.append(rows)
+    return tables
+
+
+def _error_axis(panel: Axes) -> None:
+    panel.set_ylabel("error")
+    panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panel.grid(axis="y", alpha=0.25)
+    panel.set_axisbelow(True)
+    panel.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,127 @@
+"""Conjunctive units: those that a network learned, and the one of the paper's Table 1."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gridood.report.curves import Curve, summarize
+from gridood.report.style import COLOURS, MUTED, new_figure
+
+_CHOSEN_AS = ("most conjunctive", "next most conjunctive", "best for location", "best for object")
+_SHADES: dict[str, Any] = {
+    "cmap": "Blues",
+    "vmin": 0,
+    "edgecolors": "#d5d9de",
+    "linewidth": 0.4,
+}
+
+
+def draw_units(title: str, curves: Sequence[Curve]) -> Figure:
+    """Four units of the first seed, and the kinds of unit in all seeds."""
+    runs = [run for run in curves[0].runs if run.details.get("hidden_units")]
+    figure = new_figure(12, 8)
+    figure.suptitle(title)
+    if not runs:
+        figure.text(0.5, 0.5, "No run has enough training items to measure its units.", ha="center")
+        return figure
+    panels = figure.subplot_mosaic(
+        [["0", "1", "kinds"], ["2", "3", "kinds"]], width_ratios=(5, 5, 3)
+    )
+    examples = runs[0].details["hidden_units"]["examples"]
+    strongest = max(max(layer) for unit in examples for layer in unit["weights"].values())
+    for place, example in enumerate(examples):
+        panel = panels[str(place)]
+        _draw_weights(panel, example["weights"], runs[0].config["grid_size"], strongest)
+        explained = ", ".join(
+            f"{name} {max(0, at):.0%}" for name, at in example["explained"].items()
+        )
+        heading = f"{_CHOSEN_AS[place]}: unit {example['unit']} ({example['kind']})"
+        panel.set_title(f"{heading}\nR²: {explained}", fontsize=9)
+    shown = [panels[str(place)] for place in range(len(_CHOSEN_AS))]
+    figure.colorbar(
+        panel.collections[0],
+        ax=shown,
+        location="bottom",
+        shrink=0.35,
+        aspect=30,
+        label=f"effective weight into the unit, seed {runs[0].seed}",
+    )
+    _draw_kinds(panels["kinds"], [run.details["hidden_units"] for run in runs])
+    return figure
+
+
+def _draw_weights(
+    panel: Axes, weights: Mapping[str, Sequence[float]], side: int, strongest: float
+) -> None:
+    def block(values: Any, columns: int, x: float, y: float, name: str = "") -> None:
+        padded = np.append(values, [np.nan] * (-len(values) % columns)).reshape(-1, columns)
+        panel.pcolormesh(
+            x + np.arange(columns + 1),
+            y + np.arange(len(padded) + 1),
+            padded,
+            vmax=strongest,
+            **_SHADES,
+        )
+        panel.text(x, y - 0.25, name, fontsize=8)
+
+    columns = (len(weights["object"]) + 1) // 2  # An object's features lie in two rows.
+    block(weights["location"], side, 0, 0, "Location")
+    block(weights["object"], columns, side + 0.6, 0, "Object")
+    block(weights["relation"], 4, side + columns + 1.2, 0, "Relation")
+    block(weights["question"], 4, side + columns + 5.8, 0, "Question")
+    for x, labels in ((1.2, "RLAB"), (5.8, ("what", "where", "rel-obj", "rel-loc"))):
+        for i, label in enumerate(labels):
+            at = (side + columns + x + i + 0.5, 1.2)
+            panel.text(
+                *at, label, fontsize=7, ha="center", va="top", rotation=90 * (len(label) > 1)
+            )
+    for cell, features in enumerate(np.reshape(weights["input"], (side * side, -1))):
+        row, column = divmod(cell, side)
+        name = "" if cell else "Input: the features in each cell"
+        block(features, columns, column * (columns + 0.6), side + 1.4 + row * 2.5, name)
+    panel.set(aspect="equal", ylim=(3.5 * side + 1.2, -1.2))
+    panel.set_axis_off()
+
+
+def _draw_kinds(panel: Axes, seeds: Sequence[Mapping[str, Any]]) -> None:
+    kinds = list(seeds[0]["trained"])
+    for stage, shift, colour in (("trained", -0.2, COLOURS["leabra"]), ("untrained", 0.2, MUTED)):
+        counts = [summarize([seed[stage][kind] for seed in seeds]) for kind in kinds]
+        means, errors = (
+            [count.mean for count in counts],
+            np.nan_to_num([count.error for count in counts]),
+        )
+        bars = panel.barh(
+            np.arange(len(kinds)) + shift, means, 0.4, xerr=errors, color=colour, label=stage
+        )
+        panel.bar_label(bars, fmt="%.0f", padding=3, fontsize=8)
+    panel.set_yticks(range(len(kinds)), kinds)
+    panel.invert_yaxis()
+    panel.margins(x=0.15)
+    panel.set(title="kinds of hidden unit", xlabel=f"units, mean ± SEM of {len(seeds)} seed(s)")
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(frameon=False, loc="center right")
+
+
+def draw_scene_table(title: str, rows: Sequence[Sequence[str]]) -> Figure:
+    """Rows come in pairs that the feature units confuse. Each pair shares a shade."""
+    figure = new_figure(7.6, 5.6)
+    panel = figure.subplots()
+    panel.set_axis_off()
+    headings, *scenes = rows
+    shades = [
+        ["#e6eef6" if row // 2 % 2 else "white"] * len(headings) for row in range(len(scenes))
+    ]
+    widths = [0.2, *[0.1] * (len(headings) - 2), 0.2]
+    table = panel.table(scenes, shades, "center", widths, colLabels=headings, bbox=(0, 0, 1, 1))  # type: ignore[arg-type]
+    for cell in table.get_celld().values():
+        cell.set_edgecolor(MUTED)
+    figure.suptitle(title)
+    figure.supxlabel(
+        "Red, Green, Blue; Square, Circle, Triangle. The last unit fires for any of three objects.",
+        fontsize=9,
+    )
+    return figure

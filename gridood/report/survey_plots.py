@@ -1,0 +1,52 @@
+"""Pictures of the code itself."""
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from gridood.report.style import COLOURS, draw_band_scores, new_figure
+from gridood.runs.results import Survey
+
+
+def draw_code(title: str, survey: Survey) -> Figure:
+    """A column for each band: a cell's rate map, the band's block of V, and its fitted gates."""
+    bands, cells = survey.gates.shape
+    figure = new_figure(1.25 * bands + 1.2, 6.4)
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1))[:, 0]
+    rows = {
+        "cell 0 over the\ntraining region": (survey.rate_maps, "viridis", "lower"),
+        # The root keeps the fine bands visible beside the large entries of the coarse ones.
+        "√V": (survey.kernel**0.5, "magma", "upper"),
+        # The cells of a band form a square lattice of phases.
+        "fitted gates,\nby phase": (
+            survey.gates.reshape(bands, -1, round(cells**0.5)),
+            "Blues",
+            "lower",
+        ),
+    }
+    grid = top.subplots(len(rows), bands, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for panels, (label, (images, colours, origin)) in zip(grid, rows.items(), strict=True):
+        for panel, image in zip(panels, images.astype(float), strict=True):
+            drawn = panel.imshow(image, colours, origin=origin, vmin=0, vmax=float(images.max()))
+        panels[0].set_ylabel(label)
+        top.colorbar(drawn, ax=panels, aspect=8, pad=0.01)
+    for band, panel in enumerate(grid[0]):
+        panel.set_title(f"band {band}")
+    scores = bottom.subplots()
+    scores.spines[["top", "right"]].set_visible(False)
+    draw_band_scores(scores, survey.band_scores.tolist(), [int(survey.band)])
+    figure.suptitle(title)
+    return figure
+
+
+def draw_distances(title: str, distances: Mapping[str, Sequence[float]]) -> Figure:
+    figure = new_figure(9, 3.9)
+    panel = figure.subplots()
+    for (operation, values), style in zip(distances.items(), ("o-", "s--"), strict=True):
+        panel.plot(range(1, len(values) + 1), values, style, color=COLOURS["dpp"], label=operation)
+    panel.set(xlabel="test region K", ylabel="cosine distance from training", ylim=(0, None))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(axis="y", alpha=0.25)
+    panel.legend(frameon=False)
+    figure.suptitle(title)
+    return figure

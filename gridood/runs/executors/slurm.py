@@ -1,0 +1,226 @@
+"""A sweep as a Slurm array, through submitit. A job that is pre-empted saves and is requeued."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gridood._runtime.devices import out_of_memory_hint
+from gridood._runtime.progress import Progress
+from gridood.errors import SpecError
+from gridood.experiments.kinds import Spec
+from gridood.experiments.resumable import finish_in_sweep
+from gridood.runs import results
+from gridood.runs.executors.sbatch import query, submission_environment, with_gpu_request
+from gridood.runs.store import read_store
+
+CLUSTERS = ("slurm", "local")
+# Options that the array, its logs or its requeueing depend on.
+_OURS = {"array", "error", "job_name", "no_requeue", "open_mode", "output", "signal", "time"}
+_LARGEST_ARRAY = 1000  # Slurm's default limit
+_MOST_TIMEOUTS = 20  # of one run; pre-emptions are not counted
+_SECONDS_BETWEEN_LOOKS = {"slurm": 15.0, "local": 0.2}
+_COMPLAINT = "gridood: "
+_MORE_MEMORY = "ask for more, as with --sbatch mem=16G, or choose a smaller --budget"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where jobs go, and what each asks for. "local" is submitit's stand-in on this machine."""
+
+    kind: str
+    folder: Path  # of the sweep
+    device: str = "auto"
+    minutes: int = 240
+    workers: int | None = None
+    sbatch: Sequence[str] = ()  # "name=value" or "name"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder.resolve() / "jobs"
+
+    @property
+    def job_name(self) -> str:
+        """The same for every submission into the folder, so that a later command finds them."""
+        return f"gridood-{hashlib.sha256(bytes(self.logs)).hexdigest()[:8]}"
+
+    def check(self) -> None:
+        if self.kind not in CLUSTERS:
+            raise SpecError("cluster", " or ".join(CLUSTERS), self.kind)
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise SpecError("device", "auto, cpu or cuda with --cluster", self.device)
+        # A job is told to save and leave 90 seconds before its limit.
+        if not 3 <= self.minutes <= 525_600:
+            raise SpecError("minutes", "a value from 3 to 525600", self.minutes)
+        # Slurm expands % and \ in the names of logs, and a new line would end a directive.
+        if re.search(r"[%\\]", str(self.logs)) or not str(self.logs).isprintable():
+            expected = "a path without %, \\ or control characters with --cluster"
+            raise SpecError("out", expected, str(self.logs.parent))
+        self.options()
+        try:
+            import submitit  # noqa: F401
+        except ImportError:
+            raise results.RunError("--cluster needs submitit: pip install submitit") from None
+        if self.kind == "slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise results.RunError("--cluster slurm needs Slurm's sbatch, srun and squeue on PATH")
+
+    def options(self) -> dict[str, str | bool]:
+        options: dict[str, str | bool] = {}
+        for text in self.sbatch:
+            match = re.fullmatch(r"([a-z][a-z_-]*)(?:=(.+))?", text)
+            if not match or not text.isprintable():
+                raise SpecError("sbatch", "name=value or name, such as partition=gpu", text)
+            if (name := match[1].replace("-", "_")) in _OURS:
+                raise SpecError("sbatch", "an option that gridood does not set itself", text)
+            options[name] = match[2] or True
+        return options
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: Spec
+    folder: Path
+    device: str
+    card: str | None = None  # of this machine, as CUDA_VISIBLE_DEVICES names it
+
+    def __call__(self) -> None:
+        if self.card is not None:
+            # submitit's local executor cannot pass on a card that is named by its UUID.
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.card
+        if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
+            torch.set_num_threads(int(cores))
+        try:
+            with out_of_memory_hint(_MORE_MEMORY):
+                finish_in_sweep(self.spec, self.folder, self.device, _log)
+        except Exception as error:
+            print(_COMPLAINT + (" ".join(str(error).split()) or repr(error)), file=sys.stderr)
+            raise
+
+    def checkpoint(self) -> Any:
+        """submitit asks this before it requeues. The run's folder holds all that is needed."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def _log(stage: str, done: int, total: int, note: str = "") -> None:
+    if note:
+        print(f"{stage} {done}/{total}  {note}", flush=True)
+
+
+def run_on_cluster(cluster: Cluster, folders: Mapping[Spec, Path], progress: Progress) -> list[str]:
+    """Do every run, whatever becomes of the others. Returns a message for each that failed."""
+
+    def report(note: str = "") -> None:
+        done = sum((folder / results.RESULT_FILE).exists() for folder in folders.values())
+        progress("runs", done, len(folders), note)
+
+    def wait(busy: Callable[[], bool]) -> None:
+        while busy():
+            report()
+            time.sleep(_SECONDS_BETWEEN_LOOKS[cluster.kind])
+
+    stop = f"they outlive this command, and `scancel --name {cluster.job_name}` ends them"
+    if cluster.kind == "slurm" and _queued(cluster):
+        report(f"waiting for the jobs submitted earlier; {stop}")
+        wait(lambda: _queued(cluster, if_unknown=True))
+    jobs = [
+        Job(spec, folder.resolve(), cluster.device)
+        for spec, folder in folders.items()
+        if not _finished(spec, folder)
+    ]
+    if cluster.kind == "slurm":
+        submitted = _submit_arrays(cluster, jobs)
+        report(f"submitted {len(jobs)} job(s); {stop}")
+        wait(lambda: _queued(cluster, if_unknown=True))
+    else:
+        submitted = _run_locally(cluster, jobs, wait)
+    report("the jobs have ended")
+    pairs = zip(jobs, submitted, strict=True)
+    return [
+        f"{job.folder}: {_cause(sent)}"
+        for job, sent in pairs
+        if not _finished(job.spec, job.folder)
+    ]
+
+
+def _submit_arrays(cluster: Cluster, jobs: list[Job]) -> list[Any]:
+    import submitit
+
+    options, device = with_gpu_request(cluster.options(), cluster.device)
+    jobs = [replace(job, device=device) for job in jobs]
+    executor = submitit.SlurmExecutor(cluster.logs, max_num_timeout=_MOST_TIMEOUTS)
+    executor.update_parameters(
+        job_name=cluster.job_name,
+        time=cluster.minutes,
+        array_parallelism=cluster.workers or _LARGEST_ARRAY,
+        additional_parameters={"requeue": True, **options},
+    )
+    submitted: list[Any] = []
+    try:
+        with submission_environment([*_OURS, *options]):
+            for start in range(0, len(jobs), _LARGEST_ARRAY):
+                submitted += executor.submit_array(list(jobs[start : start + _LARGEST_ARRAY]))
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+        raise results.RunError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    return submitted
+
+
+def _run_locally(
+    cluster: Cluster, jobs: list[Job], wait: Callable[[Callable[[], bool]], None]
+) -> list[Any]:
+    import submitit
+
+    executor = submitit.LocalExecutor(cluster.logs, max_num_timeout=_MOST_TIMEOUTS)
+    executor.update_parameters(timeout_min=cluster.minutes)  # which hides every card from a job
+    if cluster.device != "cpu" and (cards := _visible_cards()):
+        jobs = [replace(j, device="cuda", card=cards[i % len(cards)]) for i, j in enumerate(jobs)]
+    # This executor has no queue: it starts at once all that it is given.
+    together = cluster.workers or 1
+    submitted: list[Any] = []
+    try:
+        for start in range(0, len(jobs), together):
+            with submission_environment():
+                submitted.extend(executor.submit_array(list(jobs[start : start + together])))
+            wait(lambda: not all(job.done() for job in submitted))
+    finally:
+        for job in submitted:
+            job.cancel()
+    return submitted
+
+
+def _visible_cards() -> list[str]:
+    count = torch.cuda.device_count()
+    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        # CUDA reads the list up to its first entry that is no card.
+        return [card.strip() for card in listed.split(",")][:count]
+    return [str(index) for index in range(count)]
+
+
+def _finished(spec: Spec, folder: Path) -> bool:
+    return spec in read_store(folder).runs
+
+
+def _queued(cluster: Cluster, if_unknown: bool | None = None) -> bool:
+    """Asks squeue, since submitit's states need job accounting, which a cluster may lack."""
+    answer = query("squeue", "--format=%i", f"--name={cluster.job_name}")
+    if not answer.returncode:
+        return bool(answer.stdout.strip())
+    if if_unknown is None:
+        raise results.RunError(f"Slurm does not answer: {' '.join(answer.stderr.split())}")
+    return if_unknown  # a busy controller drops requests, and the jobs go on
+
+
+def _cause(job: Any) -> str:
+    log = job.paths.stderr
+    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    complaints = [line.removeprefix(_COMPLAINT) for line in lines if line.startswith(_COMPLAINT)]
+    return f"{complaints[-1] if complaints else 'the job was ended from outside'} (see {log})"

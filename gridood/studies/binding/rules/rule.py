@@ -1,0 +1,35 @@
+"""What a learning rule must say."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from gridood.runs.spec import Spec
+from gridood.studies.binding.network import Network, State
+from gridood.studies.binding.trials import Trials
+
+
+class Rule(ABC):
+    """The units' dynamics and the change of the weights. A rule keeps no state that it learns."""
+
+    ops: tuple[str, ...] = ()  # the names of those it calls in `gridood.ops`
+
+    def __init__(self, spec: Spec[Any]) -> None:
+        self.spec = spec
+
+    def first_weights(self, noise: Tensor) -> Tensor:
+        """From noise that is uniform in [-1, 1]."""
+        return self.spec.weight_range * noise
+
+    def effective(self, weights: Tensor) -> Tensor:
+        """The strength that a stored weight acts with."""
+        return weights
+
+    @abstractmethod
+    def settle(self, network: Network, trials: Trials) -> State:
+        """The network's answers: its state with the cues clamped and the targets free."""
+
+    @abstractmethod
+    def learn(self, network: Network, trials: Trials, rate: float) -> State:
+        """Add the sum of the trials' changes to the weights. Returns the answers before that."""

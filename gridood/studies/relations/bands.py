@@ -1,0 +1,110 @@
+"""Rules for which bands of a code the reasoner is trained on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridood import dpp, ops
+from gridood._runtime import ranks
+from gridood._runtime.profiling import phase
+from gridood._runtime.progress import Progress
+from gridood.codes import Code
+from gridood.runs.spec import Spec
+from gridood.tasks.counter import stream_key
+from gridood.tasks.task import Task
+
+_RATES_PER_CHUNK = 2**24
+
+
+@dataclass(frozen=True)
+class BandChoice:
+    bands: tuple[int, ...]
+    scores: tuple[float, ...] = ()  # of every band, where the rule scores them
+    cells: tuple[int, ...] = ()  # among those of the chosen bands, where the rule picks some
+
+
+BandRule = Callable[[Code, Task, Spec[Any], Progress], BandChoice]
+
+
+def all_bands(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
+    return BandChoice(tuple(range(len(code.frequencies))))
+
+
+def fixed_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
+    return BandChoice((spec.fixed_band,))
+
+
+def random_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
+    return BandChoice((stream_key(spec.seed, "band") % len(code.frequencies),))
+
+
+def dpp_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
+    """The band, or top bands, whose cells span the largest volume over the training region."""
+    _, _, fitted = fit_bands(code, task, spec, progress)
+    scores = tuple(fitted.tolist())
+    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    chosen = ranked[: spec.top_bands]
+    progress("gates", spec.gate_steps, spec.gate_steps, f"chose band {', '.join(map(str, chosen))}")
+    return BandChoice(tuple(chosen), scores)
+
+
+def greedy_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
+    """As `dpp_band`, but each band's score is the log-det of its greedy MAP set. No seed enters."""
+    kernel = region_kernel(code, task)
+    size = kernel.shape[-1]
+    gains, picks = ops.greedy_map_ex(kernel, size)
+    scores = tuple(ranks.on_first(gains.clamp(min=0).sum(-1).tolist))
+    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    chosen = ranked[: spec.top_bands]
+    kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
+    note = f"chose band {', '.join(map(str, chosen))}, with {len(kept)} cells in the MAP set"
+    progress("greedy MAP", 1, 1, note)
+    return BandChoice(tuple(chosen), scores, tuple(ranks.on_first(kept.tolist)))
+
+
+def locations_for(code: Code, task: Task) -> Iterator[Tensor]:
+    """The training locations, in chunks whose codes take little memory."""
+    chunk = min(2048, max(16, _RATES_PER_CHUNK // code.out_features))
+    return task.training_locations(code.frequencies.device, chunk)
+
+
+@torch.no_grad()
+def region_kernel(code: Code, task: Task) -> Tensor:
+    """V (F, P, P) over the training region, as a sum of at most the paper's 10,000 terms."""
+    with phase("kernel"):
+        own = (points[ranks.share(len(points))] for points in locations_for(code, task))
+        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
+        # A line counts as a square: its few points would leave V so small that every gate shuts.
+        points = task.region_size ** max(2, task.dimensions)
+        return kernel.mul_(dpp.kernel_scale(points, task.location_count))
+
+
+def fit_bands(
+    code: Code, task: Task, spec: Spec[Any], progress: Progress
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Step 1: the kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
+    kernel = region_kernel(code, task)
+    with phase("fit gates"):
+        gates, scores = dpp.fit_gates(
+            kernel,
+            seed=spec.seed,
+            steps=spec.gate_steps,
+            learning_rate=spec.gate_learning_rate,
+            on_step=lambda done: progress("gates", done, spec.gate_steps),
+        )
+    # Ranks on unlike machines could round their way to different bands.
+    return kernel, gates, scores.new_tensor(ranks.on_first(scores.tolist))
+
+
+def measured_band(
+    choice: BandChoice, code: Code, task: Task, spec: Spec[Any], progress: Progress
+) -> int:
+    """The place, among the chosen bands, of the one that DPP attention ranks first."""
+    if len(choice.bands) == 1:
+        return 0
+    scores = choice.scores or fit_bands(code, task, spec, progress)[2].tolist()
+    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    return choice.bands.index(next(band for band in ranked if band in choice.bands))

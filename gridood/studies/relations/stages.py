@@ -1,0 +1,69 @@
+"""The stages of a run on either side of training."""
+
+import torch
+
+from gridood._runtime.profiling import phase
+from gridood._runtime.progress import Progress
+from gridood.errors import SpecError
+from gridood.nn.model import Model
+from gridood.runs.results import Score
+from gridood.studies.relations.bands import BandChoice, locations_for
+from gridood.studies.relations.evaluation import evaluate
+from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.warp_choice import choose_warps
+from gridood.tasks.task import TRAIN, VALIDATION, Task
+
+_PROBLEMS_TO_PREPARE = 4096
+
+
+def untrained_model(
+    spec: RelationsSpec,
+    task: Task,
+    device: torch.device,
+    progress: Progress,
+    choice: BandChoice | None = None,
+) -> tuple[Model, BandChoice]:
+    """A resumed run passes the `choice` that it made before, and so skips band selection."""
+    parts = spec.parts
+    with phase("choose bands"):
+        code = parts.code.build(None).to(device)
+        code.fit(locations_for(code, task))
+        choice = choice or parts.method.choose_bands(code, task, progress)
+    # Built on the CPU and then moved, so that a seed gives the same first weights everywhere.
+    model = spec.build_model(choice.bands).to(device)
+    model.task, network = task, model.network
+    network.embedding.code.adopt(code)
+    parts.method.prepare(network.attention, choice)
+    if network.warps is not None and spec.warp == "auto":
+        network.warps.names = choose_warps(task, spec)
+        named = zip(task.operations or (spec.task,), network.warps.names, strict=True)
+        progress("warp", 1, 1, ", ".join(f"{operation}: {warp}" for operation, warp in named))
+    parts.readout.prepare(model.readout, choice, code, task, progress)
+    embedding = network.embedding
+    embedding.code.train_within(spec.region_size)
+    if spec.standardize:
+        with phase("standardize"):
+            embedding.standardize(locations_for(embedding.code, task))
+        if not embedding.deviation > 0:
+            raise SpecError("ladder", "fit, as this code is constant over the region", spec.ladder)
+    network.attention.prepare(embedding, locations_for(embedding.code, task))
+    model.readout.prepare(network, task, min(spec.train_problems, _PROBLEMS_TO_PREPARE))
+    return model, choice
+
+
+def score(model: Model, spec: RelationsSpec, progress: Progress) -> list[Score]:
+    model.network.embedding.code.train_within(None)
+    task, extent = model.task, model.network.embedding.code.extent
+    covered = [s for s in task.test_splits if extent is None or task.extent(s) <= extent]
+    counts = {
+        TRAIN: min(spec.train_problems, spec.test_problems),
+        VALIDATION: spec.validation_problems,
+        **dict.fromkeys(covered, spec.test_problems),
+    }
+    scores: list[Score] = []
+    for split, count in counts.items():
+        progress("test", len(scores), len(counts))
+        value = evaluate(model, split, count)
+        scores.append(Score(split.name, split.k, model.readout.metric, value))
+    progress("test", len(counts), len(counts), "done")
+    return scores

@@ -1,1 +1,0 @@
-"""The one training loop, and what stands between a spec and a finished run folder."""
