@@ -83,7 +83,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(saved, monkeypatch):
 @pytest.mark.parametrize(("seconds", "expected"), [(0, [1, 2]), (1000, [0, 0])])
 def test_saves_come_at_the_start_when_due_and_at_the_end(tmp_path, seconds, expected):
     store, step, seen = Checkpoints(tmp_path, CONFIG, seconds=seconds), [0], []
-    with store.keeping(lambda: Checkpoint(step[0], {})) as between_steps:
+    with store.autosave(lambda: Checkpoint(step[0], {})) as between_steps:
         for step[0] in (1, 2):
             between_steps()
             seen.append(store.load().step)
@@ -99,7 +99,7 @@ def test_a_signal_reaches_its_handler_once_and_after_a_save(tmp_path, number):
 
     earlier = signal.signal(number, handler)
     try:
-        with store.keeping(lambda: Checkpoint(step[0], {})) as between_steps:
+        with store.autosave(lambda: Checkpoint(step[0], {})) as between_steps:
             for done in (1, 2):
                 signal.raise_signal(number)
                 signal.raise_signal(number)

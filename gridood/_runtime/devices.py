@@ -45,7 +45,7 @@ def rank_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def describe_hardware(device: torch.device) -> str:
-    copies = f"{ranks.count()} ranks, each " if ranks.count() > 1 else ""
+    copies = f"{ranks.world_size()} ranks, each " if ranks.world_size() > 1 else ""
     if device.type == "cuda":
         return copies + torch.cuda.get_device_name(device)
     return f"{copies}{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"

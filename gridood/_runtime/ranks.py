@@ -60,27 +60,27 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def count() -> int:
+def world_size() -> int:
     return 1 if _hosts is None else distributed.get_world_size()
 
 
-def index() -> int:
+def rank() -> int:
     return 0 if _hosts is None else distributed.get_rank()
 
 
 def share(items: int) -> slice:
     """This rank's part of so many items. The parts differ in size by one at most."""
-    return slice(items * index() // count(), items * (index() + 1) // count())
+    return slice(items * rank() // world_size(), items * (rank() + 1) // world_size())
 
 
-def summed(values: Tensor) -> Tensor:
+def all_reduce(values: Tensor) -> Tensor:
     """The sum over the ranks, in place."""
     if _hosts is not None:
         distributed.all_reduce(values)
     return values
 
 
-def largest(*numbers: int) -> list[int]:
+def all_reduce_max(*numbers: int) -> list[int]:
     """The maximum of each number over the ranks."""
     if _hosts is None:
         return list(numbers)
@@ -89,12 +89,12 @@ def largest(*numbers: int) -> list[int]:
     return gathered.tolist()
 
 
-def on_first(work: Callable[[], _T]) -> _T:
+def on_rank_zero(work: Callable[[], _T]) -> _T:
     """Do this on the first rank alone. Every rank gets its result, or its error."""
     if _hosts is None:
         return work()
     outcome: list[Any] = [None, None]
-    if index() == 0:
+    if rank() == 0:
         try:
             outcome[0] = work()
         except Exception as error:

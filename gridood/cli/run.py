@@ -71,11 +71,11 @@ class _Command:
         folder = self.out or default_folder(spec)
 
         with ranks.joined(device), contextlib.ExitStack() as claim:
-            ranks.on_first(lambda: claim.enter_context(results.claim_folder(folder)))
+            ranks.on_rank_zero(lambda: claim.enter_context(results.claim_folder(folder)))
             with out_of_memory_hint(f"lower one of {', '.join(_size_flags(spec))}"):
                 result = self._result_in(folder, spec, device, options)
             result.refuse_if_diverged()
-            if ranks.index() == 0:
+            if ranks.rank() == 0:
                 print_result(result)
                 print(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
 
@@ -88,7 +88,7 @@ class _Command:
         except results.RunError as error:
             resumed, obstacle = None, error
         if not self.overwrite:
-            if result := ranks.on_first(lambda: _finished_result(folder, spec, bool(resumed))):
+            if result := ranks.on_rank_zero(lambda: _finished_result(folder, spec, bool(resumed))):
                 if resumed:
                     checkpoints.discard()
                 _say(f"{folder} already holds this run. Pass --overwrite to train it again.")
@@ -204,10 +204,10 @@ def _train_into(
         f"{spec.task}: {choice} {getattr(spec, choice)}, {spec.budget} budget, seed {spec.seed}, "
         f"on {describe_hardware(device)}"
     )
-    with show_progress() if ranks.index() == 0 else contextlib.nullcontext(silent) as progress:
+    with show_progress() if ranks.rank() == 0 else contextlib.nullcontext(silent) as progress:
         return finish(spec, device, progress, checkpoints, resumed, **options)
 
 
 def _say(line: str) -> None:
-    if ranks.index() == 0:
+    if ranks.rank() == 0:
         print(line, flush=True)

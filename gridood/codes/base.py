@@ -29,7 +29,7 @@ class Code(nn.Module, ABC):
         """(..., D) -> (..., F, P)."""
 
     def fit(self, locations: Iterable[Tensor]) -> None:
-        """Learn from the training region alone, given in chunks (n, D), before step 1."""
+        """Learn from the training region alone, given in chunks (n, D), before band selection."""
 
     def adopt(self, whole: "Code") -> None:
         """Take this code's bands from the same code with all bands, which `fit` has seen."""

@@ -1,4 +1,4 @@
-"""Periodic codes whose wavevectors are learned from the training region, before step 1."""
+"""Periodic codes whose wavevectors are learned from the training region, before band selection."""
 
 import math
 from collections.abc import Iterable, Sequence

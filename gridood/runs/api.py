@@ -167,4 +167,4 @@ def evaluate(
 def _reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
     if callable(progress):
         return contextlib.nullcontext(progress)
-    return show_progress() if progress and ranks.index() == 0 else contextlib.nullcontext(silent)
+    return show_progress() if progress and ranks.rank() == 0 else contextlib.nullcontext(silent)

@@ -75,25 +75,25 @@ class Checkpoints:
 
     def load(self) -> Checkpoint | None:
         """The stored checkpoint. Raises RunError if it is damaged, too new or another run's."""
-        checkpoint = ranks.on_first(self._read)
+        checkpoint = ranks.on_rank_zero(self._read)
         self._saved_step = checkpoint.step if checkpoint else None
         return checkpoint
 
     def save(self, checkpoint: Checkpoint) -> None:
         started = time.monotonic()
         if checkpoint.step != self._saved_step:
-            ranks.on_first(lambda: self._write(checkpoint))
+            ranks.on_rank_zero(lambda: self._write(checkpoint))
             self._saved_step = checkpoint.step
         now = time.monotonic()
         affordable = min(max(_WORK_PER_SAVE * (now - started), _FEWEST_SECONDS), _MOST_SECONDS)
         self._next_save = now + (affordable if self._seconds is None else self._seconds)
 
     def discard(self) -> None:
-        ranks.on_first(lambda: self.path.unlink(missing_ok=True))
+        ranks.on_rank_zero(lambda: self.path.unlink(missing_ok=True))
         self._saved_step = None
 
     @contextlib.contextmanager
-    def keeping(
+    def autosave(
         self,
         snapshot: Callable[[], Checkpoint],
         on_signal: Callable[[int], None] = lambda step: None,
@@ -107,7 +107,9 @@ class Checkpoints:
 
             def between_steps() -> None:
                 waiting = signals.waiting[0] if signals.waiting else 0
-                due, number = ranks.largest(int(time.monotonic() >= self._next_save), waiting)
+                due, number = ranks.all_reduce_max(
+                    int(time.monotonic() >= self._next_save), waiting
+                )
                 if due or number:
                     self.save(checkpoint := snapshot())
                 if number:
@@ -117,6 +119,8 @@ class Checkpoints:
             self.save(snapshot())
             yield between_steps
             self.save(snapshot())
+
+    keeping = autosave  # its name in release 0.1.0
 
     def _write(self, checkpoint: Checkpoint) -> None:
         document = json.dumps(

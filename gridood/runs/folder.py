@@ -55,7 +55,9 @@ def run_in_folder(
         checkpoints, resumed, other = _find_checkpoint(spec, folder, checkpoint_seconds)
         if not overwrite:
             with suggesting(ways_out):
-                if result := ranks.on_first(lambda: finished_result(folder, spec, bool(resumed))):
+                if result := ranks.on_rank_zero(
+                    lambda: finished_result(folder, spec, bool(resumed))
+                ):
                     if resumed:
                         checkpoints.discard()
                     return Outcome(result, None)
@@ -72,10 +74,10 @@ def run_in_folder(
             callback=callback,
         )
         if result.diverged_step is None or not (
-            other or ranks.on_first(lambda: _has_scores(folder))
+            other or ranks.on_rank_zero(lambda: _has_scores(folder))
         ):
             with phase("save"):
-                result = ranks.on_first(lambda: save(folder, model, result))
+                result = ranks.on_rank_zero(lambda: save(folder, model, result))
             if other:
                 other.checkpoints.discard()
         # Only now: until result.json is in place, the checkpoint shows whose the other files are.
@@ -95,7 +97,7 @@ def save(folder: Path, model: nn.Module, result: Result) -> Result:
 def claimed(folder: Path) -> Iterator[None]:
     """`results.claim_folder`, by the first rank on behalf of all."""
     with contextlib.ExitStack() as claim:
-        ranks.on_first(lambda: claim.enter_context(results.claim_folder(folder)))
+        ranks.on_rank_zero(lambda: claim.enter_context(results.claim_folder(folder)))
         yield
 
 
@@ -153,7 +155,7 @@ def _find_checkpoint(
         resumed, other = usual.load(), None
     except RunError as error:
         resumed, other = None, _OtherCheckpoint(usual, error)
-    if resumed or not (other or ranks.on_first(beside.path.exists)):
+    if resumed or not (other or ranks.on_rank_zero(beside.path.exists)):
         return usual, resumed, None
     try:
         return beside, beside.load(), other

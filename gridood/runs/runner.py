@@ -63,7 +63,7 @@ def execute(
         save_if_due()
 
     unsaved = contextlib.nullcontext(lambda: None)
-    autosave = checkpoints.keeping(snapshot, announce) if checkpoints else unsaved
+    autosave = checkpoints.autosave(snapshot, announce) if checkpoints else unsaved
     try:
         with phase("train"), autosave as save_if_due:
             best_step = trainer.train(progress, between_steps)
@@ -115,7 +115,7 @@ def _restore(trainer: Trainer, checkpoint: Checkpoint) -> None:
 
 def _call_back(callback: Callback, trainer: Trainer, device: torch.device) -> None:
     """The callback sees the model in eval mode, and cannot disturb the run's random numbers."""
-    if ranks.index() != 0:
+    if ranks.rank() != 0:
         return
     latest, model, state = trainer.history[-1], trainer.model, random_state(device)
     was_training = model.training

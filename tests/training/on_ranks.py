@@ -31,14 +31,14 @@ def count_rows(name):
 
 
 def signal_the_last_rank(stage, done, total, note=""):
-    if (stage, done, note) == ("train", 2, "") and ranks.index() == ranks.count() - 1:
+    if (stage, done, note) == ("train", 2, "") and ranks.rank() == ranks.world_size() - 1:
         signal.raise_signal(signal.SIGTERM)
 
 
 def keep(name, model, result):
-    save_file(model.state_dict(), folder / f"{name}-{ranks.index()}.safetensors")
+    save_file(model.state_dict(), folder / f"{name}-{ranks.rank()}.safetensors")
     document = {**dataclasses.asdict(result), "rows": rows}
-    (folder / f"{name}-{ranks.index()}.json").write_text(json.dumps(document))
+    (folder / f"{name}-{ranks.rank()}.json").write_text(json.dumps(document))
     for counts in rows.values():
         counts.clear()
 
@@ -51,11 +51,11 @@ with ranks.joined(device), interrupts.raising_on_sigterm():
         keep(name, *run(RunSpec(**config), device))
 
     # Each rank is given a folder of its own, so that the test can see which of them wrote.
-    own = folder / f"checkpoints-{ranks.index()}"
+    own = folder / f"checkpoints-{ranks.rank()}"
     own.mkdir()
     spec, store = RunSpec(**specs["dropout"]), Checkpoints(own, specs["dropout"])
     try:
         run(spec, device, signal_the_last_rank, checkpoints=store)
     except interrupts.Terminated:
-        torch.manual_seed(ranks.index())
+        torch.manual_seed(ranks.rank())
         keep("resumed", *run(spec, device, checkpoints=store, resumed=store.load()))

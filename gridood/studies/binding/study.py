@@ -53,7 +53,7 @@ class _Trainer(Trainer):
 
 class Binding(Study[BindingSpec]):
     def check_device(self, spec: BindingSpec, device: torch.device) -> None:
-        if ranks.count() > 1:
+        if ranks.world_size() > 1:
             raise RunError(
                 "a binding run is too small to share among ranks: start it without torchrun"
             )

@@ -56,13 +56,13 @@ def greedy_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> 
     kernel = region_kernel(code, task)
     size = kernel.shape[-1]
     gains, picks = ops.greedy_map_ex(kernel, size)
-    scores = tuple(ranks.on_first(gains.clamp(min=0).sum(-1).tolist))
+    scores = tuple(ranks.on_rank_zero(gains.clamp(min=0).sum(-1).tolist))
     ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
     chosen = ranked[: spec.top_bands]
     kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
     note = f"chose band {', '.join(map(str, chosen))}, with {len(kept)} cells in the MAP set"
     progress("greedy MAP", 1, 1, note)
-    return BandChoice(tuple(chosen), scores, tuple(ranks.on_first(kept.tolist)))
+    return BandChoice(tuple(chosen), scores, tuple(ranks.on_rank_zero(kept.tolist)))
 
 
 def locations_for(code: Code, task: Task) -> Iterator[Tensor]:
@@ -76,7 +76,7 @@ def region_kernel(code: Code, task: Task) -> Tensor:
     """V (F, P, P) over the training region, as a sum of at most the paper's 10,000 terms."""
     with phase("kernel"):
         own = (points[ranks.share(len(points))] for points in locations_for(code, task))
-        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.summed)
+        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.all_reduce)
         # A line counts as a square: its few points would leave V so small that every gate shuts.
         points = task.region_size ** max(2, task.dimensions)
         return kernel.mul_(dpp.kernel_scale(points, task.location_count))
@@ -85,7 +85,7 @@ def region_kernel(code: Code, task: Task) -> Tensor:
 def fit_bands(
     code: Code, task: Task, spec: Spec[Any], progress: Progress
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Step 1: the kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
+    """The kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
     kernel = region_kernel(code, task)
     with phase("fit gates"):
         gates, scores = dpp.fit_gates(
@@ -96,7 +96,7 @@ def fit_bands(
             on_step=lambda done: progress("gates", done, spec.gate_steps),
         )
     # Ranks on unlike machines could round their way to different bands.
-    return kernel, gates, scores.new_tensor(ranks.on_first(scores.tolist))
+    return kernel, gates, scores.new_tensor(ranks.on_rank_zero(scores.tolist))
 
 
 def measured_band(

@@ -28,4 +28,4 @@ def evaluate(model: Model, split: Split, count: int) -> float:
             for row in range(0, len(indices), chunk):
                 part = rows_of(problems, slice(row, row + chunk))
                 total += model.measure(part).sum(dtype=torch.float64)
-    return ranks.summed(total).item() / count
+    return ranks.all_reduce(total).item() / count

@@ -1,4 +1,4 @@
-"""Step 2: the one loop that trains every model."""
+"""The one loop that trains every model."""
 
 import functools
 from collections.abc import Callable

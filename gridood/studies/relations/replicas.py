@@ -35,17 +35,17 @@ class _LossModule(nn.Module):
 @contextlib.contextmanager
 def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Loss]:
     """Yields this rank's loss on a whole batch. Its mean over the ranks is the batch's loss."""
-    if ranks.count() == 1:
+    if ranks.world_size() == 1:
         yield loss_of
         return
     size = spec.batch_size
     rows = slice(0, size) if _observes_batches(model) else ranks.share(size)
     # The weights average 1, so a penalty that each rank adds is counted once.
-    weight = 1 if _observes_batches(model) else (rows.stop - rows.start) * ranks.count() / size
+    weight = 1 if _observes_batches(model) else (rows.stop - rows.start) * ranks.world_size() / size
     sample = next(batches(model.task, spec, model.device))
 
     with contextlib.ExitStack() as changes:
-        unused, draws = _rehearse(model, lambda: loss_of(rows_of(sample, rows)))
+        unused, draws = _dry_run(model, lambda: loss_of(rows_of(sample, rows)))
         for parameter in unused:  # DistributedDataParallel would wait for their gradients
             changes.callback(parameter.requires_grad_, True)
             parameter.requires_grad_(False)
@@ -57,7 +57,7 @@ def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Los
             return parallel(rows_of(problems, rows)) * weight
 
         # The first pass sums gradients in another order, which a resumed run must not show.
-        _rehearse(model, lambda: own_loss(sample))
+        _dry_run(model, lambda: own_loss(sample))
         yield own_loss
 
 
@@ -76,7 +76,7 @@ def _observes_batches(model: Model) -> bool:
     return type(attention).observe is not Attention.observe
 
 
-def _rehearse(model: Model, loss: Callable[[], Tensor]) -> tuple[list[nn.Parameter], bool]:
+def _dry_run(model: Model, loss: Callable[[], Tensor]) -> tuple[list[nn.Parameter], bool]:
     """A pass that leaves no trace. Returns the weights that it left out, and if it drew numbers."""
     buffers, before = [buffer.clone() for buffer in model.buffers()], random_state(model.device)
     model.train().zero_grad()

@@ -136,7 +136,9 @@ def _updating(
         def update(problems: Problems) -> None:
             with matmul_precision(spec.precision):
                 loss = train_step(model, optimizer, problems, loss_of)
-            total.add_(loss if ranks.count() == 1 else ranks.summed(loss) / ranks.count())
+            total.add_(
+                loss if ranks.world_size() == 1 else ranks.all_reduce(loss) / ranks.world_size()
+            )
 
         yield update
 

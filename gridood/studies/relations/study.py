@@ -62,8 +62,10 @@ class Relations(Study[RelationsSpec]):
     def check_device(self, spec: RelationsSpec, device: torch.device) -> None:
         check_precision(spec.precision, device)
         check_memory(spec, device)
-        if spec.batch_size < ranks.count():
-            raise SpecError("batch_size", f"at least the {ranks.count()} ranks", spec.batch_size)
+        if spec.batch_size < ranks.world_size():
+            raise SpecError(
+                "batch_size", f"at least the {ranks.world_size()} ranks", spec.batch_size
+            )
 
     def start(
         self,

@@ -1,4 +1,4 @@
-"""Measurements of the code itself, which need step 1 but no reasoner."""
+"""Measurements of the code itself, which need band selection but no reasoner."""
 
 from dataclasses import dataclass
 from pathlib import Path
