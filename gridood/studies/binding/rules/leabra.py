@@ -1,4 +1,4 @@
-"""Leabra, a batch at a time. `gridood.studies.binding.reference` is the same rule, written plainly."""
+"""Leabra, a batch at a time. `binding/reference.py` is the same rule, written plainly."""
 
 import functools
 from typing import Any
