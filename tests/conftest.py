@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -175,3 +176,18 @@ def dtype(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def registry_restored():
+    """Forgets the parts that a test registers, and the plugins that it loads."""
+    from gridood.runs import registry
+
+    tables = [registry.parts_of(kind) for kind in registry.kinds()]
+    before = [dict(table) for table in tables]
+    yield
+    for table, earlier in zip(tables, before, strict=True):
+        table.clear()
+        table.update(earlier)
+    for name in [name for name in sys.modules if name.startswith("_gridood_plugin_")]:
+        del sys.modules[name]

@@ -1,19 +1,17 @@
 import re
 from pathlib import Path
-from unittest import mock
 
-from gridood.training import parts
+import pytest
 
 
-def test_the_examples_of_new_parts_run():
-    page = (Path(__file__).parents[1] / "docs/extending.md").read_text(encoding="utf-8")
-    names, found = {}, []
-    with mock.patch.dict(parts.METHODS), mock.patch.dict(parts.CODES), mock.patch.dict(parts.TASKS):
-        for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-            exec(example, names)
-            found.append([names["result"].config[part] for part in ("method", "code", "task")])
-    assert found == [
-        ["noise", "grid", "analogy"],
-        ["dpp", "turned", "analogy"],
-        ["dpp", "grid", "far"],
-    ]
+@pytest.mark.slow
+@pytest.mark.usefixtures("registry_restored")
+def test_the_guide_to_extending_runs():
+    guide = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+    names, results = {"__name__": __name__}, []
+    for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(block, names)
+        results.append(names["result"])
+    noise, turned, far = results
+    assert (noise.config["noise_level"], turned.config["angle"]) == (0.2, 0.1)
+    assert [score.k for score in far.scores[2:]] == [10, 1000, 100_000]

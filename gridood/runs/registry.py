@@ -82,6 +82,11 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
     return add
 
 
+def kinds() -> list[str]:
+    _discover()
+    return list(_parts)
+
+
 def parts_of(kind: str) -> dict[str, type[Any]]:
     """The registered parts of one kind, by name."""
     _discover()

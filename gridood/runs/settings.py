@@ -120,8 +120,12 @@ class Setting:
             raise SpecError(self.name, expected, value) from None
 
 
-@functools.cache
 def settings_of(group: type) -> dict[str, Setting]:
+    return _declared(group)
+
+
+@functools.cache
+def _declared(group: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(group, include_extras=True)
     found = {}
     for field in dataclasses.fields(group):
