@@ -4,11 +4,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gridood.cli.output import is_first_rank
 from gridood.runs.results import Result, Score
+from gridood.runs.summary import format_score
 
 
 def print_result(result: Result) -> None:
-    (_print_errors if "errors" in result.details else _print_regions)(result)
+    if is_first_rank():
+        (_print_errors if "errors" in result.details else _print_regions)(result)
 
 
 def _print_errors(result: Result) -> None:
@@ -25,7 +28,7 @@ def _print_errors(result: Result) -> None:
         table.add_row(f"error, {part}", *("" if at is None else f"{at:.2%}" for at in shares))
     swapped = result.details["trained_swapped"]
     table.add_row("displays trained swapped", *(f"{swapped[split]:.2%}" for split in splits))
-    Console().print(table)
+    Console(markup=False, emoji=False).print(table)
 
 
 def _print_regions(result: Result) -> None:
@@ -52,8 +55,8 @@ def _print_regions(result: Result) -> None:
             table.add_column(heading, justify="right")
         for k in dict.fromkeys(k for column in columns.values() for k in column):
             table.add_row(str(k), *(_format(c[k]) if k in c else "" for c in columns.values()))
-        Console().print(table)
+        Console(markup=False, emoji=False).print(table)
 
 
 def _format(score: Score) -> str:
-    return f"{score.value:.4g}" if score.metric == "mse" else f"{score.value:.2%}"
+    return format_score(score.metric, score.value)

@@ -1,56 +1,79 @@
 """The `gridood` command: its subcommands, and how it ends when something is wrong."""
 
+import importlib
 import signal
 import sys
 from collections.abc import Sequence
 
+from gridood import __version__
 from gridood._runtime import interrupts, openmp
+from gridood.cli import output
+from gridood.cli.parsing import UsageError, flag_of
+from gridood.errors import RunError, SpecError
 
 _FAILED, _WRONG_USAGE = 1, 2
 _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
+# Each is a module of this package with a `main(arguments)`, imported only when it is used.
+COMMANDS = {
+    "run": "Train on a task, test far outside its training region, and save the run.",
+    "evaluate": "Test a saved model on other regions or foils.",
+    "sweep": "Run a grid of settings and seeds, and compare them in a report.",
+    "reproduce": "Run what the papers' figures need, then draw and judge them.",
+    "report": "Redraw the figures, the HTML page and the CSV from stored results.",
+    "doctor": "Say which backend each op will use on each kind of device, and why.",
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        with interrupts.raising_on_sigterm(), openmp.passive_waiting():
-            return _dispatch(list(sys.argv[1:] if argv is None else argv))
-    except interrupts.Terminated:
-        return _complain("terminated", _TERMINATED)
-    except KeyboardInterrupt:
-        return _complain("interrupted", _INTERRUPTED)
+    with output.in_any_encoding(), output.plain_warnings():
+        try:
+            with interrupts.raising_on_sigterm(), openmp.passive_waiting():
+                return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        except interrupts.Terminated:
+            return _fail("terminated", _TERMINATED)
+        except KeyboardInterrupt:
+            return _fail("interrupted", _INTERRUPTED)
 
 
 def _dispatch(arguments: list[str]) -> int:
+    command, *rest = arguments or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"gridood {__version__}" if command == "--version" else _help())
+        sys.exit(0)
+    if command not in COMMANDS:
+        expected = f"expected {' or '.join(COMMANDS)}, got {command!r}"
+        return _fail(f"command: {expected} (see --help)", _WRONG_USAGE)
+
     # torch is imported here, so that Ctrl-C is clean while it loads and it reads `passive_waiting`.
     try:
         import gridood.ops  # noqa: F401
     except ValueError as error:  # a GRIDOOD_* variable has a wrong value
-        return _complain(str(error), _WRONG_USAGE)
+        return _fail(str(error), _WRONG_USAGE)
 
     from gridood._runtime.devices import out_of_memory_hint
-    from gridood.cli.doctor import Doctor
-    from gridood.cli.parsing import UsageError, parse
-    from gridood.cli.report import Report
-    from gridood.cli.reproduce import Reproduce
-    from gridood.cli.run import run_command
-    from gridood.errors import RunError, SpecError
     from gridood.tasks.from_file import DataError
 
     try:
-        commands = run_command(arguments) | Reproduce | Report | Doctor
-        command = parse(commands, arguments or ["--help"], prog="gridood")
         with out_of_memory_hint("close other programs, or choose a smaller --budget"):
-            command.execute(arguments[1:])
+            importlib.import_module(f"gridood.cli.{command}").main(rest)
     except UsageError as error:
-        return _complain(f"{error} (see --help)", _WRONG_USAGE)
+        return _fail(f"{error} (see --help)", _WRONG_USAGE)
     except SpecError as error:
-        flag = error.field if error.field == "task" else "--" + error.field.replace("_", "-")
-        return _complain(f"{flag}: {error.complaint}", _WRONG_USAGE)
+        return _fail(f"{flag_of(error.field)}: {error.complaint}", _WRONG_USAGE)
     except (RunError, DataError, OSError, FloatingPointError) as error:
-        return _complain(str(error), _FAILED)
+        return _fail(str(error), _FAILED)
     return 0
 
 
-def _complain(message: str, status: int) -> int:
-    print(f"gridood: {message}", file=sys.stderr)
+def _help() -> str:
+    rows = "\n".join(f"  {name:11}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"usage: gridood COMMAND [flags]\n\ncommands:\n{rows}\n\n"
+        "`gridood COMMAND --help` lists a command's flags."
+    )
+
+
+def _fail(message: str, status: int) -> int:
+    output.tell(message)
     return status

@@ -1,57 +1,88 @@
-"""tyro, with its complaints on one line."""
+"""argparse, with each error on one line, and the flags that several commands have."""
 
-import contextlib
-import io
-import itertools
-from decimal import Decimal
-from typing import Annotated, Any
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-import tyro
-from rich.text import Text
+from gridood.errors import SpecError
 
-_RULE = " -─│╰╯"
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)")
 
 
 class UsageError(Exception):
     """A command line that cannot be parsed."""
 
 
-def _whole_number(words: list[str]) -> int:
+class Parser(argparse.ArgumentParser):
+    """The flags of one command. Call `parse`, which raises UsageError."""
+
+    def __init__(self, command: str, description: str | None = None, **options: Any) -> None:
+        super().__init__(f"gridood {command}".strip(), allow_abbrev=False, **options)
+        self.description = description
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message.removeprefix("argument "))
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        flags, rest = self.parse_intermixed(arguments)
+        if rest:
+            self.error(f"Unrecognized options: {' '.join(rest)}")
+        return flags
+
+    def parse_intermixed(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+        """The flags that this parser knows, and the other words."""
+        words = _normalized(arguments)
+        # argparse's own intermixed parsing loses what follows `--`.
+        return (self.parse_known_args if "--" in words else self.parse_known_intermixed_args)(words)
+
+    def add_device(self) -> None:
+        text = "cpu, cuda or cuda:N. The default, auto, takes a GPU if there is one."
+        self.add_argument("--device", default="auto", help=text)
+
+    def add_plugin(self) -> None:
+        """Pass the flag's list to `gridood.runs.plugins.load_plugins`."""
+        text = "A Python file or module that registers parts of your own. Repeat it for several."
+        self.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help=text)
+
+
+def flag_of(name: str) -> str:
+    """How the command line spells a setting."""
+    return name if name == "task" else "--" + name.replace("_", "-")
+
+
+def whole(text: str) -> int:
+    """A flag's `type` for integers, which takes 1e3 as well as 1000."""
+    from gridood.runs.settings import whole_number
+
+    return _for_argparse(lambda: whole_number("", text))
+
+
+def folder(text: str) -> Any:
+    """A flag's `type` for a folder's Path, which refuses an empty name."""
+    from gridood.runs.naming import folder_from
+
+    return _for_argparse(lambda: folder_from(text))
+
+
+def _for_argparse(read: Callable[[], Any]) -> Any:
     try:
-        number = Decimal(words[0])
-        if abs(number) < 2**63 and number % 1 == 0:
-            return int(number)
-    except ArithmeticError:
-        pass
-    raise ValueError(f"expected a whole number, such as 1000 or 1e9, got {words[0]!r}")
+        return read()
+    except SpecError as error:
+        raise argparse.ArgumentTypeError(error.complaint) from None
 
 
-LargeInt = Annotated[
-    int,
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="INT",
-        instance_from_str=_whole_number,
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    ),
-]
-
-
-def parse(kind: Any, arguments: list[str], **options: Any) -> Any:
-    complaint = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            return tyro.cli(kind, args=arguments, **options)
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        raise UsageError(_first_section(complaint.getvalue())) from None
-
-
-def _first_section(panel: str) -> str:
-    """tyro prints a title, the complaint and hints, parted by rules and boxed on UTF-8 output."""
-    _, *rows = Text.from_ansi(panel).plain.strip().splitlines()
-    sections = itertools.groupby(rows, key=lambda row: bool(row.strip(_RULE)))
-    complaint = next(section for has_text, section in sections if has_text)
-    return " ".join(word for row in complaint for word in row.strip("│ ").split())
+def _normalized(arguments: Sequence[str]) -> list[str]:
+    """With - for _ in flags. argparse takes -1e9 for a flag, so it is joined to its own."""
+    words: list[str] = []
+    for place, word in enumerate(arguments):
+        if word == "--":
+            return [*words, *arguments[place:]]
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            words.append(flag.replace("_", "-") + equals + value)
+        elif words and re.fullmatch("--[^=]+", words[-1]) and _NEGATIVE_NUMBER.match(word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words

@@ -42,8 +42,8 @@ def spec(task: str | None = None, *, config: _Path | None = None, **settings: An
 
     A setting that the chosen parts do not use gets an `UnusedSettingWarning`, and is left out.
     """
-    given = {**(read_config(config) if config is not None else {}), **settings}
-    resolved = resolve(given if task is None else {**given, "task": task})
+    given = settings if task is None else {**settings, "task": task}
+    resolved = resolve(given if config is None else read_config(config, given) | given)
     resolved.warn_of_unused()
     return resolved
 

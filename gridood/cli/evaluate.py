@@ -1,0 +1,65 @@
+"""`gridood evaluate`."""
+
+from gridood._runtime import ranks
+from gridood.cli import parsing
+from gridood.cli.display import print_result
+from gridood.cli.output import say
+from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
+from gridood.runs import results
+from gridood.runs.api import evaluate
+from gridood.runs.loading import spec_of
+from gridood.runs.spec import spec_type_of
+
+
+def main(arguments: list[str]) -> None:
+    parser = _parser()
+    flags, texts = parse_with_settings(parser, arguments)
+    if flags.help:
+        from gridood.cli.spec_help import show_test_help
+
+        show_test_help(parser, spec_type_of("analogy"))
+    if flags.run is None:
+        parser.error("Missing from gridood evaluate: RUN, the folder of a finished run")
+    if ranks.launched() > 1:
+        parser.error("evaluate uses one device: run it without torchrun")
+    trained = spec_of(results.read_result(flags.run), flags.run / results.RESULT_FILE)
+    if fixed := [parsing.flag_of(name) for name in texts if name not in trained.test_settings]:
+        known = " ".join(map(parsing.flag_of, trained.test_settings)) or "none"
+        parser.error(
+            f"{' '.join(fixed)} cannot change after training; "
+            f"the flags for testing {trained.task} are: {known}"
+        )
+    result = evaluate(
+        flags.run,
+        out=flags.out,
+        device=flags.device,
+        overwrite=flags.overwrite,
+        progress=True,
+        **parse_settings(texts, trained.settings),
+    )
+    print_result(result)
+    if flags.out:
+        say(f"In {flags.out}: {', '.join(results.files_in_the_way(flags.out))}")
+
+
+def _parser() -> parsing.Parser:
+    parser = parsing.Parser(
+        "evaluate",
+        "Test the model in a run's folder on other regions or foils. Nothing is trained.",
+        add_help=False,
+        usage="%(prog)s RUN [flags]",
+    )
+    parser.add_argument(
+        "run", nargs="?", type=parsing.folder, metavar="RUN", help="A finished run's folder."
+    )
+    add_help_flag(parser)
+    parser.add_argument(
+        "--out",
+        type=parsing.folder,
+        metavar="DIR",
+        help="A folder to save the model in, with its new scores. By default, nothing is written.",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="Replace a run that DIR holds.")
+    parser.add_device()
+    parser.add_plugin()
+    return parser
