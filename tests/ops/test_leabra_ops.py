@@ -1,4 +1,4 @@
-"""`kwta_settle` and `leabra_update` on every backend. tests/binding checks them as a rule."""
+"""`kwta_settle` and `leabra_update` on every backend. tests/studies checks them as a rule."""
 
 import pytest
 import torch
