@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gridood.runs.registry import register
     from gridood.runs.results import Result
     from gridood.runs.spec import Spec
+    from gridood.studies.sweep import sweep
 
 __all__ = [
     "GridCode",
@@ -36,6 +37,7 @@ __all__ = [
     "register",
     "run",
     "spec",
+    "sweep",
     "tasks",
 ]
 __version__ = "0.2.0"
@@ -49,6 +51,7 @@ _HOMES = {
     "gridood.runs.loading": ("load",),
     "gridood.runs.registry": ("register",),
     "gridood.runs.spec": ("Spec",),
+    "gridood.studies.sweep": ("sweep",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -1,48 +1,40 @@
 """`gridood report`."""
 
-import sys
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import tyro
-
-from gridood.errors import SpecError
-from gridood.experiments.budgets import BUDGETS
-from gridood.runs import results
+from gridood.cli import parsing
+from gridood.cli.output import say, tell
+from gridood.errors import RunError, SpecError
+from gridood.report.curves import Curve
+from gridood.report.text import printable
+from gridood.runs.plugins import load_plugins
+from gridood.runs.spec import BUDGETS
 from gridood.runs.store import Store, read_store
-from gridood.studies.relations.figures.survey import survey_path
+from gridood.studies.catalogue import reported_budgets
+from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
 
-BUDGET_FLAG = tyro.conf.arg(metavar="{" + ",".join(BUDGETS) + "}")
+if TYPE_CHECKING:
+    from gridood.studies.report import Report
 
 
-@dataclass(frozen=True)
-class Report:
-    """Redraw the figures, the HTML page and the CSV from the results stored under a folder."""
-
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
-    """Searched for result.json files. The report is written into it."""
-    budget: Annotated[str | None, BUDGET_FLAG] = None
-    """Whose runs to report. By default the largest budget that has any."""
-
-    def execute(self, arguments: list[str]) -> None:
-        if self.budget is not None:
-            check_budget(self.budget)
-        if not self.folder.is_dir():
-            raise results.RunError(f"{self.folder} is not a folder")
-        store = read_store(self.folder)
-        used = {spec.budget for spec in store.runs}
-        found = [
-            budget
-            for budget in ([self.budget] if self.budget else BUDGETS)
-            if budget in used or survey_path(self.folder, budget).exists()
-        ]
-        if not found:
-            wanted = f"results at the {self.budget} budget" if self.budget else "results"
-            reason = "".join(f": {message}" for message in store.unreadable[:1])
-            raise results.RunError(f"{self.folder} holds no readable {wanted}{reason}")
-        show_report(self.folder, store, found[-1])
+def main(arguments: list[str]) -> None:
+    flags = _parser().parse(arguments)
+    load_plugins(flags.plugin)
+    if flags.budget is not None:
+        check_budget(flags.budget)
+    if not flags.folder.is_dir():
+        raise RunError(f"{flags.folder} is not a folder")
+    store = read_store(flags.folder)
+    found = reported_budgets(flags.folder, store, flags.budget)
+    if not found:
+        wanted = f"results at the {flags.budget} budget" if flags.budget else "results"
+        reason = "".join(f": {message}" for message in store.unreadable[:1])
+        for message in store.unreadable[1:]:
+            tell(f"left out: {message}")
+        raise RunError(f"{flags.folder} holds no readable {wanted}{reason}")
+    show_report(flags.folder, store, found[-1], recipe=flags.recipe)
 
 
 def check_budget(budget: str) -> None:
@@ -50,17 +42,58 @@ def check_budget(budget: str) -> None:
         raise SpecError("budget", " or ".join(BUDGETS), budget)
 
 
-def show_report(folder: Path, store: Store, budget: str, only: Collection[str] = ()) -> None:
-    """Write the whole report, and print the verdicts of the figures named, or of all drawn."""
-    # matplotlib is slow to import.
-    from gridood.studies.report import PAGE_FILE, TABLE_FILE, write_report
+def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: str) -> None:
+    parser.add_argument("--budget", default=budget, metavar=_one_of(BUDGETS), help=about_budget)
+    parser.add_argument(
+        "--recipe",
+        default=STANDARD,
+        metavar=_one_of(RECIPES),
+        help="At the quick budget, full trains the DPP paper's figures at the sizes of "
+        "`gridood run` and tries more values, which takes several times as long.",
+    )
 
-    for message in store.unreadable:
-        print(f"gridood: left out: {message}", file=sys.stderr)
-    for section in write_report(folder, store, budget, only):
-        if section.name in only if only else section.image:
-            print(f"\n{section.title} ({section.status})")
+
+def show_report(
+    folder: Path, store: Store, budget: str, only: Collection[str] = (), recipe: str = STANDARD
+) -> None:
+    """Write the whole report, and print the verdicts of the figures named, or of all drawn."""
+    from gridood.studies.report import make_report  # matplotlib is slow to import
+
+    print_report(make_report(folder, store, budget, only, recipe), only)
+
+
+def print_report(report: "Report", only: Collection[str] = ()) -> None:
+    for note in report.notes:
+        tell(printable(note))
+    for section in report.sections:
+        if section.name in only or not only:
+            say(f"\n{printable(section.title)} ({section.status})")
             for verdict in section.verdicts:
                 details = "; ".join(filter(None, (verdict.ours, verdict.note)))
-                print(f"  {verdict.status:8}  {verdict.claim} [{verdict.test}]: {details}")
-    print(f"\nIn {folder}: {PAGE_FILE}, {TABLE_FILE} and the figures")
+                say(f"  {verdict.status:8}  {verdict.claim} [{verdict.test}]: {details}")
+            for curve in section.curves:
+                if curve.folders:
+                    say(printable(f"  {curve.label}: {_scores(curve)}"))
+    files = f"{report.page.name}, {report.table.name} and the figures"
+    say(f"\nIn {printable(str(report.page.parent))}: {files}")
+
+
+def _scores(curve: Curve) -> str:
+    words = [f"{len(curve.diverged)} diverged"] if curve.diverged else []
+    for split in ("validation", *curve.regions) if curve.runs else ():
+        words.append(f"{split} {curve.summary(split):{'.1%' if curve.is_fraction else '.4f'}}")
+    return ", ".join(words)
+
+
+def _one_of(names: Collection[str]) -> str:
+    return "{" + ",".join(names) + "}"
+
+
+def _parser() -> parsing.Parser:
+    text = "Redraw the figures, the HTML page and the CSV from the results stored under a folder."
+    parser = parsing.Parser("report", text)
+    text = "Searched for result.json files. The report is written into it."
+    parser.add_argument("folder", type=parsing.folder, metavar="DIR", help=text)
+    add_recipe_flags(parser, None, "Whose runs to report. By default the largest that has any.")
+    parser.add_plugin()
+    return parser

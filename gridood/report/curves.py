@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gridood.runs.results import Result
 
@@ -27,10 +27,17 @@ class Curve:
     finished: int = 1  # of the runs planned for all the line's candidates
     planned: int = 1
     diverged: tuple[Result, ...] = ()
+    # Of a condition that is in no figure: each setting that varies, and each seed's folder.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    folders: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def metric(self) -> str:
         return self.runs[0].scores[0].metric
+
+    @property
+    def is_fraction(self) -> bool:
+        return self.metric in ("accuracy", "error")
 
     @property
     def regions(self) -> dict[str, list[int]]:

@@ -1,17 +1,18 @@
 """What the stored runs say about a figure: the lines to draw, and a verdict on each claim."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
-from gridood.experiments.kinds import Spec
 from gridood.report.claims import Claim, Evidence
 from gridood.report.curves import Curve, shared_regions
 from gridood.report.page import HELD, NOT_HELD, NOT_RUN, Verdict
 from gridood.report.plans import FigurePlan, Line
+from gridood.runs.manifest import condition_of
 from gridood.runs.results import Result
+from gridood.runs.spec import Spec
 
 # Its runs prove the wiring and learn nothing.
 _BUDGET_WITHOUT_VERDICTS = "smoke"
@@ -19,26 +20,25 @@ _SIGNS_OF_NOT_LEARNING = {
     "accuracy": "validation is under twice chance",
     "error": "training error is over half",
 }
-_SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 
 
-def find_curves(plan: FigurePlan, runs: Mapping[Spec, Result]) -> list[Curve]:
+def find_curves(plan: FigurePlan, runs: Mapping[Spec[Any], Result]) -> list[Curve]:
     """A curve for each line that has a finished run."""
-    by_seed: dict[Spec, dict[int, Result]] = {}
+    by_seed: dict[str, dict[int, Result]] = {}
     for spec, result in runs.items():
-        by_seed.setdefault(replace(spec, seed=0), {})[spec.seed] = result
+        by_seed.setdefault(condition_of(spec), {})[spec.seed] = result
     curves = (_curve(line, plan.seeds, by_seed) for line in plan.lines)
     return [curve for curve in curves if curve is not None]
 
 
-def _curve(line: Line, seeds: int, by_seed: Mapping[Spec, Mapping[int, Result]]) -> Curve | None:
-    started = {spec: by_seed[spec] for spec in line.candidates if spec in by_seed}
+def _curve(line: Line, seeds: int, by_seed: Mapping[str, Mapping[int, Result]]) -> Curve | None:
+    started = {spec: runs for spec in line.candidates if (runs := by_seed.get(condition_of(spec)))}
     if not started:
         return None
     # Candidates are compared on the same seeds, and on their validation scores alone.
     shared = set.intersection(*map(set, started.values()))
 
-    def merit(spec: Spec) -> float:
+    def merit(spec: Spec[Any]) -> float:
         runs = [started[spec][seed] for seed in shared or started[spec]]
         if not all(run.scores for run in runs):
             return -math.inf
@@ -49,8 +49,8 @@ def _curve(line: Line, seeds: int, by_seed: Mapping[Spec, Mapping[int, Result]])
 
     best = max(started, key=merit)
     choice = ", ".join(
-        f"{_SYMBOLS.get(name, name)} = {value}"
-        for name, value in dataclasses.asdict(best).items()
+        f"{line.symbols.get(name, name)} = {value}"
+        for name, value in best.config.items()
         if any(getattr(other, name) != value for other in line.candidates)
     )
     return Curve(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gridood.report.curves import Curve, shared_regions
+from gridood.report.text import printable, spelt
 
 HELD, NOT_HELD, NOT_RUN = "held", "not held", "not run"
 _STYLE = """
@@ -38,31 +39,25 @@ class Section:
     tables: Sequence[Sequence[Sequence[str]]] = ()  # each as rows, the headings first
 
 
-def render_page(sections: Sequence[Section], budget: str, notes: Sequence[str] = ()) -> str:
+def render_page(
+    sections: Sequence[Section], budget: str, notes: Sequence[str] = (), preface: str = ""
+) -> str:
     page, title = Element("html", lang="en"), f"gridood: {budget} budget"
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
     _add(head, "title", title)
     _add(head, "style", _STYLE)
     _add(body, "h1", title)
-    _add(
-        body,
-        "p",
-        "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for "
-        "binding, of O'Reilly and Busby (NIPS 2001), in our words. Those marked as our targets "
-        "go past the papers. "
-        "A claim is judged only when all the runs it rests on are finished, and the verdict is "
-        "about this budget. Only the paper budget has the published settings.",
-    )
-    for note in notes:
+    for note in filter(None, (preface, *notes)):
         _add(body, "p", note)
 
-    overview = _table(body, ["", "runs", HELD, NOT_HELD, NOT_RUN], [])
+    verdicts = (HELD, NOT_HELD, NOT_RUN) if any(section.verdicts for section in sections) else ()
+    overview = _table(body, ["", "runs", *verdicts], [])
     for place, section in enumerate(sections):
         row = SubElement(overview, "tr")
         _add(SubElement(row, "td"), "a", section.title).set("href", f"#section-{place}")
         _add(row, "td", section.status)
-        for status in (HELD, NOT_HELD, NOT_RUN):
+        for status in verdicts:
             count = sum(verdict.status == status for verdict in section.verdicts)
             _add(row, "td", str(count or "")).set("class", status.replace(" ", "-"))
         _add_section(SubElement(body, "section", id=f"section-{place}"), section)
@@ -74,32 +69,51 @@ def _add_section(parent: Element, section: Section) -> None:
     _add(parent, "p", section.status)
     if section.image:
         source = f"data:image/png;base64,{base64.b64encode(section.image).decode()}"
-        SubElement(parent, "img", src=source, alt=section.title)
+        SubElement(parent, "img", src=source, alt=printable(section.title))
     if section.verdicts:
         rows = [(v.claim, v.test, v.ours, v.status, v.note) for v in section.verdicts]
         table = _table(parent, ["claim", "our test", "ours", "verdict", ""], rows)
         for row, verdict in zip(table[1:], section.verdicts, strict=True):
             row[3].set("class", verdict.status.replace(" ", "-"))
     if section.curves:
-        splits = {"train": [], "validation": [], **shared_regions(section.curves)}
-        headings = ["line", "seeds", "runs finished", *splits, "chosen"]
-        _table(parent, headings, (_curve_row(curve, splits) for curve in section.curves))
+        _add_curves(parent, section.curves)
     for first_row, *other_rows in section.tables:
         _table(parent, first_row, other_rows)
+    if runs := [(c.label, str(s), at) for c in section.curves for s, at in c.folders.items()]:
+        details = SubElement(parent, "details")
+        _add(details, "summary", "The runs' folders")
+        _table(details, ["condition", "seed", "folder"], runs)
 
 
-def _curve_row(curve: Curve, splits: Mapping[str, Sequence[int]]) -> list[str]:
+def _add_curves(parent: Element, curves: Sequence[Curve]) -> None:
+    splits: dict[str, list[int]] = {"train": [], "validation": []}
+    if curves[0].folders:
+        # Conditions may be tested in different places, so each has the mean of its own regions.
+        splits |= {split: [] for curve in curves if curve.runs for split in curve.regions}
+        names = list(curves[0].settings)
+        rows = ([*map(spelt, c.settings.values()), *_curve_cells(c, splits)] for c in curves)
+        _table(parent, [*names, "seeds", "runs finished", *splits], rows)
+    else:
+        splits |= shared_regions(curves)
+        rows = ([curve.label, *_curve_cells(curve, splits), curve.choice] for curve in curves)
+        _table(parent, ["line", "seeds", "runs finished", *splits, "chosen"], rows)
+
+
+def _curve_cells(curve: Curve, splits: Mapping[str, Sequence[int]]) -> list[str]:
     scores = ["diverged"] * len(splits)
     if curve.runs:
-        style = ".4f" if curve.metric == "mse" else ".1%"
-        scores = [f"{curve.summary(split, *regions):{style}}" for split, regions in splits.items()]
+        style, tested = ".1%" if curve.is_fraction else ".4f", curve.runs[0].by_split()
+        scores = [
+            f"{curve.summary(split, *regions):{style}}" if split in tested else ""
+            for split, regions in splits.items()
+        ]
     seeds = ", ".join(
         [
             *(str(run.seed) for run in curve.runs),
             *(f"{run.seed} (diverged)" for run in curve.diverged),
         ]
     )
-    return [curve.label, seeds, f"{curve.finished} of {curve.planned}", *scores, curve.choice]
+    return [seeds, f"{curve.finished} of {curve.planned}", *scores]
 
 
 def _table(parent: Element, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Element:
@@ -113,5 +127,5 @@ def _table(parent: Element, headings: Sequence[str], rows: Iterable[Sequence[str
 
 def _add(parent: Element, tag: str, text: str) -> Element:
     child = SubElement(parent, tag)
-    child.text = text
+    child.text = printable(text)
     return child

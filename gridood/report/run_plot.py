@@ -4,10 +4,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gridood.report.style import colour_of, draw_band_scores, draw_metric_axis, new_figure, png
+from gridood.report.style import (
+    colour_of,
+    draw_band_scores,
+    draw_metric_axis,
+    literal_text,
+    new_figure,
+    png,
+)
 from gridood.runs.results import Result, Score
 
 
+@literal_text
 def draw_run(result: Result) -> Figure:
     regions = {
         name: scores for name, scores in result.by_split().items() if scores[0].k is not None

@@ -87,7 +87,7 @@ def run(
     config, inputs = config.study.read_inputs(config)
 
     model: nn.Module | None
-    with ranks.joined(place), _reporting(progress) as report:
+    with ranks.joined(place), reporting(progress) as report:
         if folder is None:
             model, result = execute(config, inputs, place, report, callback=callback)
         else:
@@ -151,7 +151,7 @@ def evaluate(
             with folders.suggesting(folders.WAYS_OUT):
                 folders.checkpoints_of(tested, folder).load()
                 folders.finished_result(folder, tested)
-        with _reporting(progress) as report:
+        with reporting(progress) as report:
             scores, details = tested.study.test(tested, inputs, model, report)
         result = dataclasses.replace(
             model.result,
@@ -164,7 +164,7 @@ def evaluate(
         return folders.save(folder, model, result) if folder else result
 
 
-def _reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
+def reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
     if callable(progress):
         return contextlib.nullcontext(progress)
     return show_progress() if progress and ranks.rank() == 0 else contextlib.nullcontext(silent)

@@ -7,18 +7,14 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import io
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import filelock
-import numpy as np
 from pydantic import Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
 from gridood.errors import RunError
@@ -103,32 +99,6 @@ class Result:
         for score in self.scores:
             grouped.setdefault(score.split, []).append(score)
         return grouped
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Measurements of a code with F bands of P cells, over a training region of side M."""
-
-    rate_maps: np.ndarray  # (F, M, M): the first cell of each band, by y and then x
-    kernel: np.ndarray  # (F, P, P)
-    gates: np.ndarray  # (F, P)
-    band_scores: np.ndarray  # (F,)
-    band: np.ndarray  # (): the one chosen
-    distances: np.ndarray  # (operations, test regions)
-
-
-def write_survey(path: Path, survey: Survey) -> None:
-    contents = io.BytesIO()
-    np.savez_compressed(contents, **dataclasses.asdict(survey))
-    write_files(path.parent, {path.name: contents.getvalue()})
-
-
-def read_survey(path: Path) -> Survey:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            return Survey(*(arrays[member.name] for member in dataclasses.fields(Survey)))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise RunError(f"{path} is damaged ({error}): delete it and reproduce `code`") from error
 
 
 def read_result(folder: Path) -> Result:

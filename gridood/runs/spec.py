@@ -221,7 +221,9 @@ def _unpickled(
     kind: type[_Spec], settings: dict[str, Any], given: dict[str, Any], sources: dict[str, str]
 ) -> _Spec:
     for part, source in sources.items():
-        if source and settings[part] not in registry.parts_of(part):
+        known = registry.parts_of(part).get(settings[part])
+        # A plugin may have taken the name of one of gridood's own parts.
+        if source and not (known and registry.is_outside(known)):
             load_plugins(source)
     spec = kind.stored(settings)
     vars(spec)["given"] = {name: value for name, value in given.items() if name in settings}

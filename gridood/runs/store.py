@@ -1,51 +1,85 @@
 """The finished runs under a folder, found by their settings wherever they lie."""
 
+import collections
 import dataclasses
-import hashlib
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from gridood.errors import SpecError
-from gridood.experiments.kinds import Spec, kind_of, stored_spec
+from gridood.errors import RunError, SpecError
 from gridood.runs import results
+from gridood.runs.loading import spec_of
+from gridood.runs.manifest import MANIFEST_FILE, Manifest, condition_of, read_manifest
+from gridood.runs.spec import Spec
 
 
 @dataclass(frozen=True)
 class Store:
-    runs: dict[Spec, results.Result]
-    folders: dict[Spec, Path]
-    unreadable: list[str]  # a message for each result.json that was left out
+    runs: dict[Spec[Any], results.Result]
+    folders: dict[Spec[Any], Path]
+    unreadable: list[str]  # a message for each run or folder that was left out
+    sweeps: dict[Path, Manifest] = field(default_factory=dict)
+
+    def outside_sweeps(self) -> list[Spec[Any]]:
+        swept = {condition for sweep in self.sweeps.values() for condition in sweep.conditions}
+        return [spec for spec in self.runs if condition_of(spec) not in swept]
 
 
 def read_store(folder: Path) -> Store:
     """Needs each run's result.json alone, so results can be kept without their weights."""
     store = Store({}, {}, [])
-    for path in sorted(folder.rglob(results.RESULT_FILE)):
+    for place, files in sorted(_walk(folder, store.unreadable)):
         try:
-            result = results.read_result(path.parent)
-            spec = stored_spec(result)
-            splits = result.by_split().keys()
-            if splits != (kind_of(spec).splits(spec) if result.diverged_step is None else set()):
-                raise results.RunError(f"{path} is damaged: it has scores for {sorted(splits)}")
-        except (results.RunError, OSError) as error:
+            if results.RESULT_FILE in files:
+                _add_run(store, place)
+            if MANIFEST_FILE in files:
+                store.sweeps[place] = read_manifest(place)
+        except (RunError, OSError) as error:
             store.unreadable.append(str(error))
-        except SpecError as error:
-            store.unreadable.append(f"{path} holds a run that this release cannot build: {error}")
-        else:
-            # An older run's config lacks the settings that were added later.
-            store.runs[spec] = dataclasses.replace(result, config=dataclasses.asdict(spec))
-            store.folders[spec] = path.parent
     return store
 
 
-def settings_digest(settings: Mapping[str, object]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+def _add_run(store: Store, folder: Path) -> None:
+    result, path = results.read_result(folder), folder / results.RESULT_FILE
+    spec, splits = spec_of(result, path), result.by_split().keys()
+    try:
+        expected = spec.study.splits(spec) if result.diverged_step is None else set()
+        earlier = store.folders.get(spec)
+    except SpecError as error:
+        raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error
+    if splits != expected:
+        raise RunError(f"{path} is damaged: it has scores for {sorted(splits)}")
+    if earlier:
+        same = "{} has the same settings and seed as {}, which is used"
+        if store.runs[spec].scores and not result.scores:
+            raise RunError(same.format(folder, earlier))
+        store.unreadable.append(same.format(earlier, folder))
+    # An older run's config lacks the settings that were added later.
+    store.runs[spec] = dataclasses.replace(result, config=spec.config)
+    store.folders[spec] = folder
 
 
-def run_folder(folder: Path, spec: Spec) -> Path:
-    """Named after every setting, so a changed recipe never lands on an older run."""
-    variant = "-".join(getattr(spec, name) for name in kind_of(spec).variant)
-    name = f"{spec.task}-{variant}-{spec.budget}-seed{spec.seed}"
-    return folder / "runs" / f"{name}-{settings_digest(dataclasses.asdict(spec))}"
+def _walk(root: Path, left_out: list[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder once, with its files' names. Links wait, so that a folder keeps its own name."""
+    waiting = collections.deque([root] if root.is_dir() else [])
+    seen: set[Path] = set()
+    above = root.resolve().parents
+    while waiting:
+        folder = waiting.popleft()
+        if (real := folder.resolve()) in above:
+            left_out.append(f"{folder} is a link to {real}, which holds this whole folder")
+        elif real not in seen:
+            seen.add(real)
+            try:
+                paths = sorted(folder.iterdir())
+            except OSError as error:
+                left_out.append(f"{folder} cannot be read: {error.strerror}")
+                continue
+            for path in paths:
+                if os.path.isdir(path):
+                    (waiting.append if path.is_symlink() else waiting.appendleft)(path)
+                elif os.path.islink(path) and not os.path.exists(path):
+                    left_out.append(f"{path} is a broken link to {os.readlink(path)}")
+            yield folder, [path.name for path in paths if os.path.exists(path)]

@@ -1,8 +1,8 @@
 """What the runner needs to know of a study. Each paper's experiments are one study."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import nn
@@ -52,6 +52,11 @@ class Trainer(ABC):
 
 
 class Study(ABC, Generic[_Spec]):
+    # By kind of part and then by name. A run has the colour of the first of its parts here.
+    colours: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    # The settings whose values do not change how long a run takes.
+    cost_free_settings: ClassVar[tuple[str, ...]] = ()
+
     def read_inputs(self, spec: _Spec) -> tuple[_Spec, Any]:
         """Read the files that a spec names. Returns the completed spec, and their contents."""
         return spec, None
@@ -87,6 +92,14 @@ class Study(ABC, Generic[_Spec]):
     @abstractmethod
     def estimate_seconds(self, spec: _Spec, device: str) -> float:
         """How long the run will take, from a few of its own steps."""
+
+    def chance(self, spec: _Spec) -> float | None:
+        """The accuracy of guessing, where there are choices to guess among."""
+        return None
+
+    def measurements(self, result: Result) -> list[Score]:
+        """The numbers of a run that go into a report's table."""
+        return result.scores
 
     @abstractmethod
     def draw(self, result: Result) -> "Figure":

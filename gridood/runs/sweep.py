@@ -1,87 +1,79 @@
-"""Many runs at once, one to a process."""
+"""A grid of settings and seeds, as the runs that it comes to."""
 
-import contextlib
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent import futures
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from gridood._runtime.progress import Progress
-from gridood.experiments.kinds import Spec, cost_class, kind_of
-from gridood.experiments.resumable import finish_in_sweep
-from gridood.runs.executors.workers import CONTEXT, Submit, start_workers, worker
-from gridood.runs.timing import format_duration
+from gridood.errors import SpecError, UnusedSettingWarning
+from gridood.runs.executors import check_count
+from gridood.runs.executors.base import Executor
+from gridood.runs.spec import Spec, resolve
 
-# The estimate follows the measured pace more and more once this much time has passed.
-_SECONDS_OF_TRUST = 30
+_MAX_RUNS = 100_000
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """The runs to do, each with its folder, and the processes that do them."""
+class Grid:
+    varied: tuple[str, ...]
+    conditions: list[Spec[Any]]  # each distinct one, at its first seed
+    seeds: int
+    notes: list[str]  # of the conditions that come to the same run as another
 
-    folders: Mapping[Spec, Path]
-    workers: int
-    submit: Submit
-    trained: Any  # the fraction of each run's steps that is done, in shared memory
-
-    def estimate(self, progress: Progress) -> list[float]:
-        """Each run's seconds on one worker. A run that fails counts as 1, and fails again later."""
-        classes = dict.fromkeys(map(cost_class, self.folders))
-        timings = {spec: self.submit(_estimate, spec) for spec in classes}
-        for done, _ in enumerate(futures.as_completed(timings.values()), start=1):
-            progress("timing", done, len(timings))
-        of_runs = [timings[cost_class(spec)] for spec in self.folders]
-        return [1.0 if timing.exception() else timing.result() for timing in of_runs]
-
-    def run(self, seconds: Sequence[float], progress: Progress) -> list[str]:
-        """Do every run, whatever becomes of the others. Returns a message for each that failed."""
-        jobs = {
-            self.submit(_train, place, spec, folder): (place, folder)
-            for place, (spec, folder) in enumerate(self.folders.items())
-        }
-        failures, waiting, total, started = [], set(jobs), sum(seconds), time.monotonic()
-
-        def report(news: str) -> None:
-            done = sum(cost * part for cost, part in zip(seconds, self.trained, strict=True))
-            elapsed = time.monotonic() - started
-            pace = (done + _SECONDS_OF_TRUST * self.workers) / (elapsed + _SECONDS_OF_TRUST)
-            note = news and f"{news}; about {format_duration((total - done) / pace)} left"
-            progress("seconds of work", round(done), round(total), note)
-
-        report(f"{len(jobs)} run(s) on {self.workers} worker(s)")
-        while waiting:
-            ended, waiting = futures.wait(waiting, 1, futures.FIRST_COMPLETED)
-            for job in ended:
-                place, folder = jobs[job]
-                self.trained[place] = 1
-                if error := job.exception():
-                    failures.append(f"{folder}: {' '.join(str(error).split()) or repr(error)}")
-                outcome = "failed" if error else job.result()
-                report(f"run {len(jobs) - len(waiting)} of {len(jobs)} {outcome}: {folder.name}")
-            report("")
-        return failures
+    @property
+    def runs(self) -> list[Spec[Any]]:
+        """Every condition has one seed before any has two, so an early report has them all."""
+        seeds = range(self.seeds)
+        return [spec.replace(seed=spec.seed + more) for more in seeds for spec in self.conditions]
 
 
-@contextlib.contextmanager
-def start_sweep(folders: Mapping[Spec, Path], devices: Sequence[str]) -> Iterator[Sweep]:
-    trained = CONTEXT.RawArray("d", len(folders))
-    with start_workers(devices, trained) as submit:
-        yield Sweep(folders, len(devices), submit, trained)
+def plan_grid(
+    settings_with: Callable[[dict[str, Any]], dict[str, Any]],
+    vary: Mapping[str, Iterable[Any]],
+    seeds: int,
+    executor: Executor,
+) -> Grid:
+    """Check every combination of the varied values. Each is run from the fixed seed upwards.
+
+    `settings_with` takes one combination, and returns all the settings that its run is given.
+    """
+    check_count("seeds", seeds)
+    axes = {name: _values(name, values) for name, values in vary.items()}
+    if (count := seeds * math.prod(map(len, axes.values()))) > _MAX_RUNS:
+        raise SpecError("vary", f"at most {_MAX_RUNS:,} runs with all seeds", count)
+    labels: dict[Spec[Any], str] = {}
+    notes, given, used = [], dict[str, Any](), set[str]()
+    for combination in itertools.product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        label = ", ".join(f"{name}={value}" for name, value in values.items())
+        try:
+            spec = resolve(settings_with(values))
+            given |= spec.given
+            used |= spec.given.keys() - spec.unused
+            spec, _ = spec.study.read_inputs(spec)
+            executor.check_run(spec.replace(seed=spec.seed + seeds - 1))
+        except SpecError as error:
+            error.complaint += label and f" (with {label})"
+            raise
+        if spec in labels:
+            notes.append(f"{label} is the same run as {labels[spec]}, so it is run once")
+        labels.setdefault(spec, label)
+    for name in axes:
+        if name not in used:
+            raise SpecError("vary", "only settings that the parts of some condition use", name)
+    for name in given:
+        if name not in used:
+            message = f"{name} has no effect in any condition of this sweep, and is left out"
+            warnings.warn(message, UnusedSettingWarning, stacklevel=3)
+    return Grid(tuple(axes), list(labels), seeds, notes)
 
 
-def _estimate(spec: Spec) -> float:
-    return kind_of(spec).estimate_seconds(spec, worker["device"])
-
-
-def _train(place: int, spec: Spec, folder: Path) -> str:
-    """Says how the run ended. One that diverged is a finding, and is stored like any other."""
-
-    def progress(stage: str, done: int, total: int, note: str = "") -> None:
-        if stage == "train":
-            worker["shared"][place] = done / total
-
-    result = finish_in_sweep(spec, folder, worker["device"], progress)
-    return "done" if result.diverged_step is None else "diverged"
+def _values(name: str, values: Iterable[Any]) -> list[Any]:
+    if name == "seed":
+        raise SpecError("vary", "any setting but the seed, which --seeds and --seed cover", name)
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    if not (listed := list(values) if is_list else []):
+        raise SpecError("vary", f"a list of values for {name}", values)
+    return listed

@@ -1,17 +1,48 @@
 """Everything that `gridood reproduce` can make: both papers, and what goes past them."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
-from gridood.experiments.kinds import Spec
-from gridood.report.plans import FigurePlan
+from gridood.report.plans import FigurePlan, conditions_in
+from gridood.report.text import shell_words
+from gridood.runs.manifest import condition_of
+from gridood.runs.spec import BUDGETS, Spec
+from gridood.runs.store import Store
 from gridood.studies.binding.figures import table as binding_table
 from gridood.studies.binding.figures.paper import binding_plans
 from gridood.studies.relations.figures.beyond import beyond_plans
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.survey import SURVEY_PLANS
+from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
+from gridood.studies.relations.figures.survey import SURVEY_PLANS, survey_path
 
 WITHOUT_RUNS = (*SURVEY_PLANS, binding_table.NAME)
 
 
-def all_plans(budget: str, finished: Collection[Spec] = ()) -> dict[str, FigurePlan]:
-    return {**figure_plans(budget, finished), **binding_plans(budget), **beyond_plans(budget)}
+def all_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan]:
+    of_the_paper = figure_plans(budget, recipe=recipe)
+    return {**of_the_paper, **binding_plans(budget), **beyond_plans(budget)}
+
+
+def reported_budgets(folder: Path, store: Store, asked: str | None = None) -> list[str]:
+    """Those that a report could be made at. A sweep is in every report, so it counts last."""
+    budgets = [asked] if asked else BUDGETS
+    own = {spec.budget for spec in store.outside_sweeps()}
+    found = [budget for budget in budgets if budget in own or survey_path(folder, budget).exists()]
+    return found or [b for b in budgets if any(spec.budget == b for spec in store.runs)]
+
+
+def recipe_notes(folder: Path, specs: Iterable[Spec[Any]], budget: str, recipe: str) -> list[str]:
+    """How to see the runs that are in the figures of another recipe, and not of this one."""
+    notes, conditions = [], [condition_of(spec) for spec in specs]
+    for other, scopes in RECIPES.items():
+        if conditions and other != recipe and budget in scopes:
+            theirs = conditions_in(figure_plans(budget, recipe=other).values())
+            theirs -= conditions_in(all_plans(budget, recipe=recipe).values())
+            if count := sum(condition in theirs for condition in conditions):
+                words = ["gridood", "report", str(folder.absolute()), "--budget", budget]
+                notes.append(
+                    f"{count} run(s) belong to the figures of the {other} recipe. "
+                    f"To see them there: {shell_words([*words, '--recipe', other])}"
+                )
+    return notes

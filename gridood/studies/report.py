@@ -1,27 +1,35 @@
 """From a folder of stored results to its plots, page and table. Nothing is trained here."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridood.experiments.kinds import kind_of
-from gridood.report import binding_plots, binding_units
 from gridood.report.comparison import draw_comparison
-from gridood.report.curves import Curve
-from gridood.report.far_tests import draw_tests
+from gridood.report.conditions import condition_sections
+from gridood.report.files import PAGE_FILE, TABLE_FILE, write_beside_others
 from gridood.report.findings import find_curves, judge, judge_figure
 from gridood.report.page import Section, render_page
-from gridood.report.plans import FigurePlan
+from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.style import png
-from gridood.report.survey_plots import draw_code, draw_distances
 from gridood.report.table import render_table
-from gridood.runs import results
+from gridood.runs.manifest import condition_of
+from gridood.runs.spec import BUDGETS
 from gridood.runs.store import Store
+from gridood.studies.binding.figures import plots as binding_plots
 from gridood.studies.binding.figures import table as binding_table
-from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.survey import DISTANCE, OPERATIONS, SURVEY_PLANS, survey_path
+from gridood.studies.binding.figures import unit_plots as binding_units
+from gridood.studies.catalogue import all_plans, recipe_notes
+from gridood.studies.relations.figures.far_tests import draw_tests
+from gridood.studies.relations.figures.scopes import STANDARD
+from gridood.studies.relations.figures.survey import (
+    DISTANCE,
+    OPERATIONS,
+    SURVEY_PLANS,
+    read_survey,
+    survey_path,
+)
+from gridood.studies.relations.figures.survey_plots import draw_code, draw_distances
 
-PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
 PICTURES = {
     "regions": draw_comparison,
     "tests": draw_tests,
@@ -29,36 +37,80 @@ PICTURES = {
     "bars": binding_plots.draw_bars,
     "hidden units": binding_units.draw_units,
 }
+_PREFACE = (
+    "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for binding, of "
+    "O'Reilly and Busby (NIPS 2001), in our words. Those marked as our targets go past the papers. "
+    "A claim is judged only when all the runs it rests on are finished, and the verdict is about "
+    "this budget. Only the paper budget has the published settings."
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    sections: list[Section]
+    notes: list[str]  # what was left out or written under another name, and why
+    page: Path
+    table: Path
 
 
 def write_report(
     folder: Path, store: Store, budget: str, asked: Collection[str] = ()
 ) -> list[Section]:
-    """Draw every figure that has results at this budget, and judge every claim."""
-    plans = all_plans(budget, store.runs)
-    figures = [_figure(name, plan, store, budget) for name, plan in plans.items()]
-    figures += _surveys(folder, budget)
+    return make_report(folder, store, budget, asked).sections
+
+
+def make_report(
+    folder: Path, store: Store, budget: str, asked: Collection[str] = (), recipe: str = STANDARD
+) -> Report:
+    """Draw every sweep, and every figure that has results at this budget, and judge the claims."""
+    plans, own = all_plans(budget, recipe=recipe), [*map(condition_of, store.outside_sweeps())]
+    usual = plans if recipe == STANDARD else all_plans(budget)
+    figures = [
+        _figure(name, plan, store, budget, recipe if plan != usual[name] else STANDARD)
+        for name, plan in plans.items()
+        # A condition of a sweep may happen to be a line of a figure, which nobody asked for.
+        if name in asked or not conditions_in([plan]).isdisjoint(own)
+    ]
+    figures += [s for s in _surveys(folder, budget) if s.image]
     # It needs no runs, so it is drawn once it has been asked for.
-    if binding_table.NAME in asked or (folder / f"figure-{binding_table.NAME}.png").exists():
+    if binding_table.NAME in asked or any(folder.glob(f"figure-{binding_table.NAME}*.png")):
         figures.append(_scene_table())
-    sections = [*figures, *_other_runs(folder, store, plans, budget)]
 
-    notes = [f"Left out: {message}" for message in store.unreadable]
-    if elsewhere := sum(spec.budget != budget for spec in store.runs):
-        notes.append(f"Left out: {elsewhere} run(s) at other budgets. Choose with --budget.")
-    files = {f"figure-{figure.name}.png": figure.image for figure in figures if figure.image}
-    files[PAGE_FILE] = render_page(sections, budget, notes).encode(errors="replace")
-    files[TABLE_FILE] = render_table(sections).encode(errors="replace")
-    results.write_files(folder, files)
-    return sections
+    planned = conditions_in(plans.values())
+    others = [spec for spec in store.outside_sweeps() if condition_of(spec) not in planned]
+    here = [spec for spec in others if spec.budget == budget]
+    sections = figures + [
+        replace(section, tables=binding_plots.error_tables(section.curves))
+        for section in condition_sections(folder, store, here)
+    ]
+    notes = [f"left out: {message}" for message in store.unreadable]
+    if elsewhere := len(others) - len(here):
+        notes.append(f"left out: {elsewhere} run(s) at other budgets. Choose with --budget.")
+    notes += recipe_notes(folder, here, budget, recipe)
+
+    shown = {budget} if figures else set()
+    shown |= {r.config["budget"] for s in sections for c in s.curves for r in c.runs + c.diverged}
+    budgets = " and ".join(name for name in BUDGETS if name in shown) or budget
+    page = render_page(sections, budgets, notes, _PREFACE if figures else "")
+    # The section of a lone run is named after its folder, which has its picture already.
+    files = {f"figure-{s.name}.png": s.image for s in sections if s.image and "/" not in s.name}
+    files |= {PAGE_FILE: page.encode(), TABLE_FILE: render_table(sections).encode()}
+    names = write_beside_others(folder, files)
+    notes += [
+        f"{folder / usual} is not gridood's, so it is kept, and the report's is {name}"
+        for usual, name in names.items()
+        if name != usual
+    ]
+    return Report(sections, notes, folder / names[PAGE_FILE], folder / names[TABLE_FILE])
 
 
-def _figure(name: str, plan: FigurePlan, store: Store, budget: str) -> Section:
+def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str) -> Section:
     title = f"Figure {name}. {plan.title}" if name.isdigit() else plan.title
     curves = find_curves(plan, store.runs)
     finished = sum(curve.finished for curve in curves)
     planned = plan.seeds * sum(len(line.candidates) for line in plan.lines)
-    status = f"{budget} budget, {finished} of {planned} runs"
+    named = "" if recipe == STANDARD else f", {recipe} recipe"
+    status = f"{budget} budget{named}, {finished} of {planned} runs"
     status += ", incomplete" if 0 < finished < planned else ""
     image = png(PICTURES[plan.picture](f"{title} ({status})", curves)) if curves else None
     verdicts = judge_figure(plan, curves, budget)
@@ -73,7 +125,7 @@ def _scene_table() -> Section:
 
 def _surveys(folder: Path, budget: str) -> Iterator[Section]:
     path = survey_path(folder, budget)
-    survey = results.read_survey(path) if path.exists() else None
+    survey = read_survey(path) if path.exists() else None
     distances = dict(zip(OPERATIONS, survey.distances.tolist(), strict=True)) if survey else {}
     evidence = {DISTANCE: distances} if survey else {}
     for name, plan in SURVEY_PLANS.items():
@@ -87,19 +139,3 @@ def _surveys(folder: Path, budget: str) -> Iterator[Section]:
             image = png(drawn)
         verdicts = [judge(claim, evidence, budget) for claim in plan.claims]
         yield Section(name, title, status, image, verdicts=verdicts)
-
-
-def _other_runs(
-    folder: Path, store: Store, plans: dict[str, FigurePlan], budget: str
-) -> Iterator[Section]:
-    """Runs whose settings no figure has, such as the user's own variants."""
-    planned = {spec for plan in plans.values() for line in plan.lines for spec in line.candidates}
-    for spec, result in store.runs.items():
-        if spec.budget == budget and replace(spec, seed=0) not in planned:
-            label = f"./{store.folders[spec].relative_to(folder)}"
-            status = f"{budget} budget, in no figure"
-            kind = kind_of(spec)
-            scored, diverged = ((result,), ()) if result.scores else ((), (result,))
-            curves = [Curve(getattr(spec, kind.variant[-1]), scored, diverged=diverged)]
-            tables = binding_plots.error_tables(curves)
-            yield Section(label, f"Run {label}", status, kind.plot(result), curves, tables=tables)

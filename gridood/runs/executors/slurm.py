@@ -6,20 +6,20 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gridood._runtime.devices import out_of_memory_hint
+from gridood._runtime.devices import out_of_memory_hint, resolve_device
 from gridood._runtime.progress import Progress
-from gridood.errors import SpecError
-from gridood.experiments.kinds import Spec
-from gridood.experiments.resumable import finish_in_sweep
+from gridood.errors import RunError, SpecError, one_line
 from gridood.runs import results
+from gridood.runs.executors.base import Executor, Folders, finish_in_sweep
 from gridood.runs.executors.sbatch import query, submission_environment, with_gpu_request
+from gridood.runs.spec import Spec
 from gridood.runs.store import read_store
 
 CLUSTERS = ("slurm", "local")
@@ -33,7 +33,7 @@ _MORE_MEMORY = "ask for more, as with --sbatch mem=16G, or choose a smaller --bu
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Cluster(Executor):
     """Where jobs go, and what each asks for. "local" is submitit's stand-in on this machine."""
 
     kind: str
@@ -65,12 +65,22 @@ class Cluster:
             expected = "a path without %, \\ or control characters with --cluster"
             raise SpecError("out", expected, str(self.logs.parent))
         self.options()
+        if self.kind == "local":
+            resolve_device(self.device)
         try:
             import submitit  # noqa: F401
         except ImportError:
-            raise results.RunError("--cluster needs submitit: pip install submitit") from None
+            raise RunError("--cluster needs submitit: pip install submitit") from None
         if self.kind == "slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise results.RunError("--cluster slurm needs Slurm's sbatch, srun and squeue on PATH")
+            raise RunError("--cluster slurm needs Slurm's sbatch, srun and squeue on PATH")
+
+    def check_run(self, spec: Spec[Any]) -> None:
+        # The machine that submits to Slurm need not have the jobs' GPUs or memory.
+        if self.kind == "local":
+            spec.study.check_device(spec, resolve_device(self.device))
+
+    def run(self, folders: Folders, progress: Progress) -> list[str]:
+        return run_on_cluster(self, folders, progress)
 
     def options(self) -> dict[str, str | bool]:
         options: dict[str, str | bool] = {}
@@ -86,7 +96,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Job:
-    spec: Spec
+    spec: Spec[Any]
     folder: Path
     device: str
     card: str | None = None  # of this machine, as CUDA_VISIBLE_DEVICES names it
@@ -101,7 +111,7 @@ class Job:
             with out_of_memory_hint(_MORE_MEMORY):
                 finish_in_sweep(self.spec, self.folder, self.device, _log)
         except Exception as error:
-            print(_COMPLAINT + (" ".join(str(error).split()) or repr(error)), file=sys.stderr)
+            print(_COMPLAINT + one_line(error), file=sys.stderr)
             raise
 
     def checkpoint(self) -> Any:
@@ -116,7 +126,7 @@ def _log(stage: str, done: int, total: int, note: str = "") -> None:
         print(f"{stage} {done}/{total}  {note}", flush=True)
 
 
-def run_on_cluster(cluster: Cluster, folders: Mapping[Spec, Path], progress: Progress) -> list[str]:
+def run_on_cluster(cluster: Cluster, folders: Folders, progress: Progress) -> list[str]:
     """Do every run, whatever becomes of the others. Returns a message for each that failed."""
 
     def report(note: str = "") -> None:
@@ -170,7 +180,7 @@ def _submit_arrays(cluster: Cluster, jobs: list[Job]) -> list[Any]:
             for start in range(0, len(jobs), _LARGEST_ARRAY):
                 submitted += executor.submit_array(list(jobs[start : start + _LARGEST_ARRAY]))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
-        raise results.RunError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+        raise RunError(f"Slurm refused the jobs: {one_line(error)}") from error
     return submitted
 
 
@@ -205,7 +215,7 @@ def _visible_cards() -> list[str]:
     return [str(index) for index in range(count)]
 
 
-def _finished(spec: Spec, folder: Path) -> bool:
+def _finished(spec: Spec[Any], folder: Path) -> bool:
     return spec in read_store(folder).runs
 
 
@@ -215,7 +225,7 @@ def _queued(cluster: Cluster, if_unknown: bool | None = None) -> bool:
     if not answer.returncode:
         return bool(answer.stdout.strip())
     if if_unknown is None:
-        raise results.RunError(f"Slurm does not answer: {' '.join(answer.stderr.split())}")
+        raise RunError(f"Slurm does not answer: {' '.join(answer.stderr.split())}")
     return if_unknown  # a busy controller drops requests, and the jobs go on
 
 

@@ -5,11 +5,14 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnContext, SpawnProcess
 from typing import Any
 
 import torch
@@ -25,16 +28,38 @@ worker: dict[str, Any] = {}
 Submit = Callable[..., futures.Future[Any]]
 
 
+_starting = threading.Lock()
+
+
+class _ProcessWithoutMain(SpawnProcess):
+    """It does not run the caller's script again, so that script needs no `__main__` guard."""
+
+    def start(self) -> None:
+        with _starting:
+            main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+            try:
+                super().start()
+            finally:
+                sys.modules["__main__"] = main
+
+
+class _ContextWithoutMain(SpawnContext):
+    Process = _ProcessWithoutMain
+
+
 @contextlib.contextmanager
-def start_workers(devices: Sequence[str], shared: Any) -> Iterator[Submit]:
+def start_workers(
+    devices: Sequence[str], shared: Any, import_main: bool = True
+) -> Iterator[Submit]:
     """Yields `submit(function, *arguments)`. An error inside stops the workers, as SIGTERM does."""
+    context = CONTEXT if import_main else _ContextWithoutMain()
     lifeline, held_end = CONTEXT.Pipe(duplex=False)
     threads = max(1, torch.get_num_threads() // len(devices))
     free: queue.SimpleQueue[tuple[str, futures.Executor]] = queue.SimpleQueue()
 
     def process_on(device: str) -> futures.Executor:
         # A pool of one, because a pool fails all its jobs when any of its processes dies.
-        return futures.ProcessPoolExecutor(1, CONTEXT, _start, (device, threads, shared, lifeline))
+        return futures.ProcessPoolExecutor(1, context, _start, (device, threads, shared, lifeline))
 
     @out_of_memory_hint("lower --workers, or choose a smaller --budget")
     def call(function: Callable[..., Any], *arguments: Any) -> Any:

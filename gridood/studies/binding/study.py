@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
@@ -52,6 +52,17 @@ class _Trainer(Trainer):
 
 
 class Binding(Study[BindingSpec]):
+    colours: ClassVar = {
+        "rule": {
+            "leabra": "#1f6fb4",
+            "chl": "#f08a1c",
+            "almeida-pineda": "#2c9c45",
+            "almeida-pineda-symmetric": "#8e5cb8",
+            "backprop": "#55606b",
+        }
+    }
+    cost_free_settings = ("hebbian_share",)
+
     def check_device(self, spec: BindingSpec, device: torch.device) -> None:
         if ranks.world_size() > 1:
             raise RunError(
@@ -105,8 +116,15 @@ class Binding(Study[BindingSpec]):
         per_step = (time.perf_counter() - started) / len(batches)
         return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * epoch_steps(spec)
 
+    def measurements(self, result: Result) -> list[Score]:
+        return result.scores + [
+            Score(split, None, f"error: {part}", value)
+            for split, errors in result.details.get("errors", {}).items()
+            for part, value in errors.items()
+        ]
+
     def draw(self, result: Result) -> "Figure":
-        from gridood.report.binding_plots import draw_run
+        from gridood.studies.binding.figures.plots import draw_run
 
         return draw_run(result)
 

@@ -16,6 +16,7 @@ from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import Study, Trainer
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.data import with_data
+from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.loop import train
 from gridood.studies.relations.sizes import check_memory
 from gridood.studies.relations.spec import RelationsSpec
@@ -56,6 +57,9 @@ class _Trainer(Trainer):
 
 
 class Relations(Study[RelationsSpec]):
+    colours = COLOURS
+    cost_free_settings = ("penalty_weight", "smoothing", "fixed_band")
+
     def read_inputs(self, spec: RelationsSpec) -> tuple[RelationsSpec, Task]:
         return with_data(spec)
 
@@ -99,6 +103,9 @@ class Relations(Study[RelationsSpec]):
 
     def estimate_seconds(self, spec: RelationsSpec, device: str) -> float:
         return estimate_seconds(spec, device)
+
+    def chance(self, spec: RelationsSpec) -> float | None:
+        return 1 / spec.choices if spec.parts.readout.can_guess else None
 
     def draw(self, result: Result) -> "Figure":
         from gridood.report.run_plot import draw_run

@@ -1,11 +1,11 @@
 """The figures of the relational binding paper, and the ablations that test its explanation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from gridood.experiments.binding_budgets import binding_spec
 from gridood.report.claims import Claim, Lag, Mean, Times
 from gridood.report.plans import FigurePlan, Line
+from gridood.studies.binding.spec import BindingSpec
 
 LEABRA, CHL, PINEDA, SYMMETRIC = "Leabra", "CHL", "Almeida-Pineda", "symmetric Almeida-Pineda"
 # The simulator's defaults. This line shows what tuning gave Leabra.
@@ -60,9 +60,9 @@ def binding_plans(budget: str) -> dict[str, FigurePlan]:
     scope = SCOPES[budget]
     most, usual = scope.agent_locations[-1], scope.compared[-1]
 
-    def line(label: str, places: int, patients: int, rule: str = "leabra", **changes: Any) -> Line:
-        spec = replace(binding_spec(budget, rule), agent_locations=places, patients=patients)
-        return Line(label, (replace(spec, **changes),))
+    def line(label: str, places: int, patients: int, **changes: Any) -> Line:
+        sizes = {"agent_locations": places, "patients": patients}
+        return Line(label, (BindingSpec(task="binding", budget=budget, **sizes, **changes),))
 
     sets = tuple(
         line(_size(places, patients), places, patients)

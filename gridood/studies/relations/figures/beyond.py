@@ -1,12 +1,12 @@
 """Experiments that go past the paper. All train on [0, 99] in each axis."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from gridood.experiments.budgets import budget_spec
 from gridood.report.claims import Claim, Lowest
 from gridood.report.plans import FigurePlan, Line
 from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.regions import UNIFORM
 from gridood.tasks.task import FOILS
 
@@ -25,12 +25,14 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
 class _Lines:
     budget: str
 
-    def __call__(
-        self, label: str, task: str = "analogy", reasoner: str = "lstm", **settings: Any
-    ) -> Line:
-        recipe = {} if reasoner == "linear" else SCOPES[self.budget].recipes.get("lstm", {})
-        settings = {**recipe, **_OVERRIDES[self.budget], **settings}
-        return Line(label, (replace(budget_spec(task, self.budget, reasoner), **settings),))
+    def __call__(self, label: str, task: str = "analogy", **settings: Any) -> Line:
+        """A line with the sizes of the LSTM's recipe, whatever its reasoner."""
+        recipe = SCOPES[self.budget].recipes.get("lstm", {})
+        return self.plain(label, task, **{**recipe, **_OVERRIDES[self.budget], **settings})
+
+    def plain(self, label: str, task: str = "analogy", **settings: Any) -> Line:
+        settings = {**_OVERRIDES[self.budget], **settings}
+        return Line(label, (RelationsSpec(task=task, budget=self.budget, **settings),))
 
 
 def beyond_plans(budget: str) -> dict[str, FigurePlan]:
@@ -47,7 +49,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                 line(VOTE, readout="vote", **far),
                 line(EXACT, readout="exact", **far),
                 line("raw, MLP", reasoner="mlp", **raw, **far),
-                line("raw, linear", reasoner="linear", **raw, **far),
+                line.plain("raw, linear", reasoner="linear", **raw, **far),
             ),
             main,
             (
@@ -113,7 +115,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                 line("sinusoids", code="sinusoid"),
                 line("Fourier features", code="fourier"),
                 line("raw, MLP", reasoner="mlp", **raw),
-                line("raw, linear", reasoner="linear", **raw),
+                line.plain("raw, linear", reasoner="linear", **raw),
             ),
             other,
         ),

@@ -3,16 +3,15 @@
 "Near 100%" is read as 98% in every region, and "about" allows 5 points.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from gridood.experiments.budgets import budget_spec
-from gridood.experiments.kinds import Spec
 from gridood.report.claims import Claim, Highest, Lag, Lead, Lowest, Mean
-from gridood.report.plans import FigurePlan, Line, runs_needed
-from gridood.studies.relations.figures.scopes import FULLER_SCOPES, SCOPES, Scope
-from gridood.training.spec import RunSpec
+from gridood.report.plans import FigurePlan, Line
+from gridood.studies.relations.figures.scopes import STANDARD, Scope, scope_of
+from gridood.studies.relations.spec import RelationsSpec
 
 DPP, NONE, TCN, DROPOUT, L1 = "DPP-A", "no attention", "TCN", "locked dropout", "L1"
 GRID, ONE_HOT, SMOOTHED = "grid code", "one-hot", "smoothed"
@@ -23,25 +22,12 @@ _BASELINES = (NONE, TCN, DROPOUT, L1)
 _ONE_HOTS = (ONE_HOT, SMOOTHED, ONE_HOT_ENCODED, SMOOTHED_ENCODED)
 # A difference below one point is within the noise of a few seeds.
 _CLEAR = 0.01
+_SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 
 
-def figure_plans(budget: str, finished: Collection[Spec] = ()) -> dict[str, FigurePlan]:
-    """Every figure that needs training, by the name that `gridood reproduce` takes.
-
-    A figure keeps to the budget's fuller scope if more of that one's runs are `finished`.
-    """
-    plans = _plans(budget, SCOPES[budget])
-    if budget in FULLER_SCOPES:
-        for name, fuller in _plans(budget, FULLER_SCOPES[budget]).items():
-            plans[name] = max(plans[name], fuller, key=lambda plan: _progress(plan, finished))
-    return plans
-
-
-def _progress(plan: FigurePlan, finished: Collection[Spec]) -> int:
-    return sum(spec in finished for spec in runs_needed([plan]))
-
-
-def _plans(budget: str, scope: Scope) -> dict[str, FigurePlan]:
+def figure_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan]:
+    """Every figure that needs training, by the name that `gridood reproduce` takes."""
+    scope = scope_of(budget, recipe)
     analogy, arithmetic = _Lines("analogy", budget, scope), _Lines("arithmetic", budget, scope)
     main, other = scope.main_seeds, scope.other_seeds
     l1_labels = _labels("λ", scope.l1_weights)
@@ -120,11 +106,10 @@ class _Lines:
         self, label: str, method: str, reasoner: str = "lstm", **options: Sequence[Any]
     ) -> Line:
         """A line whose candidates are every combination of the options."""
-        plain = budget_spec(self.task, self.budget, reasoner, method)
-        specs: list[RunSpec] = [replace(plain, **self.scope.recipes.get(reasoner, {}))]
-        for name, values in options.items():
-            specs = [replace(spec, **{name: value}) for spec in specs for value in values]
-        return Line(label, tuple(specs))
+        fixed = {"task": self.task, "budget": self.budget, "reasoner": reasoner, "method": method}
+        fixed |= self.scope.recipes.get(reasoner, {})
+        choices = (dict(zip(options, v, strict=True)) for v in itertools.product(*options.values()))
+        return Line(label, tuple(RelationsSpec(**fixed, **choice) for choice in choices), _SYMBOLS)
 
     def sweep(
         self, symbol: str, field: str, values: Sequence[float], method: str = "dpp"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gridood.errors import SpecError
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -50,5 +52,15 @@ SCOPES = {
     ),
     "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
 }
-# Folders that hold these runs go on with them, and report them in their figures.
-FULLER_SCOPES = {"quick": Scope(3, 1, *_QUICK_WEIGHTS)}
+STANDARD, FULL = "standard", "full"
+# The full recipe trains each line as `gridood run` does at that budget, and tries more values.
+RECIPES = {STANDARD: SCOPES, FULL: {"quick": Scope(3, 1, *_QUICK_WEIGHTS)}}
+
+
+def scope_of(budget: str, recipe: str) -> Scope:
+    if budget not in SCOPES:
+        raise SpecError("budget", " or ".join(SCOPES), budget)
+    if budget not in RECIPES.get(recipe, {}):
+        offered = " or ".join(name for name, scopes in RECIPES.items() if budget in scopes)
+        raise SpecError("recipe", f"{offered} at the {budget} budget", recipe)
+    return RECIPES[recipe][budget]

@@ -1,28 +1,32 @@
 """Measurements of the code itself, which need band selection but no reasoner."""
 
+import dataclasses
+import io
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gridood import dpp
 from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
-from gridood.experiments.budgets import budget_spec
+from gridood.errors import RunError
 from gridood.report.claims import Claim, Mean, Ratio
-from gridood.runs.results import Survey
-from gridood.runs.store import settings_digest
+from gridood.runs.naming import digest
+from gridood.runs.results import write_files
 from gridood.studies.relations.bands import fit_bands
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import TRAIN, Problems, Task
-from gridood.training.parts import CODES, TASKS
-from gridood.training.spec import RunSpec
 
 OPERATIONS = ("addition", "multiplication")
 DISTANCE = "cosine distance"
 _BINS = 10
 _SETTINGS = ("seed", "ladder", "band_count", "region_size", "test_problems")
-_SETTINGS_OF_STEP_1 = ("gate_steps", "gate_learning_rate", "band_tolerance")
+_SELECTION_SETTINGS = ("gate_steps", "gate_learning_rate", "band_tolerance")
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class SurveyPlan:
 
 
 SURVEY_PLANS = {
-    "code": SurveyPlan("The grid code and step 1"),
+    "code": SurveyPlan("The grid code and band selection"),
     "7.2": SurveyPlan(
         "How far the test regions move the cells' distributions",
         (
@@ -50,23 +54,49 @@ SURVEY_PLANS = {
 }
 
 
-def survey_spec(budget: str) -> RunSpec:
-    return budget_spec("arithmetic", budget)
+@dataclass(frozen=True)
+class Survey:
+    """Measurements of a code with F bands of P cells, over a training region of side M."""
+
+    rate_maps: np.ndarray  # (F, M, M): the first cell of each band, by y and then x
+    kernel: np.ndarray  # (F, P, P)
+    gates: np.ndarray  # (F, P)
+    band_scores: np.ndarray  # (F,)
+    band: np.ndarray  # (): the one chosen
+    distances: np.ndarray  # (operations, test regions)
+
+
+def write_survey(path: Path, survey: Survey) -> None:
+    contents = io.BytesIO()
+    np.savez_compressed(contents, **dataclasses.asdict(survey))
+    write_files(path.parent, {path.name: contents.getvalue()})
+
+
+def read_survey(path: Path) -> Survey:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return Survey(*(arrays[member.name] for member in dataclasses.fields(Survey)))
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        raise RunError(f"{path} is damaged ({error}): delete it and reproduce `code`") from error
+
+
+def survey_spec(budget: str) -> RelationsSpec:
+    return RelationsSpec(task="arithmetic", budget=budget)
 
 
 def survey_path(folder: Path, budget: str) -> Path:
     spec = survey_spec(budget)
-    settings = {name: getattr(spec, name) for name in _SETTINGS + _SETTINGS_OF_STEP_1}
-    return folder / f"survey-{budget}-{settings_digest(settings)}.npz"
+    settings = {name: getattr(spec, name) for name in _SETTINGS + _SELECTION_SETTINGS}
+    return folder / f"survey-{budget}-{digest(settings)}.npz"
 
 
-def take_survey(spec: RunSpec, progress: Progress = silent) -> Survey:
-    code, task, cpu = CODES[spec.code](spec, None), TASKS[spec.task](spec), torch.device("cpu")
+def take_survey(spec: RelationsSpec, progress: Progress = silent) -> Survey:
+    code, task, cpu = spec.parts.code.build(None), spec.parts.task.build(), torch.device("cpu")
     kernel, gates, scores = fit_bands(code, task, spec, progress)
     frequencies = code.frequencies.tolist()
     band = dpp.choose_band(scores.tolist(), frequencies, tolerance=spec.band_tolerance)
     rates = torch.cat([code.by_band(points)[..., 0] for points in task.training_locations(cpu)])
-    distances = _distances(CODES[spec.code](spec, [band]), task, spec.test_problems)
+    distances = _distances(spec.parts.code.build([band]), task, spec.test_problems)
     return Survey(
         rate_maps=rates.T.unflatten(1, (spec.region_size, -1)).half().numpy(),
         kernel=kernel.half().numpy(),

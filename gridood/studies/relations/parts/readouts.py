@@ -36,6 +36,8 @@ class ReadoutPart(Part, ABC):
     needs_rates: ClassVar[bool] = False
     # Whether it asks the network at other scales, by multiplying the points.
     stretches_points: ClassVar[bool] = False
+    # Whether it is offered choices, among which it could guess.
+    can_guess: ClassVar[bool] = True
 
     @abstractmethod
     def build(self, network: Network) -> Readout:
@@ -114,6 +116,7 @@ class Exact(_OnFixedRates):
     """Decode the answer's exact coordinates, from coarse bands to fine ones."""
 
     stretches_points = True
+    can_guess = False
 
     def build(self, network: Network) -> Readout:
         return ExactReadout(network.reasoner.width, self.spec.dimensions + 1)

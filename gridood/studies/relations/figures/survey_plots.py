@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from gridood.report.style import COLOURS, draw_band_scores, new_figure
-from gridood.runs.results import Survey
+from gridood.report.style import ACCENT, draw_band_scores, new_figure
+from gridood.studies.relations.figures.survey import Survey
 
 
 def draw_code(title: str, survey: Survey) -> Figure:
@@ -43,7 +43,7 @@ def draw_distances(title: str, distances: Mapping[str, Sequence[float]]) -> Figu
     figure = new_figure(9, 3.9)
     panel = figure.subplots()
     for (operation, values), style in zip(distances.items(), ("o-", "s--"), strict=True):
-        panel.plot(range(1, len(values) + 1), values, style, color=COLOURS["dpp"], label=operation)
+        panel.plot(range(1, len(values) + 1), values, style, color=ACCENT, label=operation)
     panel.set(xlabel="test region K", ylabel="cosine distance from training", ylim=(0, None))
     panel.spines[["top", "right"]].set_visible(False)
     panel.grid(axis="y", alpha=0.25)

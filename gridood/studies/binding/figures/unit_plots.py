@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gridood.report.curves import Curve, summarize
-from gridood.report.style import COLOURS, MUTED, new_figure
+from gridood.report.style import ACCENT, MUTED, new_figure
 
 _CHOSEN_AS = ("most conjunctive", "next most conjunctive", "best for location", "best for object")
 _SHADES: dict[str, Any] = {
@@ -88,7 +88,7 @@ def _draw_weights(
 
 def _draw_kinds(panel: Axes, seeds: Sequence[Mapping[str, Any]]) -> None:
     kinds = list(seeds[0]["trained"])
-    for stage, shift, colour in (("trained", -0.2, COLOURS["leabra"]), ("untrained", 0.2, MUTED)):
+    for stage, shift, colour in (("trained", -0.2, ACCENT), ("untrained", 0.2, MUTED)):
         counts = [summarize([seed[stage][kind] for seed in seeds]) for kind in kinds]
         means, errors = (
             [count.mean for count in counts],

@@ -1,0 +1,86 @@
+"""What `sweep` and `reproduce` share: where their runs are done, and how they are listed."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gridood._runtime import ranks
+from gridood._runtime.progress import show_progress
+from gridood.cli import parsing
+from gridood.cli.output import say, tell
+from gridood.errors import RunError
+from gridood.report.text import shell_words, spelt
+from gridood.runs.executors import choose_executor
+from gridood.runs.executors.base import Executor, Folders
+from gridood.runs.executors.local import Processes
+from gridood.runs.executors.slurm import Cluster
+from gridood.runs.spec import Spec
+from gridood.runs.timing import format_duration
+
+
+def add_executor_flags(parser: parsing.Parser) -> None:
+    add = parser.add_argument
+    text = "cpu, cuda (every GPU) or cuda:N. The default, auto, takes the GPUs if there are any."
+    add("--device", default="auto", help=text)
+    text = "Runs at a time. By default one for each GPU or core, or as many as Slurm allows."
+    add("--workers", type=parsing.whole, metavar="N", help=text)
+    text = "Submit the runs as a Slurm array, and wait. local tries the same jobs on this machine."
+    add("--cluster", metavar="{slurm,local}", help=text)
+    text = "The time limit of a job (%(default)s). A run that needs longer saves and is requeued."
+    add("--minutes", type=parsing.whole, default=Cluster.minutes, metavar="N", help=text)
+    text = "Options of each job, such as partition=gpu account=lab mem=8G."
+    add("--sbatch", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=text)
+    add("--dry-run", action="store_true", help="List the runs, and write nothing.")
+    text = "A dry run that also times a few steps of each kind of run."
+    add("--estimate", action="store_true", help=text)
+
+
+def executor_of(flags: argparse.Namespace, folder: Path) -> Executor:
+    if ranks.launched() > 1:
+        raise parsing.UsageError("this command starts its own workers: run it without torchrun")
+    if flags.cluster is None and (flags.sbatch or flags.minutes != Cluster.minutes):
+        raise parsing.UsageError("--sbatch and --minutes need --cluster slurm")
+    options = flags.device, flags.workers, flags.cluster, flags.minutes, flags.sbatch
+    return choose_executor(folder, *options)
+
+
+def list_runs(flags: argparse.Namespace, needed: Sequence[Spec[Any]], missing: Folders) -> None:
+    """Each run's state and command. With --estimate, its time on this machine."""
+    here, seconds = Processes(flags.device, flags.workers), {}
+    if flags.estimate and missing:
+        with show_progress() as progress:
+            seconds = dict(zip(missing, here.estimate(missing, progress), strict=True))
+    for spec in needed:
+        pending = format_duration(seconds[spec]) if spec in seconds else "to do"
+        say(f"{pending if spec in missing else 'done':8}{command_of(spec)}")
+    if seconds:
+        total, workers = sum(seconds.values()), len(here.devices(len(missing)))
+        wall = format_duration(max(total / workers, *seconds.values()))
+        say(f"About {format_duration(total)} of work: {wall} on {workers} worker(s)")
+
+
+def command_of(spec: Spec[Any]) -> str:
+    """The command that does this run alone."""
+    stated = {name: spec.settings[name] for name in ("budget", *spec.known_by)}
+    # The other parts default to those that these bring, and the settings follow from them all.
+    brought = spec.budget_values({"task": spec.task, **stated})
+    usual = spec.budget_values(spec.settings) | {kind: brought[kind] for kind in spec.kinds()}
+    words = ["gridood", "run", spec.task]
+    for source in dict.fromkeys(filter(None, spec.sources.values())):
+        words += ["--plugin", source]
+    for name, value in spec.settings.items():
+        if (name in stated or value != usual.get(name)) and not name.endswith("_sha256"):
+            flag, text = parsing.flag_of(name), spelt(value)
+            if isinstance(value, bool):
+                words.append(flag if value else f"--no-{flag[2:]}")
+            else:
+                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shell_words(words)
+
+
+def refuse_failures(failures: Sequence[str]) -> None:
+    for failure in failures:
+        tell(failure)
+    if failures:
+        raise RunError(f"{len(failures)} run(s) failed; the others are kept")

@@ -1,0 +1,109 @@
+"""Several conditions in one picture: how each learned, and how it did in each test."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from gridood.report.curves import Curve, Summary, summarize
+from gridood.report.style import MUTED, literal_text, new_figure
+from gridood.report.text import printable
+from gridood.runs.spec import stored_spec
+
+_MARKERS, _COLUMNS, _LETTERS_TO_THE_INCH = "osD^vPX*", 3, 12
+
+
+@literal_text
+def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
+    scored = [curve for curve in curves if curve.runs]
+    splits = list(dict.fromkeys(split for curve in scored for split in curve.regions))
+    columns = min(_COLUMNS, 1 + len(splits))
+    rows, width = math.ceil((1 + len(splits)) / columns), max(7, 3.8 * columns)
+    letters = int(width * _LETTERS_TO_THE_INCH)
+    labels = [textwrap.fill(_label(curve), letters - 10) for curve in curves]
+    across = max(1, min(len(labels), letters // (10 + max(map(len, labels)))))
+    legend_lines = math.ceil(sum(1 + label.count("\n") for label in labels) / across)
+    figure = new_figure(width, 3.2 * rows + 0.7 + 0.22 * legend_lines)
+    learning, *tests = figure.subplots(rows, columns, sharey=True, squeeze=False).flat
+    for spare in tests[len(splits) :]:
+        spare.remove()
+
+    styles = [_style(place) for place in range(len(curves))]
+    for place, (curve, style) in enumerate(zip(curves, styles, strict=True)):
+        _draw_learning(learning, curve, style)
+        for panel, split in zip(tests, splits, strict=False):
+            if curve.runs and split in curve.regions:
+                ks = curve.regions[split]
+                # Where a test has no regions, the conditions stand side by side.
+                points = [curve.summary(split, k) for k in ks] or [curve.summary(split)]
+                _draw_line(panel, ks or [place], points, style)
+    learning.set(title="validation", xlabel="training step", xlim=(0, None))
+    learning.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    for panel, split in zip(tests, splits, strict=False):
+        panel.set_title(printable(split))
+        if any(curve.regions.get(split) for curve in scored):
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            panel.set_xlabel("test region K")
+        else:
+            panel.set(xlabel="condition", xticks=[], xlim=(-0.5, len(curves) - 0.5))
+    _draw_axes(figure.axes, scored)
+
+    figure.legend(
+        [Line2D([], [], **style) for style in styles],
+        labels,
+        loc="outside lower center",
+        ncols=across,
+        title="mean ± SEM of n seeds",
+        frameon=False,
+    )
+    figure.suptitle(textwrap.fill(printable(title), letters * 5 // 6))
+    return figure
+
+
+def _label(curve: Curve) -> str:
+    diverged = f", {len(curve.diverged)} diverged" if curve.diverged else ""
+    return f"{printable(curve.label)} (n = {len(curve.runs)}{diverged})"
+
+
+def _style(place: int) -> dict[str, Any]:
+    marker = _MARKERS[(place + place // 40) % len(_MARKERS)]
+    return {"color": matplotlib.colormaps["tab10"](place % 10), "marker": marker, "markersize": 4}
+
+
+def _draw_learning(panel: Axes, curve: Curve, style: dict[str, Any]) -> None:
+    by_step: dict[int, list[float]] = {}
+    for run in curve.runs:
+        for validation in run.history:
+            by_step.setdefault(validation.step, []).append(validation.value)
+    steps = sorted(by_step)
+    _draw_line(panel, steps, [summarize(by_step[step]) for step in steps], style)
+
+
+def _draw_line(panel: Axes, at: list[int], points: list[Summary], style: dict[str, Any]) -> None:
+    errors = [point.error for point in points]
+    known = not all(map(math.isnan, errors))
+    panel.errorbar(at, [p.mean for p in points], errors if known else None, capsize=2, **style)
+
+
+def _draw_axes(panels: Sequence[Axes], scored: Sequence[Curve]) -> None:
+    specs = [stored_spec(curve.runs[0].config) for curve in scored if curve.metric == "accuracy"]
+    chances = {chance for spec in specs if (chance := spec.study.chance(spec))}
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(axis="y", alpha=0.25)
+        for chance in chances:
+            panel.axhline(chance, color=MUTED, linestyle="--", zorder=0)
+    panels[0].set_ylim(bottom=0)
+    if not scored:
+        panels[0].text(0.5, 0.5, "Every run diverged.", ha="center", transform=panels[0].transAxes)
+        return
+    panels[0].set_ylabel(scored[0].metric + (" (dashed: chance)" if chances else ""))
+    if scored[0].is_fraction:
+        panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+        panels[0].set_ylim(top=min(1.04, 1.1 * panels[0].get_ylim()[1]))

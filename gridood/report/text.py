@@ -1,0 +1,38 @@
+"""Users' words, as they go into a page, a table, a plot or a printed command."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """On one line and valid UTF-8: a control character or a stray byte becomes an escape."""
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def spelt(value: object) -> str:
+    """A setting's value as its flag takes it. None is a setting that is not in use."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(spelt, value))
+    if isinstance(value, bool | dict):
+        return json.dumps(value)
+    return "" if value is None else str(value)
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """A command on one line, which bash and zsh read back as these words."""
+    return " ".join(shlex.quote(w) if w.isprintable() else f"$'{_as_bytes(w)}'" for w in words)
+
+
+def _escaped(letter: str) -> str:
+    if "\udc80" <= letter <= "\udcff":  # how Python holds a byte of a name that is not UTF-8
+        return f"\\x{ord(letter) - 0xDC00:02x}"
+    return letter if letter.isprintable() else ascii(letter)[1:-1]
+
+
+def _as_bytes(word: str) -> str:
+    return "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}"
+        for byte in os.fsencode(word)
+    )

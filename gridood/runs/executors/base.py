@@ -1,0 +1,42 @@
+"""What every executor offers, and what each of its workers or jobs does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gridood._runtime.devices import resolve_device
+from gridood._runtime.progress import Progress
+from gridood.runs.folder import run_in_folder
+from gridood.runs.naming import sweep_folder
+from gridood.runs.results import Result
+from gridood.runs.spec import Spec
+from gridood.runs.store import Store
+
+Folders = Mapping[Spec[Any], Path]
+
+
+class Executor(ABC):
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse what cannot work, before anything is written."""
+
+    @abstractmethod
+    def check_run(self, spec: Spec[Any]) -> None:
+        """Refuse a run that is already known not to suit the device."""
+
+    @abstractmethod
+    def run(self, folders: Folders, progress: Progress) -> list[str]:
+        """Do every run, whatever becomes of the others. Returns a message for each that failed."""
+
+
+def unfinished(folder: Path, specs: Iterable[Spec[Any]], store: Store) -> dict[Spec[Any], Path]:
+    """The folder of each run that is still to do. A result without its weights is finished."""
+    return {spec: sweep_folder(folder, spec) for spec in specs if spec not in store.runs}
+
+
+def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progress) -> Result:
+    """Do what is left of one run. One that diverges is a finding, and is stored like any other."""
+    spec, inputs = spec.study.read_inputs(spec)
+    place, ways_out = resolve_device(device), "move it away to start that run again"
+    return run_in_folder(spec, inputs, folder, place, progress, ways_out=ways_out).result

@@ -1,0 +1,129 @@
+"""Runs on this machine: one to a process, or one after another in this process."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gridood._runtime.devices import resolve_device, worker_devices
+from gridood._runtime.progress import Progress
+from gridood.errors import one_line
+from gridood.runs.executors.base import Executor, Folders, finish_in_sweep
+from gridood.runs.executors.workers import CONTEXT, Submit, start_workers, worker
+from gridood.runs.spec import Spec
+from gridood.runs.timing import cost_class, format_duration
+
+# The estimate follows the measured pace more and more once this much time has passed.
+_SECONDS_OF_TRUST = 30
+
+
+@dataclass(frozen=True)
+class Processes(Executor):
+    """Worker processes: by default one for each GPU, or for each core."""
+
+    device: str = "auto"
+    workers: int | None = None
+
+    def check(self) -> None:
+        resolve_device(self.device)
+
+    def check_run(self, spec: Spec[Any]) -> None:
+        spec.study.check_device(spec, resolve_device(self.device))
+
+    def devices(self, runs: int) -> list[str]:
+        return worker_devices(self.device, self.workers)[:runs]
+
+    def estimate(self, folders: Folders, progress: Progress) -> list[float]:
+        with start_sweep(folders, self.devices(len(folders))) as sweep:
+            return sweep.estimate(progress)
+
+    def run(self, folders: Folders, progress: Progress) -> list[str]:
+        with start_sweep(folders, self.devices(len(folders))) as sweep:
+            return sweep.run(sweep.estimate(progress), progress)
+
+
+class ThisProcess(Processes):
+    """For parts that no worker could import, such as those of a notebook."""
+
+    def run(self, folders: Folders, progress: Progress) -> list[str]:
+        failures = []
+        for done, (spec, folder) in enumerate(folders.items()):
+            progress("runs", done, len(folders), folder.name)
+            try:
+                finish_in_sweep(spec, folder, self.device, progress)
+            except Exception as error:
+                failures.append(f"{folder}: {one_line(error)}")
+        progress("runs", len(folders), len(folders))
+        return failures
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The runs to do, each with its folder, and the processes that do them."""
+
+    folders: Folders
+    workers: int
+    submit: Submit
+    trained: Any  # the fraction of each run's steps that is done, in shared memory
+
+    def estimate(self, progress: Progress) -> list[float]:
+        """Each run's seconds on one worker. A run that fails counts as 1, and fails again later."""
+        classes = dict.fromkeys(map(cost_class, self.folders))
+        timings = {spec: self.submit(_estimate, spec) for spec in classes}
+        for done, _ in enumerate(futures.as_completed(timings.values()), start=1):
+            progress("timing", done, len(timings))
+        of_runs = [timings[cost_class(spec)] for spec in self.folders]
+        return [1.0 if timing.exception() else timing.result() for timing in of_runs]
+
+    def run(self, seconds: Sequence[float], progress: Progress) -> list[str]:
+        """Do every run, whatever becomes of the others. Returns a message for each that failed."""
+        jobs = {
+            self.submit(_train, place, spec, folder): (place, folder)
+            for place, (spec, folder) in enumerate(self.folders.items())
+        }
+        failures, waiting, total, started = [], set(jobs), sum(seconds), time.monotonic()
+
+        def report(news: str) -> None:
+            done = sum(cost * part for cost, part in zip(seconds, self.trained, strict=True))
+            elapsed = time.monotonic() - started
+            pace = (done + _SECONDS_OF_TRUST * self.workers) / (elapsed + _SECONDS_OF_TRUST)
+            note = news and f"{news}; about {format_duration((total - done) / pace)} left"
+            progress("seconds of work", round(done), round(total), note)
+
+        report(f"{len(jobs)} run(s) on {self.workers} worker(s)")
+        while waiting:
+            ended, waiting = futures.wait(waiting, 1, futures.FIRST_COMPLETED)
+            for job in ended:
+                place, folder = jobs[job]
+                self.trained[place] = 1
+                if error := job.exception():
+                    failures.append(f"{folder}: {one_line(error)}")
+                outcome = "failed" if error else job.result()
+                report(f"run {len(jobs) - len(waiting)} of {len(jobs)} {outcome}: {folder.name}")
+            report("")
+        return failures
+
+
+@contextlib.contextmanager
+def start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[Sweep]:
+    trained = CONTEXT.RawArray("d", len(folders))
+    with start_workers(devices, trained, import_main=False) as submit:
+        yield Sweep(folders, len(devices), submit, trained)
+
+
+def _estimate(spec: Spec[Any]) -> float:
+    return spec.study.estimate_seconds(spec, worker["device"])
+
+
+def _train(place: int, spec: Spec[Any], folder: Path) -> str:
+    """Says how the run ended."""
+
+    def progress(stage: str, done: int, total: int, note: str = "") -> None:
+        if stage == "train":
+            worker["shared"][place] = done / total
+
+    result = finish_in_sweep(spec, folder, worker["device"], progress)
+    return "done" if result.diverged_step is None else "diverged"

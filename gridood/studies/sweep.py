@@ -1,0 +1,177 @@
+"""`gridood.sweep`: run a grid of settings and seeds, and report on it."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gridood._runtime.progress import Progress
+from gridood.errors import RunError, SpecError
+from gridood.runs import results
+from gridood.runs.api import reporting
+from gridood.runs.config_files import read_config
+from gridood.runs.executors import choose_executor
+from gridood.runs.executors.base import Executor, unfinished
+from gridood.runs.executors.local import ThisProcess
+from gridood.runs.executors.slurm import Cluster
+from gridood.runs.manifest import extend_manifest
+from gridood.runs.naming import folder_from
+from gridood.runs.results import Result
+from gridood.runs.spec import Spec
+from gridood.runs.store import read_store
+from gridood.runs.sweep import Grid, plan_grid
+from gridood.studies.catalogue import reported_budgets
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from gridood.studies.report import Report
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class SweepResult:
+    """What a sweep found.
+
+    Attributes:
+        varied: the names of the settings that were varied.
+        folders: the folder of each run, by its spec. `gridood.load` takes it.
+        results: the result of each finished run, by its spec. One that diverged has no scores.
+        page: the report's HTML page, or None after a dry run.
+    """
+
+    varied: tuple[str, ...]
+    folders: dict[Spec[Any], Path]
+    results: dict[Spec[Any], Result]
+    page: Path | None = None
+
+    def __repr__(self) -> str:
+        page = f", reported in {self.page}" if self.page else ""
+        return f"<sweep with {len(self.results)} of {len(self.folders)} runs finished{page}>"
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each score of each run, with its seed and a column for each varied setting."""
+        import pandas
+
+        names, columns = [*self.varied, "seed"], ["split", "k", "metric", "value"]
+        rows = [
+            [*map(spec.settings.get, names), score.split, score.k, score.metric, score.value]
+            for spec, result in self.results.items()
+            for score in result.scores
+        ]
+        names = [f"setting_{name}" if name in columns else name for name in names]
+        return pandas.DataFrame(rows, columns=names + columns).astype({"k": "Int64"})
+
+
+def sweep(
+    task: str | Spec[Any] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    out: _Path,
+    seeds: int = 1,
+    config: _Path | None = None,
+    device: str | torch.device = "auto",
+    workers: int | None = None,
+    cluster: str | None = None,
+    minutes: int = Cluster.minutes,
+    sbatch: Sequence[str] = (),
+    dry_run: bool = False,
+    progress: bool | Progress = True,
+    **settings: Any,
+) -> SweepResult:
+    """Run every combination of some settings with several seeds, and write a report.
+
+    Finished runs in `out` are kept, and unfinished ones are resumed.
+
+    Args:
+        task: as for `gridood.spec`, or a spec whose settings are the fixed ones.
+        vary: the values of each setting, such as `{"hidden_size": [8, 32]}`.
+        out: the folder of the runs and the report.
+        seeds: how many seeds each condition gets, counting up from the setting `seed`.
+        config: a TOML file or a run's result.json, whose settings come before the others.
+        device: cpu, cuda (every GPU) or cuda:N. auto takes the GPUs if there are any.
+        workers: runs at a time. By default one for each GPU or core, or as many as Slurm allows.
+        cluster: "slurm" submits the runs and waits. "local" tries the same jobs on this machine.
+        minutes: the time limit of a job. A run that needs longer saves and is requeued.
+        sbatch: options of each job, such as `["partition=gpu", "mem=8G"]`.
+        dry_run: check every condition and name its folders, but run and write nothing.
+        progress: whether to show progress, or a function to report it to.
+        settings: the fixed settings, as for `gridood.spec`.
+
+    Raises:
+        SpecError: a condition cannot be run, or none uses a varied setting. No run has started.
+        RunError: some runs failed. The others are kept and reported.
+    """
+    if not isinstance(vary, Mapping | None):
+        raise SpecError("vary", "a mapping from settings to lists of values", vary)
+    vary = {name.replace("-", "_"): values for name, values in (vary or {}).items()}
+    if both := [name for name in vary if name in settings]:
+        raise SpecError("vary", "a setting that is not also given a fixed value", both[0])
+    fixed = {}
+    if isinstance(task, Spec):
+        fixed = {name: value for name, value in task.given.items() if name not in task.unused}
+    elif task is not None:
+        fixed["task"] = task
+    folder, sbatch = folder_from(out), [sbatch] if isinstance(sbatch, str) else sbatch
+    executor = choose_executor(folder, str(device), workers, cluster, minutes, sbatch)
+
+    def settings_with(values: dict[str, Any]) -> dict[str, Any]:
+        given = fixed | settings | values
+        return given if config is None else read_config(config, given) | given
+
+    grid = plan_grid(settings_with, vary, seeds, executor)
+    if part := _part_of_this_program(grid):
+        if cluster or (workers or 1) > 1:
+            raise RunError(
+                f"{part} is defined where a worker cannot import it: move it to a file "
+                "and import that, or leave out workers and cluster to run the sweep in this process"
+            )
+        executor = ThisProcess(str(device))
+    for note in grid.notes:
+        warnings.warn(note, stacklevel=2)
+
+    page = None
+    if not dry_run:
+        report, failures = run_grid(grid, folder, executor, progress)
+        for note in report.notes:
+            warnings.warn(note, stacklevel=2)
+        if failures:
+            listed = "".join(f"\n{failure}" for failure in failures)
+            raise RunError(f"{len(failures)} run(s) failed; the others are kept{listed}")
+        page = report.page
+    store, runs = read_store(folder), grid.runs
+    folders = store.folders | unfinished(folder, runs, store)
+    found = {spec: store.runs[spec] for spec in runs if spec in store.runs}
+    return SweepResult(grid.varied, {spec: folders[spec] for spec in runs}, found, page)
+
+
+def run_grid(
+    grid: Grid, folder: Path, executor: Executor, progress: bool | Progress = True
+) -> tuple["Report", list[str]]:
+    """Do the runs that the folder lacks. Returns the report, and a message for each failure."""
+    with results.claim_folder(folder):
+        extend_manifest(folder, grid.varied, grid.conditions, grid.seeds)
+        failures = []
+        if missing := unfinished(folder, grid.runs, read_store(folder)):
+            with reporting(progress) as show:
+                failures = executor.run(missing, show)
+        from gridood.studies.report import make_report  # matplotlib is slow to import
+
+        store = read_store(folder)
+        budgets = reported_budgets(folder, store) or [grid.conditions[0].budget]
+        return make_report(folder, store, budgets[-1]), failures
+
+
+def _part_of_this_program(grid: Grid) -> str:
+    """A part that a notebook, the running script or a function defines, if the grid has one."""
+    for spec in grid.conditions:
+        for kind, source in spec.sources.items():
+            part = type(getattr(spec.parts, kind))
+            if not source or part.__module__ == "__main__" or "<locals>" in part.__qualname__:
+                return f"{kind} {spec.settings[kind]}"
+    return ""
