@@ -76,6 +76,8 @@ def run(
     """
     if isinstance(config, Mapping):
         config = spec(**config)
+    elif hasattr(config, "to_spec"):
+        config = config.to_spec()
     if not isinstance(config, Spec):
         raise TypeError(f"config: expected what gridood.spec returns, got {config!r}")
     if callback is not None and not callable(callback):

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -37,6 +37,9 @@ class Settings:
     Groups that declare the same name share one value. A field's default is also what a stored run
     without that setting means, so it must not change once runs have been saved.
     """
+
+    # Whether it may read settings that it does not declare. Then none of the run's is unused.
+    reads_any_setting: ClassVar[bool] = False
 
     if typing.TYPE_CHECKING:
         # The run that this group belongs to. The spec sets it.

@@ -56,6 +56,7 @@ class Spec(Generic[_Parts]):
     unused: tuple[str, ...]
 
     def __init__(self, **given: Any) -> None:
+        _check_budget(given)
         self._build(self.budget_values(given) | given, given)
 
     @classmethod
@@ -98,7 +99,8 @@ class Spec(Generic[_Parts]):
             )
 
     def _build(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        if values["budget"] not in BUDGETS:
+        # A stored run's budget is only a label, and release 0.1.0 took any.
+        if not isinstance(values["budget"], str):
             raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
         settings = {kind: values[kind] for kind in self.kinds()}
         settings |= {"budget": values["budget"], "seed": SEED.decode(values["seed"])}
@@ -118,8 +120,12 @@ class Spec(Generic[_Parts]):
                 self._setting_of_another_part(name).decode(given[name])
 
         in_use = {name: settings[name] for name in ("task", "budget", "seed", *self.kinds())}
+        uses_all = any(group.reads_any_setting for group in groups.values())
+        for name in self.format_1 if uses_all else ():
+            if name not in settings:
+                in_use[name] = self._setting_of_another_part(name).decode(values[name])
         for group in groups.values():
-            idle = set(group.unused())
+            idle = set(() if uses_all else group.unused())
             for name, setting in settings_of(type(group)).items():
                 if name not in idle:
                     in_use[name] = setting.encode(getattr(group, name))
@@ -159,7 +165,9 @@ class Spec(Generic[_Parts]):
     def replace(self: _Spec, **changes: Any) -> _Spec:
         """The spec that the same flags and these would give. A new part brings its defaults."""
         used = {name: value for name, value in self.given.items() if name not in self.unused}
-        spec = type(self)(**{**used, **changes})
+        _check_budget(changes)
+        spec, given = object.__new__(type(self)), {**used, **changes}
+        spec._build(self.budget_values(given) | given, given)
         vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
         return spec
 
@@ -201,7 +209,7 @@ class Spec(Generic[_Parts]):
         raise AttributeError(f"a spec cannot be changed: use spec.replace({name}=...)")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spec) and self.identity == other.identity
+        return self.identity == other.identity if isinstance(other, Spec) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(json.dumps(self.identity))
@@ -215,6 +223,11 @@ class Spec(Generic[_Parts]):
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker must register the outside parts before it can rebuild the spec.
         return _unpickled, (type(self), dict(self.settings), self.given, self.sources)
+
+
+def _check_budget(given: Mapping[str, Any]) -> None:
+    if "budget" in given and given["budget"] not in BUDGETS:
+        raise SpecError("budget", " or ".join(BUDGETS), given["budget"])
 
 
 def _unpickled(
