@@ -22,7 +22,7 @@ def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) 
     names = {"sweep": 0, "other": 0}
 
     def add(stem: str, heading: str, conditions: list[_Seeds], sweep: Manifest | None) -> None:
-        for group in _comparable(store, conditions):
+        for group in (groups := _comparable(store, conditions)):
             curves = list(_curves(folder, store, group, sweep))
             (first, *more), finished = group[0], sum(map(len, group))
             if not sweep and len(group) == 1 and not more:
@@ -34,6 +34,8 @@ def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) 
             name = stem if names[stem] == 1 else f"{stem}-{names[stem]}"
             named = ", ".join(_named([seeds[0] for seeds in group], sweep))
             title = f"{heading}: {first.task}" + (named and f" by {named}")
+            if sum(other[0][0].task == first.task for other in groups) > 1:
+                title += f", in {next(curve.metric for curve in curves if curve.runs)}"
             status = f"{len(group)} condition(s), {finished} run(s)"
             if diverged := sum(len(curve.diverged) for curve in curves):
                 status += f", {diverged} diverged"
@@ -108,8 +110,6 @@ def _differing(specs: Sequence[Spec[Any]]) -> list[str]:
 def _named(specs: Sequence[Spec[Any]], sweep: Manifest | None) -> list[str]:
     """What was chosen to vary, as against what only follows from a budget or a part."""
     names = [n for n in (sweep.varied if sweep else ()) if any(n in s.settings for s in specs)]
-    if len({_label(spec, names) for spec in specs}) == len(specs):
-        return names
     chosen = {"budget", *specs[0].kinds()}
     for spec in specs:
         usual = spec.budget_values(spec.settings)

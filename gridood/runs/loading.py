@@ -1,6 +1,7 @@
 """Models to and from run folders. Weights are safetensors, so loading runs no stored code."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ def spec_of(result: Result, path: object) -> Spec[Any]:
         raise RunError(
             f"{path} needs a plugin or a newer gridood: no {kind} is registered as {name!r}. "
             f"Import the code that calls gridood.register({kind!r}, {name!r}), pass "
-            f"--plugin {source} to the command, or pass plugins=[{source!r}] to gridood.load"
+            f"--plugin {shlex.quote(source)} to the command, "
+            f"or pass plugins=[{source!r}] to gridood.load"
         ) from error
     except SpecError as error:
         raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error

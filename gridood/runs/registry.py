@@ -17,7 +17,7 @@ _OWN_PARTS = "gridood.studies"
 # Flags of the commands, and attributes of every part.
 _RESERVED = (
     *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
-    *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "help"),
+    *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "estimate", "help"),
     *("budget", "seed", "spec", "budgets", "build", "check", "unused", "parsed"),
 )
 

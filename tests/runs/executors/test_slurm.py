@@ -2,13 +2,10 @@ import os
 import shlex
 import signal
 import sys
-from dataclasses import replace
 
 import pytest
 import submitit
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.run import run
 
 import gridood
 from gridood._runtime.progress import silent
@@ -16,9 +13,9 @@ from gridood.cli import main
 from gridood.runs import results
 from gridood.runs.checkpoints import CHECKPOINT_FILE
 from gridood.runs.executors import slurm
-from gridood.runs.executors.slurm import Cluster, run_on_cluster
+from gridood.runs.executors.slurm import Cluster
 
-TINY = replace(budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, test_problems=5)
+TINY = gridood.spec("analogy", budget="smoke", region_size=10, gate_steps=5, test_problems=5)
 
 
 @pytest.mark.slow
@@ -51,13 +48,13 @@ def test_a_preempted_job_is_requeued_and_a_failed_one_stops_no_other(tmp_path, m
     damaged, healthy = tmp_path / "damaged", tmp_path / "healthy"
     damaged.mkdir()
     (damaged / CHECKPOINT_FILE).write_text("mine")
-    folders = {replace(TINY, seed=1): damaged, TINY: healthy}
-    (failure,) = run_on_cluster(Cluster("local", tmp_path, "cpu"), folders, silent)
+    folders = {TINY.replace(seed=1): damaged, TINY: healthy}
+    (failure,) = Cluster("local", tmp_path, "cpu").run(folders, silent)
 
     assert f"{damaged / CHECKPOINT_FILE} is damaged" in failure
     logs = "".join(path.read_text() for path in tmp_path.glob("jobs/*_log.out"))
     assert (logs.count("Requeued job"), logs.count("resumed")) == (1, 1)
-    found, (_, expected) = results.read_result(healthy), run(TINY, "cpu")
+    found, (_, expected) = results.read_result(healthy), gridood.run(TINY, device="cpu")
     assert (found.history, found.scores) == (expected.history, expected.scores)
 
 
@@ -98,6 +95,13 @@ def test_the_runs_become_one_array_and_text_stays_text(commands, capsys, partiti
     assert {"--array=0-1%1", "--requeue", "--time=240", *(f"--{o}" for o in options)} <= directives
     assert ("--gres=gpu:1" in directives) == gpu
     assert shlex.split(last)[-1] == str(commands.parent.resolve() / text / "jobs")
+
+
+def test_a_sweep_goes_to_slurm_in_the_same_way(commands, capsys):
+    flags = "analogy --vary hidden-size=8,16,32 --seeds 2 --out grid --cluster slurm --workers 4"
+    assert main(["sweep", *flags.split(), "--sbatch", "partition=fast"]) == 1
+    assert "6 run(s) failed" in capsys.readouterr().err  # since this sbatch starts nothing
+    assert {"--array=0-5%4", "--gres=gpu:1"} <= {*(commands / "script").read_text().split()}
 
 
 def test_jobs_that_are_still_queued_are_waited_for(commands, capsys):

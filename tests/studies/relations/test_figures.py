@@ -1,21 +1,23 @@
 import csv
-import dataclasses
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import check_spec
 
+import gridood
 from gridood.cli import main
 from gridood.report.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
 from gridood.report.comparison import draw_comparison
 from gridood.report.findings import find_curves, judge_figure
 from gridood.report.plans import runs_needed
-from gridood.report.style import COLOURS
 from gridood.runs import results
+from gridood.runs.naming import sweep_folder
 from gridood.runs.results import Result, Score
-from gridood.runs.store import run_folder
-from gridood.studies.relations.figures.paper import SCOPES, figure_plans
+from gridood.runs.store import read_store
+from gridood.studies.catalogue import all_plans
+from gridood.studies.relations.figures.colours import COLOURS
+from gridood.studies.relations.figures.paper import figure_plans
+from gridood.studies.relations.figures.scopes import SCOPES
 
 FIGURE_3 = figure_plans("quick")["3"]
 
@@ -23,7 +25,7 @@ FIGURE_3 = figure_plans("quick")["3"]
 def made_up(spec, validation, test):
     scores = [Score(split, None, "accuracy", validation) for split in ("train", "validation")]
     scores += [Score(s, k, "accuracy", test) for s in ("translation", "scale") for k in (1, 2)]
-    return Result(dataclasses.asdict(spec), spec.seed, [8], [], scores)
+    return Result(spec.config, spec.seed, [8], [], scores)
 
 
 def runs_of(plan):
@@ -47,7 +49,7 @@ def test_every_figure_is_planned_with_valid_runs_and_claims_about_its_own_lines(
     plans = figure_plans(budget)
     assert set(map(str, range(3, 20))) < plans.keys()
     for spec in runs_needed(plans.values(), seeds=1):
-        check_spec(spec)
+        spec.check()
     for plan in plans.values():
         labels = {line.label for line in plan.lines}
         assert len(labels) == len(plan.lines)
@@ -61,15 +63,26 @@ def test_figures_share_their_runs():
     assert len(runs_needed([FIGURE_3, plans["16"]])) == 3 * 5 + 2
 
 
-@pytest.mark.slow
-def test_a_folder_of_runs_at_the_full_recipe_goes_on_with_it(tmp_path, capsys):
-    spec = budget_spec("analogy")
-    assert spec not in runs_needed([FIGURE_3])
-    store(tmp_path / "earlier", made_up(spec, 0.9, 0.97))
-    assert main(["reproduce", "3", "--out", str(tmp_path), "--dry-run"]) == 0
+def test_a_figure_depends_on_its_budget_and_recipe_and_not_on_the_folder(tmp_path, capsys):
+    store(tmp_path / "stray", made_up(gridood.spec("analogy"), 0.9, 0.97))
+    reproduce = ["reproduce", "3", "--out", str(tmp_path), "--dry-run"]
+    assert main(reproduce) == 0
+    printed = capsys.readouterr()
+    assert "15 run(s) at the quick budget, 15 to do" in printed.out
+    assert main([*reproduce, "--recipe", "full"]) == 0
     assert "21 run(s) at the quick budget, 20 to do" in capsys.readouterr().out
+
     assert main(["report", str(tmp_path)]) == 0
-    assert "LSTM (quick budget, 1 of 21 runs, incomplete)" in capsys.readouterr().out
+    report = capsys.readouterr()
+    assert ("Figure" in report.out, report.err) == (False, printed.err)
+    assert main(report.err.partition("there: gridood ")[2].split()) == 0
+    assert "LSTM (quick budget, full recipe, 1 of 21 runs, incomplete)" in capsys.readouterr().out
+
+
+def test_every_figure_finds_all_its_runs_among_the_published_results():
+    stored = read_store(Path(__file__).parents[3] / "results")
+    assert stored.unreadable == []
+    assert set(runs_needed(all_plans("quick").values())) <= stored.runs.keys()
 
 
 def test_quantities():
@@ -87,7 +100,7 @@ def test_claims_are_held_or_not_by_the_numbers():
 
 def test_one_missing_run_withholds_the_verdicts_that_rest_on_it():
     runs = runs_of(FIGURE_3)
-    del runs[replace(FIGURE_3.lines[-1].candidates[0], seed=2)]
+    del runs[FIGURE_3.lines[-1].candidates[0].replace(seed=2)]
     found = [(v.status, v.ours) for v in verdicts(FIGURE_3, runs)]
     assert found == [("held", "99.0%"), ("not run", ""), ("not run", "")]
 
@@ -104,7 +117,7 @@ def test_a_baseline_that_never_learned_is_pointed_out():
 
 
 def test_lambda_is_chosen_on_validation_and_not_on_the_test_regions():
-    plan = figure_plans("quick", [budget_spec("analogy")])["3"]
+    plan = figure_plans("quick", recipe="full")["3"]
     candidates = plan.lines[-1].candidates
     scores = [(0.5, 0.9), (0.8, 0.1), (0.7, 0.95)]
     runs = {spec: made_up(spec, *pair) for spec, pair in zip(candidates, scores, strict=True)}
@@ -121,16 +134,19 @@ def test_the_plot_shows_mean_sem_chance_and_the_methods_colour():
     assert list(line.get_ydata()) == pytest.approx([0.9, 0.9, 0.7, 0.7])
     sem = (0.14 / 2 / 3) ** 0.5
     assert bars.get_segments()[-1][:, 1] == pytest.approx([0.7 - sem, 0.7 + sem])
-    assert "#" + bytes(round(255 * part) for part in line.get_color()).hex() == COLOURS["dpp"]
+    assert (
+        "#" + bytes(round(255 * part) for part in line.get_color()).hex()
+        == COLOURS["method"]["dpp"]
+    )
     assert set(panel.lines[-1].get_ydata()) == {1 / 7}
 
 
 def test_a_report_needs_only_result_files_and_keeps_text_as_text(tmp_path, capsys):
     first, second = figure_plans("quick")["4"].lines
     for seed in range(3):
-        spec = replace(first.candidates[0], seed=seed)
-        store(run_folder(tmp_path, spec), made_up(spec, 0.9, 0.97))
-    store(tmp_path / "<i>mine", made_up(replace(second.candidates[0], steps=7), 0.5, 0.25))
+        spec = first.candidates[0].replace(seed=seed)
+        store(sweep_folder(tmp_path, spec), made_up(spec, 0.9, 0.97))
+    store(tmp_path / "<i>mine", made_up(second.candidates[0].replace(steps=7), 0.5, 0.25))
     (tmp_path / "<b>broken").mkdir()
     (tmp_path / "<b>broken" / "result.json").write_text("{")
 

@@ -1,17 +1,16 @@
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 
-from gridood import binding
-from gridood.report.binding_plots import draw_bars, draw_training_sets
-from gridood.report.binding_units import draw_units
+import gridood
 from gridood.report.curves import Curve
 from gridood.report.findings import find_curves, judge_figure
 from gridood.report.plans import runs_needed
 from gridood.runs.results import Result, Score
 from gridood.studies.binding.figures import table as binding_table
 from gridood.studies.binding.figures.paper import SCOPES, binding_plans
-from gridood.studies.binding.model import check_spec
+from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets
+from gridood.studies.binding.figures.unit_plots import draw_units
 
 PLANS = binding_plans("quick")
 
@@ -23,13 +22,13 @@ def made_up(spec, error):
         for split, at in errors.items()
         for metric, value in (("error", at), ("accuracy", 0.99))
     ]
-    return Result(asdict(spec), spec.seed, [], [], scores)
+    return Result(spec.config, spec.seed, [], [], scores)
 
 
 @pytest.mark.parametrize("budget", SCOPES)
 def test_every_planned_run_is_possible(budget):
     for spec in runs_needed(binding_plans(budget).values()):
-        check_spec(spec)
+        spec.check()
 
 
 def test_figure_4_has_twelve_training_sets_and_judges_their_errors():
@@ -75,8 +74,8 @@ def test_an_ablation_that_never_learned_is_pointed_out():
 
 
 def test_figure_3_draws_the_weights_of_the_units_that_it_names():
-    spec = binding.BindingSpec(trials=1, patients=2, test_items=8)
-    model, result = binding.run(spec, "cpu")
+    spec = gridood.spec("binding", trials=1, patients=2, test_items=8)
+    model, result = gridood.run(spec, device="cpu")
     found = result.details["hidden_units"]
     assert sum(found["trained"].values()) == sum(found["untrained"].values()) == 200
     weights = model.rule.effective(model.network.up)[:, found["examples"][0]["unit"]]

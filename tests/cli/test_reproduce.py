@@ -1,25 +1,36 @@
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from gridood.training.spec import RunSpec
 
 import gridood
 from gridood._runtime.devices import worker_devices
 from gridood.cli import main
-from gridood.cli import run as run_command
+from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.report.plans import runs_needed
-from gridood.runs import results, sweep, timing
-from gridood.runs.store import read_store, run_folder
+from gridood.runs.checkpoints import stored_config
+from gridood.runs.executors import local
+from gridood.runs.executors.base import finish_in_sweep, unfinished
+from gridood.runs.naming import sweep_folder
+from gridood.runs.spec import resolve, stored_spec
+from gridood.runs.store import read_store
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
+from gridood.studies.relations import timing
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.survey import survey_path, survey_spec, take_survey
+from gridood.studies.relations.figures.survey import (
+    read_survey,
+    survey_path,
+    survey_spec,
+    take_survey,
+)
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.task import TRAIN, Split
 
@@ -42,11 +53,11 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, m
     assert read_store(tmp_path).runs.keys() == set(runs_needed(PLANS.values()))
     names = {*map(str, range(3, 20)), "controls", "binding-4", *PLANS, *WITHOUT_RUNS}
     assert {path.name for path in tmp_path.glob("*.png")} == {f"figure-{n}.png" for n in names}
-    assert results.read_survey(survey_path(tmp_path, "smoke")).band == 8
+    assert read_survey(survey_path(tmp_path, "smoke")).band == 8
 
     for path in tmp_path.rglob("weights.safetensors"):
         path.unlink()
-    monkeypatch.setattr(sweep, "start_sweep", lambda *_: pytest.fail("a run began"))
+    monkeypatch.setattr(local, "start_sweep", lambda *_: pytest.fail("a run began"))
     monkeypatch.setattr("gridood.cli.reproduce.show_report", lambda *_: None)
     assert main(["reproduce", "all", *SMOKE]) == 0
 
@@ -54,7 +65,7 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(tmp_path, capsys, m
 @pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others_and_a_damaged_one_is_kept(tmp_path, capsys):
     damaged, healthy = runs_needed([PLANS["4"]])
-    path = run_folder(tmp_path, damaged) / "result.json"
+    path = sweep_folder(tmp_path, damaged) / "result.json"
     path.parent.mkdir(parents=True)
     path.write_text("{")
     assert main(["reproduce", "4", *SMOKE, "--workers", "2"]) == 1
@@ -81,22 +92,29 @@ def test_ctrl_c_ends_the_workers(tmp_path):
     assert (bool(stored.runs), stored.unreadable) == (True, [])
 
 
-def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, capsys, monkeypatch):
+def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, capsys):
     assert main(["reproduce", "7", "6", "--budget", "paper", "--seeds", "1", "--dry-run"]) == 0
     assert not list(tmp_path.iterdir())
     _, *lines = capsys.readouterr().out.splitlines()
     plans = figure_plans("paper")
     needed = runs_needed([plans["7"], plans["6"]], seeds=1)
     assert len(lines) == len(needed) == 1 + 8 + 3 * 8 + 2
+    for line, spec in list(zip(lines, needed, strict=True))[1::5]:
+        words = shlex.split(line.partition("gridood run ")[2])
+        assert resolve(parse_run(run_parser("run", ""), words)[1]) == spec
 
-    def stop(spec, *_, **__):
-        raise StopIteration(spec)
 
-    monkeypatch.setattr(run_command, "_train_into", stop)
-    for line, spec in list(zip(lines, needed, strict=True))[1::11]:
-        with pytest.raises(StopIteration) as stopped:
-            main(line.partition("gridood ")[2].split())
-        assert stopped.value.value == spec
+def test_an_unfinished_run_of_release_0_1_0_keeps_its_folder(tmp_path):
+    released = Path(__file__).parents[1] / "released/0.1.0/unfinished"
+    (source,) = released.glob("binding-*")
+    spec = stored_spec(stored_config(source))
+    earlier = shutil.copytree(source, tmp_path / "runs/binding-leabra-smoke-seed0-0123abcd")
+    notes = []
+    assert unfinished(tmp_path, [spec], read_store(tmp_path)) == {spec: earlier}
+    finish_in_sweep(spec, earlier, "cpu", lambda *report: notes.extend(report[3:]))
+    (earlier / "weights.safetensors").unlink()
+    assert "resumed" in notes
+    assert unfinished(tmp_path, [spec], read_store(tmp_path)) == {}
 
 
 @pytest.mark.parametrize("group", ["binding", "beyond"])
@@ -115,12 +133,17 @@ def test_a_group_stands_for_its_figures(group, capsys):
         ("reproduce 3 --seeds 0", "--seeds"),
         ("reproduce 3 --workers 0", "--workers"),
         ("reproduce 3 --device cuda:99", "--device"),
+        ("reproduce 3 --recipe heavy", "--recipe: expected standard or full"),
+        ("reproduce 3 --recipe full --budget paper", "expected standard at the paper budget"),
+        ("reproduce 3 --minutes 9", "need --cluster slurm"),
+        ("reproduce 3 --out ''", "--out: expected the name of a folder"),
+        ("report ''", "expected the name of a folder"),
         ("report nowhere", "nowhere is not a folder"),
         ("report .", "holds no readable results"),
     ],
 )
 def test_a_wrong_request_gets_one_line_and_writes_nothing(tmp_path, capsys, arguments, named):
-    assert main(arguments.split()) != 0
+    assert main(shlex.split(arguments)) != 0
     (message,) = capsys.readouterr().err.splitlines()
     assert named in message
     assert not list(tmp_path.iterdir())
@@ -141,13 +164,15 @@ def test_the_estimate_scales_a_few_steps_up_to_the_whole_run(monkeypatch):
     ticks = iter(range(1000))
     monkeypatch.setattr(timing, "time", type(time)("clock"))
     timing.time.perf_counter = lambda: next(ticks)
-    spec = RunSpec(region_size=10, hidden_size=4, steps=1000, gate_steps=300, validate_every=500)
-    spec = replace(spec, validation_problems=512, test_problems=1024)
+    spec = gridood.spec(
+        "analogy", region_size=10, hidden_size=4, steps=1000, gate_steps=300, validate_every=500
+    )
+    spec = spec.replace(validation_problems=512, test_problems=1024)
     assert timing.estimate_seconds(spec, "cpu") == 1000 + 300 + 3 + 2 * 19
 
 
 def test_the_survey_equals_plain_histograms_of_the_chosen_band():
-    survey = take_survey(replace(survey_spec("smoke"), region_size=30, gate_steps=30))
+    survey = take_survey(survey_spec("smoke").replace(region_size=30, gate_steps=30))
     code, task, indices = (
         gridood.GridCode(bands=[int(survey.band)]),
         Arithmetic(0, 30),

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 import submitit
 import torch
-from gridood.experiments.budgets import budget_spec
 
+import gridood
 from gridood.errors import RunError, SpecError
 from gridood.runs.executors import sbatch, slurm
 
-SPEC = budget_spec("analogy", "smoke")
+SPEC = gridood.spec("analogy", budget="smoke")
 
 
 @pytest.fixture(autouse=True)

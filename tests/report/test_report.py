@@ -1,0 +1,179 @@
+"""Reports on runs that are in no figure, and on folders as users really have them."""
+
+import csv
+import io
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from matplotlib.figure import Figure
+
+import gridood
+from gridood.cli import main
+from gridood.report.curves import Curve
+from gridood.report.overlay import draw_overlay
+from gridood.report.style import png
+from gridood.report.text import shell_words
+from gridood.runs import results
+from gridood.runs.manifest import extend_manifest
+from gridood.runs.results import Result, Score, Validation
+from gridood.runs.store import read_store
+
+MINE = gridood.spec("analogy", budget="smoke", steps=7)
+AWKWARD = ["a\rb", "a\nb", os.fsdecode(b"caf\xe9"), "<i>$\\frac$", "it's $(touch ran)"]
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def made_up(spec, value=0.5):
+    scores = [Score(split, None, "accuracy", value) for split in ("train", "validation")]
+    tests = sorted(spec.study.splits(spec) - {"train", "validation"})
+    scores += [Score(split, k, "accuracy", value) for split in tests for k in (1, 2)]
+    return Result(spec.config, spec.seed, [8], [], scores, [Validation(7, 1.0, value)])
+
+
+def store(name, result):
+    Path(name).mkdir(parents=True)
+    results.write_run(Path(name), result, b"", b"")
+
+
+def report():
+    assert main(["report", "."]) == 0
+    with open("results.csv", encoding="utf-8", newline="") as file:
+        return Path("report.html").read_text(encoding="utf-8"), list(csv.DictReader(file))
+
+
+def test_seeds_are_pooled_and_whatever_varies_is_named():
+    for seed, value in enumerate((0.2, 0.4)):
+        store(f"lstm{seed}", made_up(MINE.replace(seed=seed), value))
+    store("other", made_up(MINE.replace(reasoner="transformer", foils="uniform,near", steps=9)))
+    page, rows = report()
+    assert "Runs in no figure: analogy by reasoner, steps, foils<" in page
+    assert "<td>0, 1</td><td>2 of 2</td><td>30.0% ± 10.0%</td>" in page
+    assert not any(word in page for word in ("Figure", "Mondal", "not run"))
+    assert {(row["figure"], row["reasoner"], row["steps"], row["foils"]) for row in rows} == {
+        ("./lstm0", "lstm", "7", "uniform"),
+        ("./lstm1", "lstm", "7", "uniform"),
+        ("./other", "transformer", "9", "uniform,near"),
+    }
+
+
+def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
+    specs = [gridood.spec("analogy", budget=budget) for budget in ("smoke", "paper")]
+    for spec in specs:
+        store(f"under/{spec.budget}", made_up(spec))
+    extend_manifest(Path("under"), ["budget"], specs, 2)
+    page, rows = report()
+    assert "Sweep ./under: analogy by budget<" in page
+    assert ("Figure" in page, "left out" in page, page.count("1 of 2")) == (False, False, 2)
+    # What follows from the budget is not in the labels, but has its column.
+    found = {(row["line"], row["hidden_size"]) for row in rows}
+    assert found == {("budget=smoke", "32"), ("budget=paper", "512")}
+
+
+def test_the_overlay_shows_each_conditions_mean_and_keeps_its_label_as_text():
+    runs = tuple(made_up(MINE.replace(seed=seed), at) for seed, at in enumerate((0.2, 0.4)))
+    figure = draw_overlay("$\\title$", [Curve(label, runs) for label in ("$\\frac$", "_b\udce9")])
+    line, _, (bars,) = figure.axes[1].containers[0]
+    assert list(line.get_ydata()) == pytest.approx([0.3, 0.3])
+    assert bars.get_segments()[0][:, 1] == pytest.approx([0.2, 0.4])
+    assert [t.get_text() for t in figure.legends[0].texts] == [
+        "$\\frac$ (n = 2)",
+        "_b\\xe9 (n = 2)",
+    ]
+    assert png(figure)  # As formulas, these would not parse.
+
+
+def test_equal_runs_are_named_and_one_with_scores_is_kept(capsys):
+    store("a", made_up(MINE, 0.1))
+    store("b", made_up(MINE, 0.2))
+    store("c", replace(made_up(MINE), scores=[], diverged_step=3))
+    page, rows = report()
+    assert {row["value"] for row in rows} == {"0.2"}
+    printed = capsys.readouterr().err
+    for name in "ac":
+        note = f"left out: {name} has the same settings and seed as b, which is used"
+        assert (note in page, note in printed) == (True, True)
+
+
+def test_links_are_followed_once_and_those_that_cannot_be_are_named(tmp_path):
+    store("elsewhere/far", made_up(MINE))
+    store("here/near", made_up(MINE.replace(seed=1)))
+    links = {"far": "../elsewhere", "again": "near", "near/loop": "..", "up": "..", "gone": "no"}
+    for name, target in links.items():
+        Path("here", name).symlink_to(target)
+    stored = read_store(Path("here"))
+    assert sorted(map(str, stored.folders.values())) == ["here/far/far", "here/near"]
+    assert stored.unreadable == [
+        "here/gone is a broken link to no",
+        f"here/up is a link to {tmp_path.resolve()}, which holds this whole folder",
+    ]
+
+
+def test_a_run_with_an_unregistered_part_says_how_to_register_it(capsys, registry_restored):
+    plugin = str(Path(__file__).parents[2] / "examples/noise_plugin.py")
+    config = MINE.config | {"method": "noise", "noise_level": 0.3}
+    store("noisy", replace(made_up(MINE), config=config, plugins={"method": "my parts.py"}))
+    assert main(["report", "."]) == 1
+    message = capsys.readouterr().err
+    assert ("--plugin 'my parts.py'" in message, "damaged" in message) == (True, False)
+    assert main(["report", ".", "--plugin", plugin]) == 0
+
+
+def test_a_users_files_are_kept_and_the_reports_own_are_replaced(capsys):
+    for seed in range(2):
+        store(f"run{seed}", made_up(MINE.replace(seed=seed)))
+    picture = io.BytesIO()
+    Figure().savefig(picture, format="png")
+    theirs = {
+        "results.csv": b"a,b\n",
+        "report.html": b"<p>",
+        "figure-other.png": picture.getvalue(),
+    }
+    for name, contents in theirs.items():
+        Path(name).write_bytes(contents)
+    Path("results-gridood.csv").mkdir()
+    for _ in range(2):
+        assert main(["report", "."]) == 0
+        assert capsys.readouterr().err.count("is not gridood's, so it is kept") == 3
+    assert {name: Path(name).read_bytes() for name in theirs} == theirs
+    ours = {"results-gridood-2.csv", "report-gridood.html", "figure-other-gridood.png"}
+    assert {path.name for path in Path().iterdir() if path.is_file()} == {*theirs, *ours}
+
+
+def test_the_files_of_release_0_1_0_are_replaced():
+    store("run", made_up(gridood.spec("analogy", budget="smoke", top_bands=2)))
+    Figure(dpi=130).savefig("figure-9.png")
+    before = Path("figure-9.png").read_bytes()
+    columns = "figure,line,chosen,task,budget,reasoner,method,code,readout,bands,seed,split,k"
+    Path("results.csv").write_text(f"{columns},metric,value\n")
+    Path("report.html").write_text(
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>gridood: quick budget'
+    )
+    page, rows = report()
+    assert ("Figure 9" in page, rows[0]["figure"]) == (True, "9")
+    assert Path("figure-9.png").read_bytes() != before
+    assert not list(Path().glob("*gridood*"))
+
+
+def test_awkward_names_and_values_stay_text_on_one_line(capsys):
+    for name in AWKWARD:
+        store(name, made_up(gridood.spec("analogy", budget="smoke", data=name)))
+    page, rows = report()
+    shown = {"a\\rb", "a\\nb", "caf\\xe9", *AWKWARD[3:]}
+    assert {(row["figure"], row["data"]) for row in rows} == {(f"./{n}", n) for n in shown}
+    assert len(Path("results.csv").read_bytes().splitlines()) == 1 + len(rows) == 1 + 5 * 6
+    assert ("<i>" in page, "&lt;i&gt;" in page) == (False, True)
+    assert "data=caf\\xe9: validation 50.0%" in capsys.readouterr().out
+
+
+def test_a_printed_command_gives_the_shell_the_same_words():
+    command = shell_words(["printf", "%s\\0", *AWKWARD, ""])
+    echoed = subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout
+    assert command.isprintable()
+    assert echoed.split(b"\0")[:-1] == [*map(os.fsencode, AWKWARD), b""]
