@@ -29,11 +29,11 @@ def show_progress() -> Iterator[Progress]:
         yield _Lines()
         return
     with rich.progress.Progress(
-        rich.progress.TextColumn("{task.description}"),
+        rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(bar_width=16),
         rich.progress.TaskProgressColumn(),
         rich.progress.TimeRemainingColumn(elapsed_when_finished=True, compact=True),
-        rich.progress.TextColumn("{task.fields[note]}"),
+        rich.progress.TextColumn("{task.fields[note]}", markup=False),
         console=console,
         refresh_per_second=4,
     ) as bars:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from gridood import __version__
-from gridood._runtime import interrupts, openmp
+from gridood._runtime import interrupts, openmp, signal_watch
 from gridood.cli import output
 from gridood.cli.parsing import UsageError, flag_of
 from gridood.errors import RunError, SpecError
@@ -26,9 +26,11 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # A program that passes its own arguments goes on afterwards, so its process is not ours to end.
+    watch = signal_watch.watching("stopping when the work in hand ends", may_exit=argv is None)
     with output.in_any_encoding(), output.plain_warnings():
         try:
-            with interrupts.raising_on_sigterm(), openmp.passive_waiting():
+            with interrupts.raising_on_sigterm(), watch, openmp.passive_waiting():
                 return _dispatch(list(sys.argv[1:] if argv is None else argv))
         except interrupts.Terminated:
             return _fail("terminated", _TERMINATED)
