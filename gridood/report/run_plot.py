@@ -21,7 +21,7 @@ def draw_run(result: Result) -> Figure:
         name: scores for name, scores in result.by_split().items() if scores[0].k is not None
     }
     panels = bool(result.band_scores) + 1 + len(regions)
-    figure = new_figure(3.3 * panels, 3.5)
+    figure = new_figure(3.3 * max(panels, 2), 3.5)
     axes = list(figure.subplots(1, panels, squeeze=False)[0])
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
@@ -33,9 +33,12 @@ def draw_run(result: Result) -> Figure:
     for panel, scores in zip(tests, regions.values(), strict=True):
         _draw_regions(panel, scores, colour_of(result.config))
         panel.sharey(learning)
-    for panel in axes:
-        draw_metric_axis(panel, result)
-    learning.legend(frameon=False, loc="best")
+    if result.scores:
+        for panel in axes:
+            draw_metric_axis(panel, result)
+        learning.legend(frameon=False, loc="best")
+    else:
+        learning.set_title(f"validation: diverged by step {result.diverged_step}")
 
     config = result.config
     figure.suptitle(
