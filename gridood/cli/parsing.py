@@ -27,7 +27,8 @@ class Parser(argparse.ArgumentParser):
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         flags, rest = self.parse_intermixed(arguments)
         if rest:
-            self.error(f"Unrecognized options: {' '.join(rest)}")
+            unknown = [word for word in rest if word.startswith("--")] or rest
+            self.error(f"Unrecognized options: {' '.join(unknown)}")
         return flags
 
     def parse_intermixed(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

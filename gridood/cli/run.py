@@ -13,7 +13,6 @@ from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.runs import results
 from gridood.runs.folder import run_in_folder
 from gridood.runs.naming import default_folder
-from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec, resolve
 
 
@@ -44,6 +43,7 @@ def main(arguments: list[str]) -> None:
                 lambda *report, **note: progress(*report, **note),
                 overwrite=flags.overwrite,
                 checkpoint_seconds=flags.checkpoint_seconds,
+                tensorboard=flags.tensorboard,
                 on_start=start,
             )
     if outcome.model is None:
@@ -55,13 +55,9 @@ def main(arguments: list[str]) -> None:
 
 def memory_cure(spec: Spec[Any]) -> str:
     """Names the flags that decide how much memory this run takes."""
-    flags = [
-        parsing.flag_of(name)
-        for group in vars(spec.parts).values()
-        for name, setting in settings_of(type(group)).items()
-        if setting.schema.get("takes_memory") and name in spec.settings
-    ]
-    return f"lower one of {', '.join(dict.fromkeys(flags))}"
+    names = (name for group in vars(spec.parts).values() for name in group.memory_settings())
+    flags = dict.fromkeys(parsing.flag_of(name) for name in names if name in spec.settings)
+    return f"lower one of {', '.join(flags)}"
 
 
 def _parser() -> parsing.Parser:
@@ -83,5 +79,10 @@ def _parser() -> parsing.Parser:
         type=float,
         metavar="SECONDS",
         help="The time between checkpoints. By default, saving takes 1%% of the run's time.",
+    )
+    parser.add_argument(
+        "--tensorboard",
+        action="store_true",
+        help="Log the curves and the final scores for TensorBoard, in the run's folder.",
     )
     return parser

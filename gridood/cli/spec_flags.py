@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from gridood.cli.parsing import Parser, UsageError, flag_of
+from gridood.errors import RunError
 from gridood.runs import registry
 from gridood.runs.config_files import read_config
 from gridood.runs.plugins import load_plugins
@@ -67,9 +68,12 @@ def parse_with_settings(
         known = flag_settings(spec_type, {}) | known
     for name, setting in known.items():
         switch = argparse.BooleanOptionalAction if setting.type_name == "bool" else "store"
-        parser.add_argument(
-            flag_of(name), dest=_PREFIX + name, action=switch, default=argparse.SUPPRESS
-        )
+        try:
+            parser.add_argument(
+                flag_of(name), dest=_PREFIX + name, action=switch, default=argparse.SUPPRESS
+            )
+        except argparse.ArgumentError as error:
+            raise RunError(f"a plugin must rename its setting {name}: {error.message}") from error
     flags = parser.parse(arguments)
     given = [key for key in vars(flags) if key.startswith(_PREFIX)]
     return flags, {key.removeprefix(_PREFIX): str(vars(flags).pop(key)) for key in given}

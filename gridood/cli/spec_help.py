@@ -18,7 +18,7 @@ from gridood.runs import registry
 from gridood.runs.settings import Setting, settings_of
 from gridood.runs.spec import BUDGETS, SEED, Spec, spec_type_of
 
-_INDENT, _WIDEST = 26, 110
+_INDENT, _WIDEST = 24, 110
 _BUDGET_HELP = (
     "The size of the run, which sets the other flags' defaults: smoke takes seconds, "
     "quick takes minutes, and paper has the paper's own sizes."
@@ -75,10 +75,10 @@ def _sections(spec_type: type[Spec[Any]], values: Mapping[str, Any]) -> Iterator
             parts = registry.parts_of(kind)
             default = "" if kind == "task" else f" (default: {values[kind]})"
             flag = "TASK" if kind == "task" else flag_of(kind)
-            yield f"\n{kind}:\n" + _wrapped(f"{flag} {{{','.join(parts)}}}{default}", 2)
+            yield f"\n{kind}:\n  {flag} {{{','.join(parts)}}}{default}"
             yield from (_entry(f"  {name}", _summary(part)) for name, part in parts.items())
         else:
-            yield "\n" + _wrapped(f"{kind}: {_summary(group)}")
+            yield f"\n{kind}:\n{_wrapped(_summary(group), 2)}"
         for name, (home, owner) in homes.items():
             setting = settings_of(owner)[name]
             if home == kind and not setting.schema.get("hidden"):
@@ -95,7 +95,7 @@ def _users(setting: str, owners: Collection[tuple[str, str, type]]) -> str:
             return ""
         if names := [name for name, has in having.items() if has]:
             users.append(f"{kind} {', '.join(names)}")
-    return f"For {' and '.join(users)}."
+    return f"For {'; '.join(users)}."
 
 
 def _flag(setting: Setting, text: str, *default: object) -> str:

@@ -56,6 +56,7 @@ def run(
     *,
     overwrite: bool = False,
     checkpoint_seconds: float | None = None,
+    tensorboard: bool = False,
     progress: bool | Progress = True,
 ) -> tuple[Any, Result]:
     """Train and test. Returns the model, in eval mode, and the result.
@@ -69,6 +70,7 @@ def run(
             the mean training "loss" since the last call, and the "validation" score.
         overwrite: train even if `out` holds a run, and replace that run at the end.
         checkpoint_seconds: the time between checkpoints in `out`. By default, saving takes 1%.
+        tensorboard: log the curves and the final scores for TensorBoard, in `out`.
         progress: whether to show progress, or a function to report it to.
 
     Raises:
@@ -82,8 +84,8 @@ def run(
         raise TypeError(f"config: expected what gridood.spec returns, got {config!r}")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback: expected a function (step, numbers, model), got {callback!r}")
-    if out is None and (overwrite or checkpoint_seconds is not None):
-        raise SpecError("out", "a folder, with overwrite or checkpoint_seconds", out)
+    if out is None and (overwrite or tensorboard or checkpoint_seconds is not None):
+        raise SpecError("out", "a folder, with overwrite, checkpoint_seconds or tensorboard", out)
     folder, place = None if out is None else folder_from(out), rank_device(device)
     config.check()
     config, inputs = config.study.read_inputs(config)
@@ -98,6 +100,7 @@ def run(
                 overwrite=overwrite,
                 checkpoint_seconds=checkpoint_seconds,
                 callback=callback,
+                tensorboard=tensorboard,
                 ways_out=_WAYS_OUT,
             )
             result = outcome.result

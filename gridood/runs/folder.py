@@ -15,6 +15,7 @@ from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, SpecError
 from gridood.runs import results
+from gridood.runs import tensorboard as boards
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
 from gridood.runs.loading import serialize_weights
 from gridood.runs.naming import digest
@@ -41,6 +42,7 @@ def run_in_folder(
     overwrite: bool = False,
     checkpoint_seconds: float | None = None,
     callback: Callback | None = None,
+    tensorboard: bool = False,
     on_start: Callable[[], None] = lambda: None,
     ways_out: str = WAYS_OUT,
 ) -> Outcome:
@@ -51,7 +53,10 @@ def run_in_folder(
     if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
         raise SpecError("checkpoint_seconds", "a value from 0", checkpoint_seconds)
     spec.study.check_device(spec, device)
-    with claimed(folder):
+    if tensorboard:
+        boards.require_package()
+    log_folder = boards.log_folder(folder, spec) if tensorboard and ranks.rank() == 0 else None
+    with claimed(folder), contextlib.closing(boards.Log(log_folder)) as log:
         checkpoints, resumed, other = _find_checkpoint(spec, folder, checkpoint_seconds)
         if not overwrite:
             with suggesting(ways_out):
@@ -60,10 +65,12 @@ def run_in_folder(
                 ):
                     if resumed:
                         checkpoints.discard()
+                    log.finish(result)
                     return Outcome(result, None)
                 if other:
                     raise other.error
         on_start()
+        log.begin(resumed)
         model, result = execute(
             spec,
             inputs,
@@ -71,13 +78,15 @@ def run_in_folder(
             progress,
             checkpoints=checkpoints,
             resumed=resumed,
-            callback=callback,
+            callback=log.before(callback),
         )
+        log.finish(result)
         if result.diverged_step is None or not (
             other or ranks.on_rank_zero(lambda: _has_scores(folder))
         ):
             with phase("save"):
                 result = ranks.on_rank_zero(lambda: save(folder, model, result))
+            ranks.on_rank_zero(lambda: boards.discard_others(folder, spec))
             if other:
                 other.checkpoints.discard()
         # Only now: until result.json is in place, the checkpoint shows whose the other files are.

@@ -19,6 +19,7 @@ _RESERVED = (
     *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
     *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "estimate", "help"),
     *("budget", "seed", "spec", "budgets", "build", "check", "unused", "parsed"),
+    "memory_settings",
 )
 
 

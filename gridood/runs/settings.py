@@ -21,6 +21,8 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 # torch's CPU generator ignores higher bits.
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+# In a setting's `Annotated`: a run that is out of memory names it as one to lower.
+TAKES_MEMORY = Field(json_schema_extra={"takes_memory": True})
 
 _TYPE_NAMES = {"integer": "int", "number": "float", "boolean": "bool", "string": "str"}
 _BOUND_WORDS = {
@@ -52,6 +54,10 @@ class Settings:
     def unused(self) -> Iterable[str]:
         """Those of this group's settings that have no effect in this run."""
         return ()
+
+    def memory_settings(self) -> Iterable[str]:
+        """The settings that decide how much memory this group takes."""
+        return [n for n, s in settings_of(type(self)).items() if s.schema.get("takes_memory")]
 
     def parsed(self) -> Mapping[str, Any]:
         """One form for each setting that can be spelt in several ways. None leaves one out."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from gridood.errors import SpecError
 from gridood.runs.registry import Part, declare_kind, register
-from gridood.runs.settings import Fraction, Settings
+from gridood.runs.settings import TAKES_MEMORY, Fraction, Settings
 from gridood.runs.spec import AnyTask
 from gridood.studies.binding.rules import almeida_pineda, backprop, chl, leabra
 from gridood.studies.binding.rules.rule import Rule
@@ -25,9 +25,9 @@ Strength = Annotated[float, Field(ge=0, le=100)]
 class BindingTask(AnyTask):
     """Bind objects to their places and relations, and answer questions about new pairs."""
 
-    grid_size: Annotated[int, Field(ge=2, le=16)] = 4
+    grid_size: Annotated[int, Field(ge=2, le=16), TAKES_MEMORY] = 4
     """The number of cells on each side of the grid."""
-    features: Annotated[int, Field(ge=3, le=32)] = 8
+    features: Annotated[int, Field(ge=3, le=32), TAKES_MEMORY] = 8
     """The number of features. An object is a pair of them."""
     novel_objects: int = 2
     """The number of objects that training never shows."""
@@ -35,7 +35,7 @@ class BindingTask(AnyTask):
     """How many pairs of an agent and its cell to train on. The others validate and test."""
     patients: int = 20
     """How many patients, each with its cell, are trained for each of those pairs."""
-    test_items: Annotated[int, Field(ge=1, le=2**18)] = 640
+    test_items: Annotated[int, Field(ge=1, le=2**18), TAKES_MEMORY] = 640
     """The size of the validation set and of each test set. An item is asked all four questions."""
 
     @property
@@ -63,11 +63,11 @@ class BindingTask(AnyTask):
 class Training(Settings):
     """The network, and how long it is trained."""
 
-    hidden_size: Annotated[int, Field(ge=2, le=4096)] = 200
+    hidden_size: Annotated[int, Field(ge=2, le=4096), TAKES_MEMORY] = 200
     """The number of hidden units."""
     trials: Annotated[int, Field(ge=1, le=2**40)] = 384_000
     """The length of training. It is rounded up to whole passes over the training set."""
-    batch_size: Annotated[int, Field(ge=1, le=8192)] = 32
+    batch_size: Annotated[int, Field(ge=1, le=8192), TAKES_MEMORY] = 32
     """The number of trials whose changes are summed into one update."""
     learning_rate: Annotated[float, Field(gt=0, le=1000)] = 0.015
     """The learning rate for one trial."""

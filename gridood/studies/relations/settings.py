@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from gridood.codes import lattices
 from gridood.errors import SpecError
-from gridood.runs.settings import Count, Fraction, Settings, whole_number
+from gridood.runs.settings import TAKES_MEMORY, Count, Fraction, Settings, whole_number
 from gridood.studies.relations.parts.codes import Ladder
 from gridood.tasks.hard_foils import LATTICE
 from gridood.tasks.regions import Regions
@@ -70,7 +70,7 @@ class Training(Settings):
 
     steps: Count = 3000
     """The number of training steps."""
-    batch_size: Count = 256
+    batch_size: Annotated[Count, TAKES_MEMORY] = 256
     """The number of problems in each step."""
     learning_rate: Annotated[float, Field(gt=0, le=100)] = 6e-3
     """Adam's learning rate."""

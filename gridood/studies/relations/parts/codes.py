@@ -18,7 +18,7 @@ from gridood.codes.warps import AxisGridCode
 from gridood.codes.waves import band_cells, fourier_features, sinusoids
 from gridood.errors import SpecError
 from gridood.runs.registry import Part, declare_kind, register
-from gridood.runs.settings import Settings
+from gridood.runs.settings import TAKES_MEMORY, Settings
 from gridood.studies.relations.parts.reasoners import HiddenSize
 from gridood.studies.relations.sizes import MAX_WEIGHTS_LOG2
 
@@ -68,7 +68,7 @@ class CodePart(Part, ABC):
 class Ladder(Settings):
     ladder: Literal["paper", "bicanski-burgess", "fit"] = "paper"
     """The frequencies of the bands. fit scales the paper's to suit the training region."""
-    band_count: Annotated[int, Field(ge=1, le=64)] = 9
+    band_count: Annotated[int, Field(ge=1, le=64), TAKES_MEMORY] = 9
     """The number of bands. Past the ladder's end, each is 1.41 times as fine as the last."""
 
     def frequencies(self, bands: Bands = None) -> list[float]:
@@ -81,7 +81,7 @@ class Ladder(Settings):
 
 @dataclass(frozen=True)
 class _BandsOfCells(Ladder, CodePart):
-    phase_count: Annotated[int, Field(ge=1, le=4096)] = 100
+    phase_count: Annotated[int, Field(ge=1, le=4096), TAKES_MEMORY] = 100
     """The number of cells in each band."""
 
     @property
@@ -111,8 +111,11 @@ class Grid(_BandsOfCells):
 
 @dataclass(frozen=True)
 class _Table(CodePart):
-    one_hot_regions: Annotated[int, Field(ge=2, le=10)] = 3
+    one_hot_regions: Annotated[int, Field(ge=2, le=10), TAKES_MEMORY] = 3
     """The code covers this many training regions on each axis, and is tested only within them."""
+
+    def memory_settings(self) -> Iterable[str]:
+        return (*super().memory_settings(), "region_size")
 
     @property
     def _extent(self) -> int:
@@ -157,7 +160,7 @@ class Smoothed(_SmoothedTable, OneHot):
 class OneHotEncoded(_Table):
     """One-hots that pass through an encoder of three layers."""
 
-    encoder_size: Annotated[int, Field(ge=1, le=4096)] = 256
+    encoder_size: Annotated[int, Field(ge=1, le=4096), TAKES_MEMORY] = 256
     """The width of each layer of the encoder."""
 
     def build(self, bands: Bands) -> Code:

@@ -11,7 +11,7 @@ from gridood.nn.feedforward import LinearReasoner, MLPReasoner
 from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner, Reasoner
 from gridood.nn.transformer import TransformerReasoner
 from gridood.runs.registry import Part, declare_kind, register
-from gridood.runs.settings import Settings
+from gridood.runs.settings import TAKES_MEMORY, Settings
 from gridood.runs.spec import BUDGETS
 
 
@@ -30,7 +30,7 @@ class ReasonerPart(Part, ABC):
 
 @dataclass(frozen=True)
 class HiddenSize(Settings):
-    hidden_size: Annotated[int, Field(ge=1, le=4096)] = 128
+    hidden_size: Annotated[int, Field(ge=1, le=4096), TAKES_MEMORY] = 128
     """The number of hidden units."""
 
 
@@ -64,13 +64,13 @@ class LSTM(HiddenSize, ReasonerPart):
 class Transformer(HiddenSize, ReasonerPart):
     """A transformer encoder with a class token."""
 
-    layers: Annotated[int, Field(ge=1, le=64)] = 6
+    layers: Annotated[int, Field(ge=1, le=64), TAKES_MEMORY] = 6
     """The number of layers."""
-    heads: Annotated[int, Field(ge=1, le=64)] = 8
+    heads: Annotated[int, Field(ge=1, le=64), TAKES_MEMORY] = 8
     """The number of attention heads in each layer."""
-    head_size: Annotated[int, Field(ge=1, le=512)] = 32
+    head_size: Annotated[int, Field(ge=1, le=512), TAKES_MEMORY] = 32
     """The width of each head."""
-    mlp_size: Annotated[int, Field(ge=1, le=16384)] = 512
+    mlp_size: Annotated[int, Field(ge=1, le=16384), TAKES_MEMORY] = 512
     """The width of each layer's MLP."""
 
     def build(self, width: int) -> Reasoner:

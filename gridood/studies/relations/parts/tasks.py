@@ -11,6 +11,7 @@ from pydantic import Field
 
 from gridood.errors import SpecError
 from gridood.runs.registry import register
+from gridood.runs.settings import TAKES_MEMORY
 from gridood.runs.spec import AnyTask
 from gridood.tasks import analogy, arithmetic, rotation
 from gridood.tasks.foils import MAX_REGION_POINTS
@@ -29,7 +30,7 @@ class TaskPart(AnyTask, ABC):
     """The side of the training region. Training points lie from 0 to this less 1 on each axis."""
     dimensions: Annotated[int, Field(ge=1, le=8)] = 2
     """The number of axes that a point has."""
-    choices: Annotated[int, Field(ge=2, le=256)] = 7
+    choices: Annotated[int, Field(ge=2, le=256), TAKES_MEMORY] = 7
     """The number of choices in each problem, the right one included."""
     kernel_locations: Annotated[int, Field(ge=100, le=2**24)] = 65_536
     """A training region with more points than this is sampled to select bands and standardise."""
