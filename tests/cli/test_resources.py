@@ -12,7 +12,7 @@ import torch
 from gridood import ops
 from gridood._runtime import openmp
 from gridood.cli import main
-from gridood.cli import run as run_command
+from gridood.runs import folder
 
 GNU_DEFAULT = "300000"
 
@@ -67,8 +67,12 @@ def too_many_picks():
 def test_running_out_of_memory_is_one_line_with_the_size_flags(
     allocate, arguments, size, flag, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(run_command, "finish", lambda *_, **__: allocate())
+    monkeypatch.setattr(folder, "execute", lambda *_, **__: allocate())
     assert main(["run", *arguments.split(), "--budget", "smoke", "--out", str(tmp_path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith(f"gridood: out of memory for {size}")
     assert {"--batch-size", "--hidden-size", flag} <= set(re.findall(r"--[a-z-]+", line))
+    assert ("--layers" in line, "--phase-count" in line) == (
+        "transformer" in arguments,
+        "analogy" in arguments and "one-hot" not in arguments,
+    )

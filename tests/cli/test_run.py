@@ -1,5 +1,3 @@
-import contextlib
-import io
 import json
 import os
 import shutil
@@ -12,18 +10,14 @@ import pytest
 import gridood
 from gridood import ops
 from gridood.cli import main
-from gridood.cli import run as run_command
 from gridood.runs import results
+from gridood.runs.naming import default_folder
 from gridood.studies.relations.evaluation import evaluate
 from gridood.tasks.task import Split
 
 TINY = ["run", "analogy", "--budget", "smoke", "--region-size", "20", "--gate-steps", "5"]
 TINY += ["--steps", "4", "--test-problems", "50", "--device", "cpu"]
-
-
-@pytest.fixture(autouse=True)
-def _work_in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+HUGE = "--layers 64 --hidden-size 4096 --heads 64 --head-size 512 --mlp-size 16384"
 
 
 @pytest.fixture(scope="module")
@@ -31,20 +25,6 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     assert main([*TINY, "--out", str(folder)]) == 0
     return folder
-
-
-@pytest.fixture
-def refusal(capsys, monkeypatch):
-    """Runs a command that must fail before training, and returns its one line."""
-    monkeypatch.setattr(run_command, "finish", lambda *_, **__: pytest.fail("training began"))
-
-    def line(*arguments):
-        capsys.readouterr()
-        assert main(list(map(str, arguments))) != 0
-        (message,) = capsys.readouterr().err.splitlines()
-        return message
-
-    return line
 
 
 def contents(folder):
@@ -70,17 +50,19 @@ def test_the_same_command_twice_trains_once(tmp_path, capsys):
     first = capsys.readouterr()
     assert "train 4/4  loss" in first.err
     assert "\x1b" not in first.err + first.out
-    assert main(TINY) == 0
+    assert main([*TINY, "--layers", "3", "--shift", ""]) == 0
     second = capsys.readouterr()
     assert "already holds this run" in second.out
-    assert (second.err, second.out.splitlines()[1:]) == ("", first.out.splitlines()[1:])
+    assert second.out.splitlines()[1:] == first.out.splitlines()[1:]
+    (warning,) = second.err.splitlines()
+    assert warning.startswith("gridood: warning: --layers has no effect in this run")
     (folder,) = (tmp_path / "runs").iterdir()
     assert f"{results.read_result(folder).scores[-1].value:.2%}" in second.out
 
 
 def test_other_settings_get_another_default_folder():
     specs = [{}, {"seed": 1}, {"method": "none"}, {"steps": 5}, {"steps": 6}]
-    folders = [run_command.default_folder(run_command.RunSpec(**spec)) for spec in specs]
+    folders = [default_folder(gridood.spec("analogy", **spec)) for spec in specs]
     assert len(set(folders)) == len(specs)
     assert str(folders[0]) == "runs/analogy-dpp-quick-seed0"
 
@@ -123,8 +105,8 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
     ("arguments", "named"),
     [
         ("rnu", "rnu"),
-        ("run", "Missing from gridood run: {analogy,arithmetic,rotation}"),
-        ("run analogies", "expected analogy or arithmetic or rotation, got 'analogies'"),
+        ("run", "Missing from gridood run: {analogy,arithmetic,rotation,binding"),
+        ("run analogies", "task: expected analogy or arithmetic or rotation or binding"),
         ("run analogy --sed 1", "--sed"),
         ("run analogy --seed", "--seed"),
         ("run analogy --seed x", "--seed"),
@@ -136,6 +118,16 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
         ("run analogy --batch-size 1000000", "--batch-size: expected at most 18724"),
         ("run analogy --device cuda:99", "--device"),
         ("run analogy --checkpoint-seconds nan", "--checkpoint-seconds"),
+        ("run analogy --hidden 8", "gridood: Unrecognized options: --hidden (see --help)"),
+        ("run analogy --data-sha256 0", "Unrecognized options: --data-sha256"),
+        ("run binding --method dpp", "for task binding: --method"),
+        ("run analogy --steps 1.5", "--steps: expected a whole number"),
+        ("run analogy --layers 0", "--layers: expected a value from 1"),
+        ("run analogy --out=", "--out: expected the name of a folder"),
+        ("run analogy --config=", "--config: expected the name of a file"),
+        ("run analogy --plugin absent.py", "--plugin: expected a Python file"),
+        (f"run analogy --reasoner transformer {HUGE}", "at most 2^33 weights, not 4.3e+10"),
+        ("evaluate", "Missing from gridood evaluate"),
         ("doctor --verbose", "--verbose"),
     ],
 )
@@ -143,19 +135,6 @@ def test_a_wrong_flag_gets_one_line_and_writes_nothing(tmp_path, refusal, argume
     message = refusal(*arguments.split())
     assert named in message
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-def test_the_line_is_the_same_with_and_without_tyros_boxes(refusal, encoding):
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding=encoding)):
-        message = refusal("run", "analogy", "--sed")
-    assert message == "gridood: Unrecognized options: --sed (see --help)"
-
-
-def test_help_lists_the_names(capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main(["run", "--help"])
-    assert "{dpp,none,tcn,dropout,l1," in capsys.readouterr().out
 
 
 def test_doctor_gives_every_backend_and_its_reason(capsys):
@@ -199,3 +178,48 @@ def test_every_foil_policy_fits_a_terminal_and_sizes_take_exponents(capsys, monk
     assert gridood.load("far").task.regions.spread == 10**9
     assert main([*TINY, "--spread", "1.5"]) == 2
     assert "expected a whole number" in capsys.readouterr().err
+
+
+def test_a_result_that_is_nested_without_end_is_one_line(tmp_path, refusal):
+    (tmp_path / "result.json").write_text("[" * 100_000)
+    for command in ((*TINY, "--out", "."), ("run", "--config", "."), ("evaluate", ".")):
+        assert "result.json is damaged" in refusal(*command)
+
+
+@pytest.mark.parametrize(
+    ("command", "too_fast"),
+    [
+        (TINY, "--learning-rate 100 --weight-decay 100 --steps 20"),
+        (
+            ["run", "binding", "--budget", "smoke", "--rule", "backprop", "--device", "cpu"],
+            "--learning-rate 1000",
+        ),
+    ],
+    ids=["relations", "binding"],
+)
+def test_after_a_divergence_the_advised_rate_works_in_the_same_folder(
+    tmp_path, capsys, command, too_fast
+):
+    command = [*command, "--out", "."]
+    assert main([*command, *too_fast.split()]) == 1
+    assert capsys.readouterr().err.endswith("try a lower learning rate\n")
+    assert results.read_result(tmp_path).diverged_step > 0
+    assert contents(tmp_path)["plot.png"].startswith(b"\x89PNG")
+    assert main(command) == 0
+    scored = contents(tmp_path)
+    assert results.read_result(tmp_path).scores
+    assert main([*command, *too_fast.split(), "--overwrite"]) == 1
+    assert contents(tmp_path) == scored
+
+
+def test_evaluate_saves_new_scores_of_the_same_weights(finished, tmp_path, capsys, refusal):
+    before = contents(finished)
+    assert main(["evaluate", "--shift", "-1e9", str(finished), "--regions=2", "--out", "far"]) == 0
+    far = results.read_result(tmp_path / "far")
+    assert far.scores == gridood.evaluate(finished, shift=-(10**9), regions=2).scores
+    assert [score.k for score in far.by_split()["translation"]] == [1, 2]
+    assert f"{far.scores[-1].value:.2%}" in capsys.readouterr().out
+    assert contents(tmp_path / "far")["weights.safetensors"] == before["weights.safetensors"]
+    assert "--steps cannot change after training" in refusal("evaluate", finished, "--steps", 9)
+    assert "another run" in refusal("evaluate", finished, "--regions", 2, "--out", finished)
+    assert contents(finished) == before

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -143,13 +144,47 @@ def test_an_unfinished_overwrite_keeps_both_runs(tmp_path, unbroken, capsys):
     assert gridood.load(folder).task.seed == 1
 
 
-def test_a_file_of_problems_is_read_once(tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", [TINY, BINDING], ids=["relations", "binding"])
+def test_overwrite_keeps_an_unfinished_run_until_the_new_one_is_saved(tmp_path, capsys, command):
+    terminate(command, tmp_path)
+    before = (tmp_path / CHECKPOINT_FILE).read_bytes()
+    overwrite = [*command, "--seed", "1", "--overwrite"]
+    terminate(overwrite, tmp_path, step=5)
+    assert (tmp_path / CHECKPOINT_FILE).read_bytes() == before
+    assert main([*overwrite, "--out", str(tmp_path)]) == 0
+    assert re.search(r"train 6/\d+  resumed", capsys.readouterr().err)
+    assert (results.read_result(tmp_path).seed, list(tmp_path.glob("*checkpoint*"))) == (1, [])
+
+
+def test_an_overwrite_that_diverges_keeps_the_unfinished_run(stopped):
+    before = (stopped / CHECKPOINT_FILE).read_bytes()
+    flags = ["--learning-rate", "100", "--weight-decay", "100", "--overwrite"]
+    assert main([*TINY, *flags, "--out", str(stopped)]) == 1
+    assert [path.read_bytes() for path in stopped.glob("[!.]*")] == [before]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_folder_whose_name_is_not_utf_8_resumes_and_loads(tmp_path, unbroken, capsys):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    terminate(TINY, folder)
+    assert main([*TINY, "--out", str(folder)]) == 0
+    assert "train 4/40  resumed" in capsys.readouterr().err
+    assert outcome(folder) == outcome(unbroken)
+    assert main(["run", "--config", str(folder), "--out", str(folder)]) == 0
+    assert "caf\\udce9 already holds this run" in capsys.readouterr().out
+    assert gridood.evaluate(gridood.load(folder)).scores == results.read_result(unbroken).scores
+
+
+def test_a_file_of_problems_is_read_once_and_known_by_its_contents(tmp_path, monkeypatch, capsys):
     problems, path = Analogy(0, 12).problems(TRAIN, torch.arange(20)), tmp_path / "own.npz"
     np.savez(path, ABC=problems.context, D_choices=problems.choices, D_correct=problems.correct)
     reads, read = [], data.read_problems
     monkeypatch.setattr(data, "read_problems", lambda *given: reads.append(1) or read(*given))
-    assert main([*TINY, "--data", str(path), "--out", str(tmp_path)]) == 0
+    assert main([*TINY, "--data", "own.npz", "--shift", "1e9"]) == 0
     assert reads == [1]
+    assert main([*TINY, "--data", "./own.npz", "--shift", "1000000000"]) == 0
+    assert "already holds this run" in capsys.readouterr().out
+    assert len(list((tmp_path / "runs").iterdir())) == 1
 
 
 @pytest.mark.slow
@@ -157,10 +192,16 @@ def test_torchrun_resumes_a_run_of_one_process_and_reports_once(stopped, unbroke
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--standalone", "--local-addr", "127.0.0.1", "-m", "gridood"]
     done = subprocess.run(
-        [*torchrun, *TINY, "--out", stopped], env=ENVIRONMENT, capture_output=True, text=True
+        [*torchrun, *TINY, "--layers", "3", "--tensorboard", "--out", stopped],
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     assert (done.stdout.count("Bands used"), done.stderr.count("resumed")) == (1, 1)
+    assert done.stderr.count("--layers has no effect") == 1
+    assert len(list(stopped.rglob("events.*"))) == 1
+    shutil.rmtree(stopped / "tensorboard")
     shared, alone = results.read_result(stopped), results.read_result(unbroken)
     assert shared.hardware.startswith("2 ranks")
     assert [v.loss for v in shared.history] == pytest.approx([v.loss for v in alone.history], 1e-5)
