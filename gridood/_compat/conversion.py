@@ -74,6 +74,13 @@ def to_released(spec: FlatSpec | Spec[Any]) -> Any:
     return from_values(kind, values)
 
 
+def released_if_possible(spec: FlatSpec | Spec[Any]) -> Any:
+    """A run that has settings which the release lacked stays a `Spec`."""
+    if isinstance(spec, RelationsSpec | binding.BindingSpec):
+        return to_released(spec) if spec.identity.keys() <= spec.format_1.keys() else spec
+    return spec
+
+
 def from_values(kind: type, values: Mapping[str, Any]) -> Any:
     """The released spec with these values, less the settings that the release did not have."""
     return quietly(kind, **{name: values[name] for name in core_type(kind).format_1})

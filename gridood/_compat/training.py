@@ -10,7 +10,6 @@ from gridood._compat.conversion import to_core, to_released
 from gridood._compat.specs import BindingSpec, RunSpec
 from gridood._runtime.devices import resolve_device
 from gridood._runtime.progress import Progress, silent
-from gridood.errors import RunError
 from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
 from gridood.runs.results import Result
@@ -40,10 +39,11 @@ def run(
     if task is None:
         spec, task = with_data(spec)
     model, result = _execute(spec, task, device, progress, checkpoints, resumed)
-    try:
-        result.refuse_if_diverged()
-    except RunError as error:
-        raise FloatingPointError(str(error)) from None
+    if result.diverged_step is not None:
+        raise FloatingPointError(
+            f"training diverged by step {result.diverged_step}: the loss or the weights are NaN or "
+            "infinite; try a lower learning rate"
+        )
     return model, result
 
 
