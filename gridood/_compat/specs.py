@@ -75,8 +75,9 @@ class FlatSpec:
             value, kind = getattr(self, field.name), type(field.default)
             if type(value) is not kind and (kind, type(value)) != (float, int):
                 raise SpecError(field.name, kind.__name__, value)
-            if kind is not str or field.name in names:
-                own_settings(released)[field.name].decode(value)
+            setting = own_settings(released).get(field.name)
+            if setting and (kind is not str or field.name in names):
+                setting.decode(value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,7 +95,7 @@ class Table(MutableMapping[str, Any]):
     def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
         return {**self, **other}
 
-    def __ior__(self, other: Mapping[str, Any]) -> "Table":  # type: ignore[misc]
+    def __ior__(self, other: Mapping[str, Any]) -> "Table":
         self.update(other)
         return self
 

@@ -1,5 +1,6 @@
 """Codes: modules that turn points into the rates of cells."""
 
+from gridood import ops  # noqa: F401  (importable from here in release 0.1.0)
 from gridood.codes.base import Code
 from gridood.codes.grid import LEARNABLE, PRESETS, GridCode, fitting_ladder, preset_ladder
 

@@ -133,6 +133,8 @@ class Spec(Generic[_Parts]):
 
     def _setting_of_another_part(self, name: str) -> Setting:
         known = {n: s for *_, owner in self.owners() for n, s in settings_of(owner).items()}
+        if name not in known and name in self.format_1:  # Its only owner has been replaced.
+            return Setting(name, self.format_1[name], type(self.format_1[name]))
         if name not in known:
             near = difflib.get_close_matches(name, [*known, *self.settings], 1)
             hint = f" (did you mean {near[0]}?)" if near else ""

@@ -14,6 +14,7 @@ from gridood.report.plans import runs_needed
 from gridood.runs.results import read_result
 from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
+from gridood.studies.relations.figures.scopes import RECIPES
 
 RELEASE = Path(__file__).parent / "0.1.0"
 RESULTS = Path(__file__).parents[2] / "results"
@@ -94,4 +95,9 @@ def test_every_kept_result_is_read_and_found_by_its_figure():
     store = read_store(RESULTS)
     assert not store.unreadable
     assert len(store.runs) == len(list(RESULTS.rglob("result.json"))) > 100
-    assert set(store.runs) == set(runs_needed(all_plans("quick").values()))
+    recipes, found = [all_plans("quick", recipe=recipe) for recipe in RECIPES], set()
+    for name in recipes[0]:
+        needed = [set(runs_needed([plans[name]])) for plans in recipes]
+        assert any(runs <= store.runs.keys() for runs in needed), f"figure {name} lacks runs"
+        found.update(*needed)
+    assert store.runs.keys() <= found
