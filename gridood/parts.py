@@ -10,6 +10,7 @@ from gridood.nn.network import Network
 from gridood.nn.readouts import Readout
 from gridood.nn.reasoners import Reasoner
 from gridood.runs.registry import register
+from gridood.runs.settings import TAKES_MEMORY
 from gridood.studies.binding.parts import RulePart
 from gridood.studies.binding.rules.rule import Rule
 from gridood.studies.relations.bands import BandChoice
@@ -21,6 +22,7 @@ from gridood.studies.relations.parts.tasks import TaskPart
 from gridood.tasks.task import Problems, Split, Task
 
 __all__ = [
+    "TAKES_MEMORY",
     "Attention",
     "BandChoice",
     "Code",
