@@ -1,6 +1,5 @@
 """Help for a run's settings, grouped by the parts that own them."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -134,16 +133,19 @@ def _summary(part: type) -> str:
     return "" if text.startswith(f"{part.__name__}(") else text
 
 
-@functools.cache
 def _descriptions(owner: Any) -> dict[str, str]:
     """The docstring under each field, which may be inherited."""
-    found: dict[str, str] = {}
-    for base in filter(dataclasses.is_dataclass, owner.__bases__):
-        found = _descriptions(base) | found
-    # A dataclass takes a config only from a type around it. Without its source, there is no help.
-    with contextlib.suppress(PydanticUserError, OSError, TypeError):
-        adapter = TypeAdapter(list[owner], config=ConfigDict(use_attribute_docstrings=True))
-        schema = adapter.json_schema()
-        fields = schema["$defs"][schema["items"]["$ref"].rpartition("/")[2]]["properties"]
-        found |= {name: f["description"] for name, f in fields.items() if "description" in f}
-    return found
+    bases: list[Any] = [base for base in reversed(owner.__mro__) if dataclasses.is_dataclass(base)]
+    return {name: text for base in bases for name, text in _own_descriptions(base).items()}
+
+
+@functools.cache
+def _own_descriptions(owner: Any) -> dict[str, str]:
+    try:
+        # A dataclass takes a config only from a type around it.
+        config = ConfigDict(use_attribute_docstrings=True)
+        schema = TypeAdapter(list[owner], config=config).json_schema()
+    except (PydanticUserError, OSError, TypeError):  # It has no source file, or no schema.
+        return {}
+    fields = schema["$defs"][schema["items"]["$ref"].rpartition("/")[2]]["properties"]
+    return {name: field["description"] for name, field in fields.items() if "description" in field}

@@ -16,7 +16,7 @@ from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, SpecError
 from gridood.runs import results
 from gridood.runs import tensorboard as boards
-from gridood.runs.checkpoints import Checkpoint, Checkpoints
+from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoint, Checkpoints
 from gridood.runs.loading import serialize_weights
 from gridood.runs.naming import digest
 from gridood.runs.results import Result
@@ -60,13 +60,13 @@ def run_in_folder(
         checkpoints, resumed, other = _find_checkpoint(spec, folder, checkpoint_seconds)
         if not overwrite:
             with suggesting(ways_out):
-                if result := ranks.on_rank_zero(
+                if stored := ranks.on_rank_zero(
                     lambda: finished_result(folder, spec, bool(resumed))
                 ):
                     if resumed:
                         checkpoints.discard()
-                    log.finish(result)
-                    return Outcome(result, None)
+                    log.finish(stored)
+                    return Outcome(stored, None)
                 if other:
                     raise other.error
         on_start()
@@ -113,9 +113,9 @@ def claimed(folder: Path) -> Iterator[None]:
 def checkpoints_of(
     spec: Spec[Any], folder: Path, seconds: float | None = None, beside_another: bool = False
 ) -> Checkpoints:
-    name = {"name": f"checkpoint-{digest(spec.identity)}.safetensors"} if beside_another else {}
+    name = f"checkpoint-{digest(spec.identity)}.safetensors" if beside_another else CHECKPOINT_FILE
     return Checkpoints(
-        folder, spec.config, seconds=seconds, compare=lambda c: differences(c, spec), **name
+        folder, spec.config, seconds=seconds, name=name, compare=lambda c: differences(c, spec)
     )
 
 
