@@ -6,14 +6,13 @@ import platform
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
-from gridood.binding import BindingSpec
 
+import gridood
 from gridood import ops
 from gridood._runtime.devices import describe_hardware, resolve_device
 from gridood.studies.binding.evaluation import mark
@@ -31,7 +30,7 @@ RATE = 1e-7
 
 
 def copy_of(model: BindingModel, **changes: object) -> BindingModel:
-    copy = BindingModel(replace(model.spec, **changes)).to(model.device)
+    copy = BindingModel(model.spec.replace(**changes)).to(model.device)
     copy.load_state_dict(model.state_dict())
     return copy
 
@@ -74,7 +73,7 @@ def main() -> None:
     torch.set_num_threads(1)
     clock = time.process_time if device.type == "cpu" else time.perf_counter
 
-    model = BindingModel(BindingSpec(seed=100)).to(device)
+    model = BindingModel(gridood.spec("binding", seed=100)).to(device)
     training = Training(model)
     training.finish()
     numbers = torch.arange(1024, device=device)

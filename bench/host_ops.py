@@ -5,16 +5,12 @@ Without a GPU it uses the tests' pretend one, for which the host does the same w
 
 import contextlib
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import TASKS
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import gridood
 from gridood.studies.relations.batches import problems_per_block
 
 TARGET = 2
@@ -35,7 +31,7 @@ class OpCounter(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def ops_during(spec: RunSpec, steps: int) -> int:
+def ops_during(spec: gridood.Spec, steps: int) -> int:
     """The ops of so many steps after the capture, with any validation that falls among them."""
     counter = OpCounter()
     with contextlib.ExitStack() as counting:
@@ -46,19 +42,20 @@ def ops_during(spec: RunSpec, steps: int) -> int:
             elif (stage, done) == ("train", total):
                 counting.close()
 
-        run(replace(spec, **SMALL, steps=WARM_STEPS + steps, test_problems=1), "cuda", progress)
+        brief = spec.replace(**SMALL, steps=WARM_STEPS + steps, test_problems=1)
+        gridood.run(brief, device="cuda", progress=progress)
     return counter.count
 
 
-def training_ops_per_step(spec: RunSpec) -> float:
+def training_ops_per_step(spec: gridood.Spec) -> float:
     """Over the steps that one block of problems lasts, and so with the making of one block."""
-    steps = problems_per_block(TASKS[spec.task](spec), torch.device("cuda")) // spec.batch_size
-    unvalidated = replace(spec, validate_every=WARM_STEPS + steps, validation_problems=1)
+    steps = problems_per_block(spec.parts.task.build(), torch.device("cuda")) // spec.batch_size
+    unvalidated = spec.replace(validate_every=WARM_STEPS + steps, validation_problems=1)
     return ops_during(unvalidated, steps) / steps
 
 
-def validation_ops_per_step(spec: RunSpec) -> float:
-    return ops_during(replace(spec, validate_every=WARM_STEPS + 1), 2) / spec.validate_every
+def validation_ops_per_step(spec: gridood.Spec) -> float:
+    return ops_during(spec.replace(validate_every=WARM_STEPS + 1), 2) / spec.validate_every
 
 
 def main() -> None:
@@ -71,7 +68,7 @@ def main() -> None:
     with device:
         print(f"Host-side ops per step beside one graph launch, on {torch.cuda.get_device_name()}")
         for task, budget in (("analogy", "paper"), ("analogy", "quick"), ("arithmetic", "paper")):
-            spec = budget_spec(task, budget)
+            spec = gridood.spec(task, budget=budget)
             training, validation = training_ops_per_step(spec), validation_ops_per_step(spec)
             verdict = "met" if training <= TARGET else "missed"
             print(

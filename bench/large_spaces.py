@@ -1,4 +1,4 @@
-"""Whether cost is independent of the space, and how step 1 grows with the bands.
+"""Whether cost is independent of the space, and how band selection grows with the bands.
 
 Each case runs in a process of its own, so that its peak memory is its own.
 """
@@ -12,33 +12,28 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import CODES, TASKS, build_model
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood._runtime.devices import describe_hardware
 from gridood._runtime.progress import silent
-from gridood.studies.relations.bands import dpp_band
 from gridood.studies.relations.batches import batches
 from gridood.studies.relations.loop import make_optimizer, train_step
 from gridood.tasks.task import Problems, Split
 
 CPU = torch.device("cpu")
 SPACES = {
-    "10^3": RunSpec(ladder="fit", space_size=10**3),
-    "10^9": RunSpec(ladder="fit", space_size=10**9, region_size=10**8),
+    "10^3": gridood.spec("analogy", ladder="fit", space_size=10**3),
+    "10^9": gridood.spec("analogy", ladder="fit", space_size=10**9, region_size=10**8),
 }
 
 
-def stepper(spec: RunSpec) -> Callable[[], object]:
+def stepper(spec: gridood.Spec) -> Callable[[], object]:
     """A training step from generation to update, and a batch of the farthest test region."""
-    model = build_model(spec, [8])
+    model = spec.build_model([8])
     optimizer, stream = make_optimizer(model, spec), batches(model.task, spec, CPU)
 
     def step() -> None:
@@ -66,13 +61,13 @@ def step_times() -> dict[str, float]:
 
 def short_run(space: str) -> dict[str, float]:
     brief = {"steps": 40, "gate_steps": 40, "validation_problems": 600, "test_problems": 600}
-    run(replace(SPACES[space], **brief), CPU)  # type: ignore[arg-type]
+    gridood.run(SPACES[space].replace(**brief), device=CPU, progress=False)
     return {}
 
 
 def input_share() -> dict[str, float]:
-    spec = budget_spec("analogy", "paper")
-    model = build_model(spec, [8])
+    spec = gridood.spec("analogy", budget="paper")
+    model = spec.build_model([8])
     optimizer = make_optimizer(model, spec)
     first, second = (batches(model.task, spec, CPU) for _ in range(2))
 
@@ -87,15 +82,18 @@ def input_share() -> dict[str, float]:
     return {**times, "share": times["inputs"] / times["step"]}
 
 
-def step_one(bands: int, gate_steps: int) -> dict[str, float]:
-    spec = RunSpec(ladder="fit", band_count=bands, phase_count=1024, gate_steps=gate_steps)
+def band_selection(bands: int, gate_steps: int) -> dict[str, float]:
+    spec = gridood.spec(
+        "analogy", ladder="fit", band_count=bands, phase_count=1024, gate_steps=gate_steps
+    )
     start = time.process_time()
-    dpp_band(CODES["grid"](spec, None), TASKS["analogy"](spec), spec, silent)
+    spec.parts.method.choose_bands(spec.parts.code.build(None), spec.parts.task.build(), silent)
     return {"seconds per band": (time.process_time() - start) / bands}
 
 
 def huge_region() -> dict[str, float]:
-    _, result = run(RunSpec(region_size=10**6, ladder="fit"), CPU)
+    spec = gridood.spec("analogy", region_size=10**6, ladder="fit")
+    _, result = gridood.run(spec, device=CPU, progress=False)
     scores = result.by_split()
     return {
         f"worst {kind}": min(s.value for s in scores[kind]) for kind in ("translation", "scale")
@@ -111,14 +109,17 @@ def measured(case: Callable[..., dict[str, float]], *arguments: Any) -> dict[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gate-steps", type=int, default=3, help="of step 1 at 1,024 phases")
+    parser.add_argument("--gate-steps", type=int, default=3, help="for bands of 1,024 cells")
     parser.add_argument("--out", type=Path, default=Path("reports/large-spaces.json"))
     args = parser.parse_args()
     cases: dict[str, tuple[Any, ...]] = {
         "seconds a step, by the side of the space": (step_times,),
         **{f"a short run in a space of side {space}": (short_run, space) for space in SPACES},
         "generating and encoding in an LSTM-512 step": (input_share,),
-        **{f"step 1, {n} bands of 1,024": (step_one, n, args.gate_steps) for n in (4, 16, 64)},
+        **{
+            f"band selection, {n} bands of 1,024": (band_selection, n, args.gate_steps)
+            for n in (4, 16, 64)
+        },
         "a quick run on a training region of side 10^6": (huge_region,),
     }
     record: dict[str, object] = {"hardware": describe_hardware(CPU), "torch": torch.__version__}

@@ -1,17 +1,14 @@
 """One training step of the paper's LSTM-512, as `gridood run` takes it, against its peers."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 from torch import Tensor, nn
 from torch_step import TorchModel, points_of, step_of
 
+import gridood
 from gridood._runtime import graphs
 from gridood._runtime.precision import matmul_precision
 from gridood.nn.model import Model
@@ -20,7 +17,7 @@ from gridood.studies.relations.loop import learning_rate, make_optimizer
 from gridood.studies.relations.step import scheduled_steps
 from gridood.tasks.task import TRAIN
 
-SPEC = budget_spec("analogy", "paper")
+SPEC = gridood.spec("analogy", budget="paper")
 BAND = 8
 STEPS_TO_CAPTURE = 13
 
@@ -44,15 +41,15 @@ class SeparateSequences(Reasoner):
         return last.view(problems, count, self.width)
 
 
-def _as_the_product(model: Model, spec: RunSpec) -> contextlib.AbstractContextManager:
+def _as_the_product(model: Model, spec: gridood.Spec) -> contextlib.AbstractContextManager:
     total, rate = torch.zeros((), device=model.device), functools.partial(learning_rate, spec)
     return scheduled_steps(model, make_optimizer(model, spec), spec, total, 0, rate)
 
 
 @contextlib.contextmanager
-def against_separate_sequences(model: Model, spec: RunSpec) -> Iterator[Steps]:
+def against_separate_sequences(model: Model, spec: gridood.Spec) -> Iterator[Steps]:
     """Whole steps that differ only in the reasoner."""
-    separate = build_model(spec, [BAND])
+    separate = spec.build_model([BAND])
     separate.load_state_dict(model.state_dict())
     separate.network.reasoner = SeparateSequences(model.network.reasoner)
     problems = model.task.problems(TRAIN, torch.arange(spec.batch_size))
@@ -64,7 +61,7 @@ def against_separate_sequences(model: Model, spec: RunSpec) -> Iterator[Steps]:
 
 
 @contextlib.contextmanager
-def against_pytorch(model: Model, spec: RunSpec, compile_peer: bool) -> Iterator[Steps]:
+def against_pytorch(model: Model, spec: gridood.Spec, compile_peer: bool) -> Iterator[Steps]:
     """Every contender is a graph on a GPU, and cuDNN rounds to TF32 only if gridood does."""
     device = model.device
     problems = model.task.problems(TRAIN, torch.arange(spec.batch_size, device=device))
@@ -96,8 +93,8 @@ def contenders(
     device: torch.device, precision: str = "float32", compile_peer: bool = False
 ) -> contextlib.AbstractContextManager[Steps]:
     torch.manual_seed(0)
-    spec = dataclasses.replace(SPEC, precision=precision)
-    model = build_model(spec, [BAND]).to(device)
+    spec = SPEC.replace(precision=precision)
+    model = spec.build_model([BAND]).to(device)
     if device.type == "cpu":
         return against_separate_sequences(model, spec)
     return against_pytorch(model, spec, compile_peer)

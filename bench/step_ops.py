@@ -12,16 +12,13 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import gridood
 from gridood._runtime import graphs
 from gridood.nn import fused
 from gridood.studies.relations.loop import train
@@ -51,7 +48,7 @@ class _Trace(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def step_ops(spec: RunSpec) -> Counter[str]:
+def step_ops(spec: gridood.Spec) -> Counter[str]:
     """How often each op runs in one captured step."""
     traces: list[_Trace] = []
 
@@ -64,14 +61,14 @@ def step_ops(spec: RunSpec) -> Counter[str]:
         return call
 
     # The first step also makes the optimiser's state.
-    spec = replace(spec, steps=2, validation_problems=1)
+    spec = spec.replace(steps=2, validation_problems=1)
     with (
         mock.patch.object(fused, "SEQUENCE_DEVICES", {"cpu"}),
         mock.patch.object(graphs, "enabled", return_value=True),
         mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
         mock.patch.object(graphs, "Replayed", traced),
     ):
-        train(build_model(spec, [BAND]), spec)
+        train(spec.build_model([BAND]), spec)
     return traces[-1].ops
 
 
@@ -80,7 +77,7 @@ def main() -> int:
     parser.add_argument("--budget", default="quick", choices=["quick", "paper"])
     parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     options = parser.parse_args()
-    ops = step_ops(replace(budget_spec("analogy", options.budget), precision=options.precision))
+    ops = step_ops(gridood.spec("analogy", budget=options.budget, precision=options.precision))
     for name, count in ops.most_common():
         print(f"{count:4}  {name}")
     print(f"{ops.total():4}  in all; the target is at most {TARGET}")

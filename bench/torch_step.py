@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import torch
-from gridood.training.spec import RunSpec
 from torch import Tensor, nn
 from torch.nn import functional
 
+import gridood
 from gridood._runtime import graphs
 from gridood.nn.model import Model
 from gridood.tasks.task import Problems
@@ -76,7 +76,7 @@ def points_of(problems: Problems) -> tuple[Tensor, int]:
     return torch.cat([problems.context, problems.choices], 1).float(), problems.context.shape[1]
 
 
-def step_of(peer: nn.Module, problems: Problems, spec: RunSpec) -> Callable[[], None]:
+def step_of(peer: nn.Module, problems: Problems, spec: gridood.Spec) -> Callable[[], None]:
     """A step on one batch, which it need not fetch. On a GPU it is replayed from a graph."""
     device, inputs = problems.correct.device, points_of(problems)
     graphed, halved = graphs.enabled(device), spec.precision == "bfloat16"

@@ -1,7 +1,6 @@
 """The benchmark's wiring. No time is asserted."""
 
 import csv
-import dataclasses
 import importlib
 import json
 import runpy
@@ -137,8 +136,8 @@ def test_a_gpu_race_is_judged_without_the_time_of_python(load, monkeypatch):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_every_form_of_the_step_trains_the_same_model(load, device_backend, precision, monkeypatch):
     lstm_step, device = load("lstm_step"), device_backend.device
-    spec = dataclasses.replace(lstm_step.SPEC, hidden_size=16, batch_size=8, precision=precision)
-    model = lstm_step.build_model(spec, [lstm_step.BAND]).to(device)
+    spec = lstm_step.SPEC.replace(hidden_size=16, batch_size=8, precision=precision)
+    model = spec.build_model([lstm_step.BAND]).to(device)
     peers, step_of = [model], lstm_step.step_of
     monkeypatch.setattr(
         lstm_step, "step_of", lambda peer, *rest: peers.append(peer) or step_of(peer, *rest)

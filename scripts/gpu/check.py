@@ -27,6 +27,7 @@ AGREES = "every kernel agrees with the reference"
 SECONDS = {"build": 130, "kernels": 25, "analogy": 35, "tests": 110, "paper": 100, "bench": 80}
 SECONDS |= {"memcheck": 30, "racecheck": 30, "ncu": 30}
 FULL_BENCH_SECONDS = 1800
+RUN_PACKAGES = ("filelock", "numpy", "pydantic", "rich", "safetensors")
 OPTIONAL_STEPS = list(SECONDS)[1:]
 # In a process of its own, so that this one holds no memory on the GPU.
 DESCRIBE_GPU = """
@@ -93,7 +94,7 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
             "analogy",
             [[*analogy, str(folder / "analogy.json")]],
             SECONDS["analogy"],
-            obstacle=lacking("numpy"),
+            obstacle=lacking(*RUN_PACKAGES),
             proof=["worst region"],
         ),
         Step(
@@ -108,7 +109,7 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
             "paper",
             [paper],
             SECONDS["paper"],
-            obstacle=lacking("filelock", "matplotlib", "numpy", "rich", "safetensors", "tyro"),
+            obstacle=lacking(*RUN_PACKAGES, "matplotlib", "tyro"),
             proof=["the target is met"],
             miss="float32.*the target is missed",
         ),

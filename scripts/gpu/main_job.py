@@ -1,15 +1,14 @@
-"""The quick analogy run on a GPU, without the packages that the command line needs."""
+"""The quick analogy run on a GPU. It must use the CUDA kernels, and score well everywhere."""
 
 import dataclasses
 import json
 import sys
 from pathlib import Path
 
-from gridood.experiments.budgets import budget_spec
-from gridood.training.run import run
+import gridood
 
 if __name__ == "__main__":
-    _, result = run(budget_spec("analogy"), "cuda")
+    _, result = gridood.run(gridood.spec("analogy"), device="cuda", progress=False)
     Path(sys.argv[1]).write_text(json.dumps(dataclasses.asdict(result), indent=1))
     worst = min(score.value for score in result.scores if score.k)
     print(f"{result.wall_seconds} s on {result.backends}; worst region {worst:.2%}")
