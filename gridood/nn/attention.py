@@ -1,6 +1,7 @@
 """What a method does to the cells between the embedding and the reasoner."""
 
 from collections.abc import Iterable
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -14,9 +15,27 @@ class Attention(nn.Module):
     candidate sequence differently returns a context of (N, C, T, E). `width` is the E it returns.
     """
 
+    # Whether a training step calls `ops.gated_logdet`, which only its own CUDA kernel lets a
+    # graph capture.
+    uses_logdet: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        nearest = next(c for c in cls.__mro__ if vars(c).keys() & {"observe", "observes_batches"})
+        if "observes_batches" not in vars(nearest):
+            cls.observes_batches = True  # type: ignore[assignment, method-assign]
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
+
+    @property
+    def observes_batches(self) -> bool:
+        """Whether it couples a batch's problems, so that each rank must take all of them.
+
+        It is true of a class that defines `observe`, unless that class states it.
+        """
+        return False
 
     def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         return context, choices

@@ -55,11 +55,17 @@ class DPPGates(Gates):
     region. A learned code's is rebuilt from the distinct points of each batch.
     """
 
+    uses_logdet = True
+
     def __init__(self, embedding: Embedding, weight: float, blocks: int) -> None:
         super().__init__(embedding.width, weight)
         self.blocks = blocks
         self._per_batch = embedding.code.learned
         self._kernel = torch.empty(0)  # (blocks, P, P); only training needs it, so it is not saved
+
+    @property
+    def observes_batches(self) -> bool:
+        return self._per_batch
 
     @torch.no_grad()
     def prepare(self, embedding: Embedding, locations: Iterable[Tensor]) -> None:

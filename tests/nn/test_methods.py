@@ -1,15 +1,13 @@
-from dataclasses import replace
-
 import pytest
 import torch
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 
 import gridood
+from gridood.nn.attention import Attention
 from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNorm
+from gridood.nn.gates import DPPGates
 from gridood.tasks.task import TRAIN
 
-SPEC = RunSpec(hidden_size=4, region_size=12, band_count=2, penalty_weight=0.3, encoder_size=6)
+SPEC = gridood.spec("analogy", hidden_size=4, region_size=12, band_count=2)
 
 
 def plain_kernel(rates):
@@ -25,7 +23,7 @@ def plain_objective(kernel, gates):
 
 
 def prepared(**settings):
-    model = build_model(replace(SPEC, **settings), [0, 1])
+    model = SPEC.replace(penalty_weight=0.3, encoder_size=6, **settings).build_model([0, 1])
     locations = model.task.training_locations(model.device, chunk=50)
     model.network.attention.prepare(model.network.embedding, locations)
     return model, model.task.problems(TRAIN, torch.arange(16))
@@ -118,3 +116,22 @@ def test_regression_trains_on_every_band_and_is_measured_on_one():
     torch.testing.assert_close(model.measure(problems), errors[:, 100:].mean(1))
     nearest = (predicted[:, None] - code(problems.choices))[..., 100:].norm(dim=-1).argmin(1)
     assert torch.equal(model.choose(problems.context, problems.choices), nearest)
+
+
+def test_a_method_observes_batches_if_it_defines_observe_and_does_not_deny_it():
+    class Watching:
+        def observe(self, embedding, points, cells): ...
+
+    class Mixed(Watching, Attention): ...
+
+    class Logging(Mixed):
+        observes_batches = False
+
+    class WatchingGates(Watching, DPPGates): ...
+
+    found = [kind(4).observes_batches for kind in (Attention, LockedDropout, Mixed, Logging)]
+    assert found == [False, False, True, False]
+    for code, observes in (("grid", False), ("one-hot-encoded", True)):
+        network = prepared(method="one-step", code=code)[0].network
+        assert network.attention.observes_batches == observes
+        assert WatchingGates(network.embedding, 0.3, 1).observes_batches

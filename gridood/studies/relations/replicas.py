@@ -11,8 +11,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gridood._runtime import ranks
 from gridood._runtime.devices import random_state, set_random_state
-from gridood.nn.attention import Attention
-from gridood.nn.gates import DPPGates
 from gridood.nn.model import Model
 from gridood.studies.relations.batches import batches, rows_of
 from gridood.studies.relations.spec import RelationsSpec
@@ -38,10 +36,10 @@ def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Los
     if ranks.world_size() == 1:
         yield loss_of
         return
-    size = spec.batch_size
-    rows = slice(0, size) if _observes_batches(model) else ranks.share(size)
+    size, whole = spec.batch_size, model.network.attention.observes_batches
+    rows = slice(0, size) if whole else ranks.share(size)
     # The weights average 1, so a penalty that each rank adds is counted once.
-    weight = 1 if _observes_batches(model) else (rows.stop - rows.start) * ranks.world_size() / size
+    weight = 1 if whole else (rows.stop - rows.start) * ranks.world_size() / size
     sample = next(batches(model.task, spec, model.device))
 
     with contextlib.ExitStack() as changes:
@@ -66,14 +64,6 @@ def _parallel(module: nn.Module) -> nn.Module:
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     return DistributedDataParallel(module, **options)
-
-
-def _observes_batches(model: Model) -> bool:
-    """Whether the method couples a batch's problems, so that each rank must take all of them."""
-    attention = model.network.attention
-    if isinstance(attention, DPPGates):
-        return model.network.embedding.code.learned
-    return type(attention).observe is not Attention.observe
 
 
 def _dry_run(model: Model, loss: Callable[[], Tensor]) -> tuple[list[nn.Parameter], bool]:

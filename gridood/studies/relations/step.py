@@ -11,7 +11,6 @@ from gridood import dpp
 from gridood._runtime import graphs, ranks
 from gridood._runtime.precision import check_precision, matmul_precision
 from gridood._runtime.profiling import phase
-from gridood.nn.gates import DPPGates
 from gridood.nn.model import Model
 from gridood.studies.relations.batches import BatchTable, batches
 from gridood.studies.relations.replicas import Loss, replicated
@@ -117,7 +116,7 @@ def stepping(
 
 
 def _can_capture(model: Model) -> bool:
-    if any(isinstance(module, DPPGates) for module in model.modules()):
+    if any(getattr(module, "uses_logdet", False) for module in model.modules()):
         return dpp.can_capture_logdet(model.device)
     return graphs.enabled(model.device)
 
