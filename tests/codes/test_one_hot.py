@@ -2,10 +2,9 @@ import copy
 
 import pytest
 import torch
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 from torch import nn
 
+import gridood
 from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode
 from gridood.tasks.task import TRAIN
 
@@ -40,8 +39,8 @@ def test_the_encoder_is_three_layers_on_a_dense_one_hot():
 
 @pytest.mark.parametrize("task", ["analogy", "arithmetic"])
 def test_without_an_encoder_the_model_is_an_lstm_on_dense_one_hots(task):
-    spec = RunSpec(task=task, code="one-hot", method="none", region_size=4, hidden_size=3)
-    model = build_model(spec, [0])
+    spec = gridood.spec(task, code="one-hot", method="none", region_size=4, hidden_size=3)
+    model = spec.build_model([0])
     problems, network = model.task.problems(TRAIN, torch.arange(6)), model.network
     weights = network.reasoner.state_dict()
     table = network.embedding.code.weight.flatten(0, 1).T
@@ -59,7 +58,9 @@ def test_without_an_encoder_the_model_is_an_lstm_on_dense_one_hots(task):
 
 @pytest.mark.parametrize("outside", [-1, 12])
 def test_a_point_off_the_plane_is_refused(outside):
-    model = build_model(RunSpec(code="one-hot", method="none", region_size=4, hidden_size=3), [0])
+    model = gridood.spec(
+        "analogy", code="one-hot", method="none", region_size=4, hidden_size=3
+    ).build_model([0])
     with pytest.raises(ValueError, match=r"choices: .* only 0 to 11"):
         model.choose([[[0, 0]] * 3], [[[0, outside]]])
 

@@ -2,15 +2,13 @@
 
 import copy
 import runpy
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import build_model
 from torch import nn
 
+import gridood
 from gridood.nn import fused, reasoners
 from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
 from gridood.tasks.task import TRAIN
@@ -114,8 +112,8 @@ def test_batched_gradients(device):
     ("task", "method"), [("analogy", "dpp"), ("arithmetic", "dpp"), ("arithmetic", "l1")]
 )
 def test_a_models_loss_and_gradients_with_tags_and_gates(device, task, method):
-    spec = replace(budget_spec(task, "smoke"), hidden_size=8, method=method)
-    model = build_model(spec, [7, 8])
+    spec = gridood.spec(task, budget="smoke").replace(hidden_size=8, method=method)
+    model = spec.build_model([7, 8])
     exact = copy.deepcopy(model).double()
     exact.network.reasoner = Separately(model.network.reasoner)
     outcomes = []
@@ -148,7 +146,7 @@ def test_transforms_and_compilation_go_step_by_step(monkeypatch):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_gpus_step_of_the_main_job_has_at_most_45_ops(precision):
     bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/step_ops.py"))
-    spec = replace(budget_spec("analogy", "quick"), precision=precision, batch_size=8)
+    spec = gridood.spec("analogy", budget="quick").replace(precision=precision, batch_size=8)
     ops = bench["step_ops"](spec)
     assert ops["lstm_step_into"] == ops["lstm_step_backward_into"] == 4
     assert ops["_fused_adamw_"] == 1

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood.tasks.task import VALIDATION
 
 CONTEXT = torch.zeros(4, 3, 2, dtype=torch.int64)
@@ -13,7 +12,7 @@ CHOICES = torch.zeros(4, 7, 2, dtype=torch.int64)
 @pytest.fixture(scope="module")
 def model():
     torch.manual_seed(0)
-    return build_model(RunSpec(hidden_size=8), [8]).eval()
+    return gridood.spec("analogy", hidden_size=8).build_model([8]).eval()
 
 
 def test_choose_takes_the_best_score_across_chunks(model):
@@ -67,7 +66,7 @@ def test_choose_names_bad_input(model, arguments, error, message):
 
 
 def test_standardized_cells_have_mean_0_and_deviation_1_over_the_bands():
-    model = build_model(RunSpec(hidden_size=8, region_size=30), [2, 8])
+    model = gridood.spec("analogy", hidden_size=8, region_size=30).build_model([2, 8])
     locations = list(model.task.training_locations(model.device, chunk=256))
     model.network.embedding.standardize(locations)
     cells = model.network.embedding(torch.cat(locations))

@@ -1,19 +1,15 @@
 """What the read-outs get right must come from the trained reasoner."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from gridood.experiments import kinds
-from gridood.training.parts import TASKS, build_model
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 
 import gridood
+from gridood.runs.folder import save
 from gridood.tasks.task import TRAIN, Split
 
-BRIEF = RunSpec(
+BRIEF = gridood.spec(
+    "analogy",
     method="fixed-band",
     fixed_band=8,
     hidden_size=64,
@@ -37,7 +33,7 @@ def share_right(answers, wanted):
 @pytest.fixture(scope="module")
 def exact(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exact")
-    kinds.save(folder, *run(replace(BRIEF, readout="exact"), "cpu"))
+    save(folder, *gridood.run(BRIEF.replace(readout="exact"), device="cpu"))
     return gridood.load(folder)
 
 
@@ -51,6 +47,7 @@ def test_a_reasoner_trained_near_the_origin_answers_exactly_a_billion_away(exact
     assert (exact.choose(FAR, offered) == 1).float().mean() > 0.95
 
 
+@pytest.mark.slow
 def test_exact_answers_to_shuffled_contexts_pick_a_choice_by_chance(exact):
     problems = exact.task.problems(Split("translation", 1), torch.arange(1500))
     right = exact.choose(problems.context.roll(1, 0), problems.choices) == problems.correct
@@ -59,7 +56,7 @@ def test_exact_answers_to_shuffled_contexts_pick_a_choice_by_chance(exact):
 
 @pytest.mark.parametrize("readout", ["exact", "vote"])
 def test_an_untrained_reasoner_fails_through_the_same_read_out(readout):
-    model = build_model(replace(BRIEF, readout=readout), [8]).eval()
+    model = BRIEF.replace(readout=readout).build_model([8]).eval()
     with torch.no_grad():
         right = model.measure(model.task.problems(Split("translation", 1), torch.arange(500)))
     assert right.float().mean() < (0.22 if readout == "vote" else 0.001)
@@ -69,20 +66,20 @@ def test_an_untrained_reasoner_fails_through_the_same_read_out(readout):
 
 @pytest.mark.slow
 def test_training_on_another_relation_yields_that_relation(tmp_path):
-    problems = TASKS["analogy"](BRIEF).problems(TRAIN, torch.arange(60_000))
+    problems = BRIEF.parts.task.build().problems(TRAIN, torch.arange(60_000))
     # With A and B exchanged, the same answers are C - B + A.
     arrays = {"ABC": problems.context[:, [1, 0, 2]], "D_choices": problems.choices}
     np.savez(tmp_path / "other.npz", D_correct=problems.correct, **arrays)
-    spec = replace(BRIEF, readout="exact", data=str(tmp_path / "other.npz"))
-    answers = run(spec, "cpu")[0].answer(FAR)
+    spec = BRIEF.replace(readout="exact", data=str(tmp_path / "other.npz"))
+    answers = gridood.run(spec, device="cpu")[0].answer(FAR)
     assert share_right(answers, C - B + A) > 0.95
     assert share_right(answers, C + B - A) == 0
 
 
 @pytest.mark.slow
 def test_voting_sees_through_hard_foils_but_not_with_shuffled_contexts():
-    spec = replace(BRIEF, readout="vote", foils="all", steps=1500, test_problems=1)
-    model, _ = run(spec, "cpu")
+    spec = BRIEF.replace(readout="vote", foils="all", steps=1500, test_problems=1)
+    model, _ = gridood.run(spec, device="cpu")
     for name in ("translation/near", "translation/lattice", "translation/relation"):
         problems = model.task.problems(Split(name, 1), torch.arange(700))
         for context, low, high in (

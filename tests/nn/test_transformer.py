@@ -1,9 +1,8 @@
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import build_model
 from torch import nn
 
+import gridood
 from gridood.nn.transformer import TransformerReasoner
 
 
@@ -38,7 +37,11 @@ def test_states_and_gradients_equal_torchs_encoder_on_separate_sequences(context
 
 
 def test_the_paper_budget_builds_the_published_transformer():
-    reasoner = build_model(budget_spec("arithmetic", "paper", "transformer"), [8]).network.reasoner
+    reasoner = (
+        gridood.spec("arithmetic", budget="paper", reasoner="transformer")
+        .build_model([8])
+        .network.reasoner
+    )
     layer = reasoner.layers[0]
     assert (len(reasoner.layers), layer.heads, reasoner.positions.shape) == (6, 8, (3, 128))
     shapes = [part.weight.shape for part in (reasoner.project[0], layer.query, layer.mlp[1])]

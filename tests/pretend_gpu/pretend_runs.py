@@ -2,13 +2,10 @@
 
 import signal
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.experiments.kinds import run, save
-from gridood.experiments.resumable import checkpoints_of
-from matplotlib.figure import Figure
 from pretend_cuda import pretend_gpu
 
 import gridood
@@ -23,7 +20,7 @@ TINY |= {"validation_problems": 8, "test_problems": 2, "regions": 1}
 
 
 def tiny(**settings):
-    return replace(budget_spec("analogy", "smoke"), **(TINY | settings))
+    return gridood.spec("analogy", budget="smoke").replace(**(TINY | settings))
 
 
 def stopped_and_resumed(spec, folder):
@@ -32,11 +29,11 @@ def stopped_and_resumed(spec, folder):
             signal.raise_signal(signal.SIGTERM)
 
     with interrupts.raising_on_sigterm(), pytest.raises(interrupts.Terminated):
-        run(spec, "cuda", stop, checkpoints=checkpoints_of(spec, folder))
-    checkpoints = checkpoints_of(spec, folder)
-    resumed = checkpoints.load()
-    assert resumed.step == STOP
-    return run(spec, "cuda", checkpoints=checkpoints, resumed=resumed)
+        gridood.run(spec, folder, "cuda", progress=stop)
+    reports = []
+    _, result = gridood.run(spec, folder, "cuda", progress=lambda *report: reports.append(report))
+    assert [report[1] for report in reports if report[-1] == "resumed"] == [STOP]
+    return result
 
 
 def assert_same_weights(found, expected):
@@ -49,18 +46,19 @@ def check_whole_run(spec, folder, monkeypatch):
     Returns how many times each graph was replayed.
     """
     # Drawing a plot takes longer than a run.
-    monkeypatch.setattr(Figure, "savefig", lambda *args, **options: None)
+    monkeypatch.setattr(gridood.Result, "plot", lambda result: mock.Mock())
     with pretend_gpu() as gpu:
-        model, result = stopped_and_resumed(spec, folder)
-        save(folder, model, result)
+        result = stopped_and_resumed(spec, folder)
         loaded = gridood.load(folder, "cuda")
         assert all(tensor.is_cuda for tensor in (*loaded.parameters(), *loaded.buffers()))
         replays = [graph.replays for graph in gpu.graphs]
         monkeypatch.setenv("GRIDOOD_CUDA_GRAPHS", "0")
-        eager, expected = run(spec, "cuda")
+        eager, expected = gridood.run(spec, device="cuda", progress=False)
     assert (len(gpu.graphs), result.hardware) == (len(replays), "pretend GPU")
     assert result.scores
-    timeless = [replace(each, wall_seconds=None) for each in (result, expected)]
+    timeless = [
+        replace(each, wall_seconds=None, weights_sha256=None) for each in (result, expected)
+    ]
     assert timeless[0] == timeless[1], "the results differ with and without graphs"
     assert_same_weights(loaded, eager)
     return replays

@@ -3,17 +3,15 @@
 import os
 import runpy
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.run import run
 from pretend_cuda import pretend_gpu
 from pretend_runs import EAGER_STEPS, STEPS, tiny
 
-from gridood import GridCode, dpp_kernel, ops
+import gridood
+from gridood import GridCode, dpp_kernel, ops, parts
 from gridood._runtime import graphs, ranks
 from gridood._runtime.precision import matmul_precision
 from gridood.cli import main
@@ -28,7 +26,7 @@ BRIEF = tiny(method="fixed-band", steps=1)
 @pytest.mark.slow
 def test_the_host_issues_at_most_two_ops_for_each_step_of_the_paper():
     bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/host_ops.py"))
-    spec = budget_spec("analogy", "paper")
+    spec = gridood.spec("analogy", budget="paper")
     with pretend_gpu() as gpu:
         training = bench["training_ops_per_step"](spec)
         validation = bench["validation_ops_per_step"](spec)
@@ -40,11 +38,13 @@ def test_steps_across_blocks_never_wait_and_train_as_without_graphs(monkeypatch)
     # Four steps to a block, and the last block is short.
     monkeypatch.setattr(sys.modules[BatchTable.__module__], "_NUMBERS_PER_BLOCK", 0)
     spec = tiny(method="fixed-band", choices=64, batch_size=128, hidden_size=1)
-    spec, waits = replace(spec, steps=18, validate_every=18, train_problems=700), {}
+    spec, waits = spec.replace(steps=18, validate_every=18, train_problems=700), {}
     with pretend_gpu() as gpu:
-        _, result = run(spec, CUDA, lambda _, done, *rest: waits.setdefault(done, gpu.waits))
+        _, result = gridood.run(
+            spec, device=CUDA, progress=lambda _, done, *rest: waits.setdefault(done, gpu.waits)
+        )
         monkeypatch.setenv("GRIDOOD_CUDA_GRAPHS", "0")
-        assert run(spec, CUDA)[1].history == result.history
+        assert gridood.run(spec, device=CUDA)[1].history == result.history
     assert waits[18] == waits[EAGER_STEPS + 1]
 
 
@@ -108,7 +108,7 @@ def test_tf32_is_for_the_products_of_training_alone(host):
             def note(stage, *rest):
                 trained.update({} if trained or stage != "train" else gpu.products)
 
-            _, result = run(replace(BRIEF, precision=precision), CUDA, note)
+            _, result = gridood.run(BRIEF.replace(precision=precision), device=CUDA, progress=note)
         return trained, set(gpu.products - type(gpu.products)(trained)), result.history[0].loss
 
     HOSTS[host]()
@@ -143,7 +143,7 @@ def test_tf32_is_refused_where_it_would_be_ignored(tmp_path, capsys):
     assert main(["run", "analogy", *flags]) == 2
     assert "--precision: expected float32 or bfloat16 on cpu" in capsys.readouterr().err
     with pretend_gpu(capability=(7, 5)), pytest.raises(SpecError, match="Ampere"):
-        run(replace(BRIEF, precision="tf32"), CUDA)
+        gridood.run(BRIEF.replace(precision="tf32"), device=CUDA)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,34 @@ def test_tf32_is_refused_where_it_would_be_ignored(tmp_path, capsys):
 )
 def test_the_reference_logdet_is_never_captured(method, replays):
     with pretend_gpu(backend="reference") as gpu:
-        run(tiny(method=method, ladder="fit"), CUDA)
+        gridood.run(tiny(method=method, ladder="fit"), device=CUDA)
+    assert [graph.replays for graph in gpu.graphs] == replays
+
+
+@pytest.mark.usefixtures("registry_restored")
+@pytest.mark.parametrize(
+    ("backend", "replays"), [("reference", []), ("cuda", [STEPS - EAGER_STEPS])]
+)
+def test_an_outside_method_states_that_it_uses_the_logdet(backend, replays):
+    class Volume(parts.Attention):
+        uses_logdet = True
+
+        def __init__(self, width):
+            super().__init__(width)
+            self.logits = torch.nn.Parameter(torch.zeros(1, width))
+            self.register_buffer("kernel", 2 * torch.eye(width)[None])
+
+        def penalty(self):
+            return -ops.gated_logdet(self.kernel, self.logits.sigmoid()).sum()
+
+    @gridood.register("method", "volume")
+    class VolumeMethod(parts.Method):
+        def build(self, cells):
+            return Volume(cells.width)
+
+    with pretend_gpu(backend=backend) as gpu:
+        model, _ = gridood.run(tiny(method="volume"), device=CUDA)
+        assert model.network.attention.logits.min() > 0
     assert [graph.replays for graph in gpu.graphs] == replays
 
 
@@ -164,7 +191,7 @@ def test_an_error_gets_out_of_a_run_whose_gpu_will_never_finish(stage):
             raise ConnectionResetError
 
     with pretend_gpu() as gpu, pytest.raises(ConnectionResetError):
-        run(tiny(gate_steps=2), CUDA, peer_dies)
+        gridood.run(tiny(gate_steps=2), device=CUDA, progress=peer_dies)
 
 
 def test_the_callers_stream_follows_the_side_stream():

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from gridood.training import parts
 from pretend_cuda import pretend_gpu
 from pretend_runs import check_whole_run, tiny
 
+import gridood
+from gridood import parts
 from gridood._runtime import graphs
 from gridood.nn.attention import Attention
-from gridood.studies.relations.bands import all_bands
 
 
 class MaskOnTheHost(Attention):
@@ -32,6 +32,7 @@ class WarmUpInPython(Attention):
         return context, choices * (self.count / 20 if self.training else 1)
 
 
+@pytest.mark.usefixtures("registry_restored")
 @pytest.mark.parametrize(
     ("fault", "error", "message"),
     [
@@ -40,8 +41,11 @@ class WarmUpInPython(Attention):
     ],
 )
 def test_a_whole_run_fails_for_a_faulty_method(fault, error, message, tmp_path, monkeypatch):
-    method = parts.Method(all_bands, lambda _, cells: fault(cells.width))
-    monkeypatch.setitem(parts.METHODS, "faulty", method)
+    @gridood.register("method", "faulty")
+    class Faulty(parts.Method):
+        def build(self, cells):
+            return fault(cells.width)
+
     with pytest.raises(error, match=message):
         check_whole_run(tiny(method="faulty"), tmp_path, monkeypatch)
 

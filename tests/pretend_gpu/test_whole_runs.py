@@ -1,13 +1,10 @@
 """Tiny whole runs of every part on the pretend GPU, by the path that a real one takes."""
 
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from gridood.experiments.binding_budgets import binding_spec
-from gridood.training.parts import NAMES
 from pretend_cuda import pretend_gpu
 from pretend_runs import EAGER_STEPS, STEPS, STOP, TINY, check_whole_run, tiny
 
@@ -15,7 +12,7 @@ import gridood
 from gridood.cli import main
 from gridood.codes.learned import AscentCode
 from gridood.runs import results
-from gridood.studies.binding.rules import RULES
+from gridood.runs.registry import parts_of
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.task import TRAIN
 
@@ -48,7 +45,7 @@ RUNS["exact"] |= {"validate_every": STEPS}  # Each answer runs the network at ev
 def tiny_binding(rule):
     sizes = {"grid_size": 2, "features": 4, "novel_objects": 1, "hidden_size": 8, "test_items": 4}
     sizes |= {"agent_locations": 5, "hidden_winners": 2, "batch_size": 8, "cycles": 3}
-    return replace(binding_spec("smoke", rule), **sizes)
+    return gridood.spec("binding", budget="smoke", rule=rule).replace(**sizes)
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +57,9 @@ def _scratch_folder_and_brief_fits(tmp_path, monkeypatch):
 
 def test_every_part_is_in_a_run():
     specs = [tiny(**settings) for settings in RUNS.values()]
-    for field in NAMES.keys() - {"ladder"}:  # which is only a list of numbers
-        assert {getattr(spec, field) for spec in specs} == set(NAMES[field])
+    specs += map(tiny_binding, parts_of("rule"))
+    for kind in ("task", "code", "method", "reasoner", "readout", "rule"):
+        assert {spec.settings.get(kind) for spec in specs} - {None} == set(parts_of(kind))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -70,7 +68,7 @@ def test_a_run_on_grid_codes(name, tmp_path, monkeypatch):
     assert replays[-1:] == ([] if name == "uncaptured" else [STEPS - STOP - EAGER_STEPS])
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", parts_of("rule"))
 def test_a_binding_run(rule, tmp_path, monkeypatch):
     check_whole_run(tiny_binding(rule), tmp_path, monkeypatch)
 
@@ -78,7 +76,7 @@ def test_a_binding_run(rule, tmp_path, monkeypatch):
 def test_a_run_on_a_file(tmp_path, monkeypatch):
     made = Analogy(9, 10, 4).problems(TRAIN, torch.arange(50))
     np.savez("own.npz", ABC=made.context, D_choices=made.choices, D_correct=made.correct)
-    spec = replace(tiny(method="none", data="own.npz"), train_problems=40, validation_problems=10)
+    spec = tiny(method="none", data="own.npz", train_problems=40, validation_problems=10)
     assert check_whole_run(spec, tmp_path, monkeypatch) == [STEPS - STOP - EAGER_STEPS]
 
 

@@ -1,14 +1,9 @@
 """A result lists the ops that its run called, and no others."""
 
-from dataclasses import replace
-
 import pytest
 import torch
-from gridood.binding.run import run as run_binding
-from gridood.experiments.binding_budgets import binding_spec
-from gridood.experiments.budgets import budget_spec
-from gridood.training.run import run
 
+import gridood
 from gridood import ops
 from gridood.ops import native, usage
 
@@ -25,7 +20,8 @@ TINY |= {"steps": 2, "validation_problems": 1, "test_problems": 1}
     ],
 )
 def test_a_run_lists_what_it_called(reasoner, changes, called):
-    _, result = run(replace(budget_spec("analogy", "smoke", reasoner), **TINY | changes), "cpu")
+    spec = gridood.spec("analogy", budget="smoke", reasoner=reasoner).replace(**TINY | changes)
+    _, result = gridood.run(spec, device="cpu")
     assert result.backends == {op: ops.backend(op).name for op in called}
 
 
@@ -33,7 +29,7 @@ def test_a_run_lists_what_it_called(reasoner, changes, called):
     ("rule", "called"), [("leabra", ["kwta_settle", "leabra_update"]), ("backprop", [])]
 )
 def test_a_binding_run_lists_what_it_called(rule, called):
-    _, result = run_binding(binding_spec("smoke", rule), "cpu")
+    _, result = gridood.run(gridood.spec("binding", budget="smoke", rule=rule), device="cpu")
     assert list(result.backends) == called
 
 

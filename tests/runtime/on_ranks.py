@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 
 import torch
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 from safetensors.torch import save_file
 
+import gridood
 from gridood._runtime import interrupts, ranks
 from gridood._runtime.devices import rank_device
 from gridood.nn.model import Model
-from gridood.runs.checkpoints import Checkpoints
+from gridood.runs.folder import checkpoints_of
+from gridood.runs.runner import execute
+from gridood.runs.spec import stored_spec
 
 folder, device = Path(sys.argv[1]), rank_device(sys.argv[2])
 rows = {"loss": [], "measure": []}
@@ -48,14 +49,15 @@ for name in rows:
 with ranks.joined(device), interrupts.raising_on_sigterm():
     specs = json.loads((folder / "specs.json").read_text())
     for name, config in specs.items():
-        keep(name, *run(RunSpec(**config), device))
+        keep(name, *gridood.run(stored_spec(config), device=device, progress=False))
 
     # Each rank is given a folder of its own, so that the test can see which of them wrote.
     own = folder / f"checkpoints-{ranks.rank()}"
     own.mkdir()
-    spec, store = RunSpec(**specs["dropout"]), Checkpoints(own, specs["dropout"])
+    spec = stored_spec(specs["dropout"])
+    task, store = spec.parts.task.build(), checkpoints_of(spec, own)
     try:
-        run(spec, device, signal_the_last_rank, checkpoints=store)
+        execute(spec, task, device, signal_the_last_rank, checkpoints=store)
     except interrupts.Terminated:
         torch.manual_seed(ranks.rank())
-        keep("resumed", *run(spec, device, checkpoints=store, resumed=store.load()))
+        keep("resumed", *execute(spec, task, device, checkpoints=store, resumed=store.load()))

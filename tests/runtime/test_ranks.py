@@ -2,31 +2,31 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import READOUTS
-from gridood.training.run import run
 from safetensors.torch import load_file
 
 import gridood
 from gridood._runtime.devices import rank_device
 from gridood.errors import SpecError
+from gridood.runs.registry import parts_of
 
 # Neither the batch nor the problems divide evenly.
 TINY = {"region_size": 11, "hidden_size": 8, "batch_size": 7, "steps": 5, "validate_every": 3}
 TINY |= {"gate_steps": 5, "validation_problems": 21, "test_problems": 1, "band_count": 3}
-LSTM = replace(budget_spec("analogy", "smoke"), **TINY)
+LSTM = gridood.spec("analogy", budget="smoke").replace(**TINY)
 SPECS = {
-    **{name: replace(LSTM, readout=name) for name in READOUTS},
-    "dropout": replace(LSTM, method="dropout"),
-    "penalty": replace(LSTM, method="one-step-bands", penalty_weight=1.0),
-    "one-hot": replace(LSTM, method="none", code="one-hot"),
-    "learned": replace(LSTM, method="one-step", code="one-hot-encoded", penalty_weight=1.0),
-    "transformer": replace(budget_spec("arithmetic", "smoke", "transformer"), **TINY),
+    **{name: LSTM.replace(readout=name) for name in parts_of("readout")},
+    "dropout": LSTM.replace(method="dropout"),
+    "penalty": LSTM.replace(method="one-step-bands", penalty_weight=1.0),
+    "one-hot": LSTM.replace(method="none", code="one-hot"),
+    "learned": LSTM.replace(method="one-step", code="one-hot-encoded", penalty_weight=1.0),
+    "transformer": gridood.spec("arithmetic", budget="smoke", reasoner="transformer").replace(
+        **TINY
+    ),
 }
 
 
@@ -36,8 +36,8 @@ def test_two_ranks_match_one(tmp_path, device):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     # On GPUs, enough steps to replay a graph.
-    specs = {n: replace(s, steps=15) if device == "cuda" else s for n, s in SPECS.items()}
-    (tmp_path / "specs.json").write_text(json.dumps({n: asdict(s) for n, s in specs.items()}))
+    specs = {n: s.replace(steps=15) if device == "cuda" else s for n, s in SPECS.items()}
+    (tmp_path / "specs.json").write_text(json.dumps({n: s.config for n, s in specs.items()}))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     script = Path(__file__).with_name("on_ranks.py")
     subprocess.run(
@@ -52,7 +52,7 @@ def test_two_ranks_match_one(tmp_path, device):
         return load_file(tmp_path / f"{name}-{rank}.safetensors"), document
 
     for name, spec in specs.items():
-        model, alone = run(spec, device)
+        model, alone = gridood.run(spec, device=device)
         (weights, first), (other_weights, second) = outcome(name, 0), outcome(name, 1)
         torch.testing.assert_close(weights, other_weights, rtol=0, atol=0, msg=name)
         # The softmax cancels the transformer's last bias, so Adam moves it by rounding alone.

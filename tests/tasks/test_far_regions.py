@@ -1,10 +1,7 @@
-from dataclasses import replace
-
 import pytest
 import torch
-from gridood.training.parts import TASKS
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood import GridCode
 from gridood.tasks.rotation import turned
 from gridood.tasks.task import TRAIN, VALIDATION, Split
@@ -13,7 +10,7 @@ INDICES = torch.arange(1500)
 
 
 def task_of(name="analogy", **settings):
-    return TASKS[name](replace(RunSpec(task=name), **settings))
+    return gridood.spec(name, **settings).parts.task.build()
 
 
 def true_answers(name, problems):
@@ -64,7 +61,7 @@ def test_the_farthest_region_is_where_the_settings_say():
 
 
 def test_a_space_of_ten_regions_is_the_papers():
-    for name in TASKS:
+    for name in ("analogy", "arithmetic", "rotation"):
         paper, spaced = task_of(name), task_of(name, space_size=1000)
         assert paper.test_splits == spaced.test_splits
         assert all(paper.bounds(split) == spaced.bounds(split) for split in paper.test_splits)

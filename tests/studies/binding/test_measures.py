@@ -1,7 +1,7 @@
 import pytest
 import torch
-from gridood.binding import BindingSpec
 
+import gridood
 from gridood.studies.binding import units
 from gridood.studies.binding.evaluation import Marks, break_down, evaluate, mark
 from gridood.studies.binding.model import BindingModel
@@ -41,7 +41,7 @@ def test_errors_are_broken_down_by_question_and_display():
 
 
 def test_a_network_of_nans_is_not_scored():
-    model = BindingModel(BindingSpec())
+    model = BindingModel(gridood.spec("binding"))
     model.network.up.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="diverged"):
         evaluate(model, torch.tensor([[0, 5, 1, 7]]))

@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from gridood.binding import BindingSpec
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+import gridood
 from gridood.studies.binding.evaluation import mark
 from gridood.studies.binding.loop import Training, epoch_batches
 from gridood.studies.binding.model import BindingModel
@@ -13,7 +11,8 @@ from gridood.studies.binding.reference import HIDDEN, TrialByTrialLeabra
 from gridood.studies.binding.rules.neuron import activation_curve
 from gridood.studies.binding.trials import LAYERS, VISIBLE, Trials
 
-SMALL = BindingSpec(
+SMALL = gridood.spec(
+    "binding",
     grid_size=3,
     features=5,
     agent_locations=66,
@@ -38,13 +37,13 @@ def weights_of(model):
 
 @pytest.fixture(scope="module")
 def trained():
-    model = BindingModel(replace(SMALL, trials=32_000))
+    model = BindingModel(SMALL.replace(trials=32_000))
     Training(model).finish()
     return model
 
 
 def like(model, **changes):
-    copy = BindingModel(replace(model.spec, **changes))
+    copy = BindingModel(model.spec.replace(**changes))
     copy.load_state_dict(model.state_dict())
     return copy.double()
 
@@ -59,9 +58,7 @@ def test_the_activation_has_the_simulators_values():
 
 @pytest.mark.parametrize("gain", [1, 5, 6])
 def test_leabras_effective_weights_start_within_a_quarter_of_a_half(gain):
-    rule = BindingModel(
-        replace(SMALL, weight_gain=gain, weight_offset=1.25, weight_range=0.25)
-    ).rule
+    rule = BindingModel(SMALL.replace(weight_gain=gain, weight_offset=1.25, weight_range=0.25)).rule
     found = rule.effective(rule.first_weights(torch.tensor([-1.0, 0, 1])))
     assert found.tolist() == pytest.approx([0.25, 0.5, 0.75], abs=1e-5)
     assert rule.effective(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx(
@@ -91,7 +88,7 @@ def test_full_settling_learns_as_the_reference_does(trained, device_backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("settling", "agreement"), [(BindingSpec.settling, 1), ("fast", 0.7)])
+@pytest.mark.parametrize(("settling", "agreement"), [(SMALL.settling, 1), ("fast", 0.7)])
 def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, agreement):
     model = like(trained, settling=settling)
     plain, trials, before = TrialByTrialLeabra(model), some_trials(model, 64), weights_of(model)
@@ -108,7 +105,7 @@ def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, 
 
 
 def logistic(rule, **changes):
-    spec = replace(SMALL, rule=rule, cycles=150, weight_range=0.4, weight_decay=0.0, **changes)
+    spec = SMALL.replace(rule=rule, cycles=150, weight_range=0.4, weight_decay=0.0, **changes)
     model = BindingModel(spec).double()
     model.network.hidden_bias.normal_(0, 0.3), model.network.visible_bias.normal_(0, 0.3)
     return model, some_trials(model, 12)
@@ -151,7 +148,7 @@ def test_symmetric_almeida_pineda_takes_the_mean_of_both_directions():
 def test_almeida_pineda_limits_the_errors_of_a_network_that_never_rests():
     def bias_change(limit):
         model, trials = logistic("almeida-pineda")
-        model.rule.spec = replace(model.spec, error_limit=limit)
+        model.rule.spec = model.spec.replace(error_limit=limit)
         model.network.feedback.mul_(8)
         model.network.down.copy_(-model.network.feedback)
         return changes_by(model, trials)[3].abs().max() / len(trials.cued)
@@ -180,7 +177,7 @@ def test_chl_descends_the_gap_between_its_phases_free_energies():
 def test_weight_decay_is_per_trial():
     (model, trials), (decayed, _) = logistic("chl"), logistic("chl")
     decayed.load_state_dict(model.state_dict())
-    decayed.rule.spec = replace(model.spec, weight_decay=0.01)
+    decayed.rule.spec = model.spec.replace(weight_decay=0.01)
     shrunk = (0.99**12 - 1) * model.network.up
     torch.testing.assert_close(
         changes_by(decayed, trials)[0], changes_by(model, trials)[0] + shrunk

@@ -1,19 +1,20 @@
 import csv
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
-from gridood.experiments.binding_budgets import binding_spec
 
 import gridood
-from gridood import binding
 from gridood.cli import main
 from gridood.runs import results
-from gridood.runs.checkpoints import Checkpoints
+from gridood.runs.folder import checkpoints_of
+from gridood.runs.registry import parts_of
+from gridood.runs.runner import execute
 from gridood.studies.binding.evaluation import evaluate
-from gridood.studies.binding.rules import RULES
+from gridood.studies.binding.model import BindingModel
 
+CPU = torch.device("cpu")
 SMOKE = ["run", "binding", "--budget", "smoke", "--device", "cpu"]
 SMALL = {"grid_size": 3, "features": 5, "agent_locations": 66, "patients": 12, "test_items": 24}
 
@@ -24,11 +25,11 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", parts_of("rule"))
 def test_every_rule_learns_a_small_world(rule, device_backend):
-    spec = binding_spec("quick", rule)
-    spec = replace(spec, **SMALL, trials=1000 * spec.batch_size)
-    _, result = binding.run(spec, device_backend.device)
+    spec = gridood.spec("binding", budget="quick", rule=rule)
+    spec = spec.replace(**SMALL, trials=1000 * spec.batch_size)
+    _, result = gridood.run(spec, device=device_backend.device)
     assert result.by_split()["train"][0].value < 0.25 < result.history[0].value
     assert result.history[-1].value == result.by_split()["validation"][0].value
 
@@ -39,7 +40,7 @@ def test_a_run_is_stored_shown_again_and_loaded(tmp_path, capsys):
     assert main(command) == 0
     folder = tmp_path / "runs/binding-chl-smoke-seed3"
     stored = json.loads((folder / "result.json").read_text())
-    assert stored["config"] == asdict(replace(binding_spec("smoke", "chl"), seed=3))
+    assert stored["config"] == gridood.spec("binding", budget="smoke", rule="chl", seed=3).config
     assert [(score["split"], score["metric"]) for score in stored["scores"]] == [
         (split, metric)
         for split in ("train", "validation", "familiar", "novel")
@@ -87,19 +88,19 @@ def test_a_run_that_diverges_replaces_no_earlier_one(tmp_path, capsys):
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
-    spec = replace(binding_spec(), **SMALL, trials=6000)
-    checkpoints = Checkpoints(tmp_path, asdict(spec), seconds=0)
+    spec = gridood.spec("binding", **SMALL, trials=6000)
+    checkpoints = checkpoints_of(spec, tmp_path, seconds=0)
 
     def stop_early(stage, done, total, note=""):
         if done == 4:
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        binding.run(spec, "cpu", stop_early, checkpoints=checkpoints)
+        execute(spec, None, CPU, stop_early, checkpoints=checkpoints)
     checkpoint = checkpoints.load()
     assert checkpoint.step == 3
     (model, resumed), (unbroken_model, unbroken) = (
-        binding.run(spec, "cpu", resumed=start) for start in (checkpoint, None)
+        execute(spec, None, CPU, resumed=start) for start in (checkpoint, None)
     )
     assert torch.equal(model.network.up, unbroken_model.network.up)
     assert replace(resumed, wall_seconds=0) == replace(unbroken, wall_seconds=0)
@@ -109,9 +110,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
     ("flags", "named"),
     [
         ("--agent-locations 500", "--agent-locations: expected 1 to 415, to leave one of the 416"),
-        ("--patients 151", "--patients: expected 1 to the 150"),
+        ("--patients 151", "--patients: expected 1 to 150, which is all that an agent has"),
         ("--hidden-winners 200", "--hidden-winners: expected 1 to 199, below the 200 hidden"),
-        ("--agent-locations 415", "--test-items: expected at most 75"),
+        ("--agent-locations 415", "--test-items: expected 1 to 75, half the 150 untrained"),
         ("--grid-size 3", "one of the 234 agent-locations"),
         ("--features 3", "--novel-objects: expected 1 to 1"),
         ("--rule hebb", "--rule: expected leabra or chl"),
@@ -119,7 +120,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
         ("--inhibition none", "--inhibition: expected kwta or mean or fixed"),
         ("--learning-rate nan", "--learning-rate"),
         ("--weight-range 0.6", "at most 0.5"),
-        ("--method dpp", "Unrecognized options: --method"),
+        ("--method dpp", "Unrecognized options for task binding: --method"),
     ],
 )
 def test_an_impossible_request_names_its_limit(tmp_path, capsys, flags, named):
@@ -143,7 +144,7 @@ def test_an_impossible_request_names_its_limit(tmp_path, capsys, flags, named):
 )
 def test_a_question_that_has_no_answer_is_refused(question, item, named):
     with pytest.raises(ValueError, match=named):
-        binding.BindingModel(binding.BindingSpec()).ask(question, [item])
+        BindingModel(gridood.spec("binding")).ask(question, [item])
 
 
 @pytest.mark.parametrize(

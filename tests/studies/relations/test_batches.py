@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gridood.training import parts
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood.studies.relations.batches import BatchTable, batches, problems_per_block
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.counter import batch_indices
@@ -23,10 +22,10 @@ class HalfPrecisionPoints(Analogy):
 
 @pytest.mark.parametrize("first", [0, 7])
 @pytest.mark.parametrize("size", [1, 191, 600])  # 585, 3 and 1 steps to a block
-@pytest.mark.parametrize("name", [*parts.TASKS, "half"])
+@pytest.mark.parametrize("name", ["analogy", "arithmetic", "rotation", "half"])
 def test_each_step_gets_its_own_batch_and_rate(name, size, first):
-    spec = RunSpec(steps=14, batch_size=size, train_problems=4 * size + 1, seed=3)
-    task = HalfPrecisionPoints(3) if name == "half" else parts.TASKS[name](spec)
+    spec = gridood.spec("analogy", steps=14, batch_size=size, train_problems=4 * size + 1, seed=3)
+    task = HalfPrecisionPoints(3) if name == "half" else spec.replace(task=name).parts.task.build()
     table = BatchTable(task, spec, CPU, first, lambda step: 0.1 / (1 + step))
     addresses = table.problems.choices.data_ptr(), table.rate.data_ptr()
     for step, plain in zip(range(first, 14), batches(task, spec, CPU, first), strict=True):
@@ -41,7 +40,7 @@ def test_each_step_gets_its_own_batch_and_rate(name, size, first):
 
 def test_a_gpu_makes_fewer_problems_at_once_where_each_takes_more_memory():
     def block(task, **settings):
-        return problems_per_block(parts.TASKS[task](RunSpec(**settings)), GPU)
+        return problems_per_block(gridood.spec(task, **settings).parts.task.build(), GPU)
 
     assert block("analogy") == 2**21 // (2 * 7)
     assert block("analogy", choices=256, dimensions=8) == 2**21 // (8 * 256)

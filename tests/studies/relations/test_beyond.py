@@ -3,25 +3,22 @@ from dataclasses import replace
 
 import pytest
 import torch
-from gridood.experiments import kinds
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import CODES, TASKS, build_model, check_spec
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 
 import gridood
 from gridood.codes import learned as learned_codes
 from gridood.codes.warps import WARPS, AxisGridCode, Warps, phasors
 from gridood.errors import SpecError
 from gridood.nn import exact
+from gridood.runs.folder import save
 from gridood.studies.relations.warp_choice import choose_warps
+from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.task import VALIDATION
 
 TINY = {"steps": 2, "gate_steps": 5, "region_size": 20, "regions": 1, "test_problems": 8}
 
 
 def tiny(task="analogy", reasoner="lstm", **settings):
-    return replace(budget_spec(task, "smoke", reasoner), **{**TINY, **settings})
+    return gridood.spec(task, budget="smoke", reasoner=reasoner).replace(**{**TINY, **settings})
 
 
 @pytest.mark.parametrize(
@@ -59,21 +56,21 @@ def test_the_axis_code_agrees_with_the_op_and_keeps_one_axis_when_the_other_is_z
     [("analogy", ("none",)), ("arithmetic", ("none", "log")), ("rotation", ("log-polar",))],
 )
 def test_auto_finds_each_warp_without_a_test_problem(task, warps):
-    class WithoutTests(type(TASKS[task](RunSpec()))):
+    class WithoutTests(type(gridood.spec(task).parts.task.build())):
         def problems(self, split, indices):
             assert split.k is None
             return super().problems(split, indices)
 
-    assert choose_warps(WithoutTests(0), RunSpec()) == warps
+    assert choose_warps(WithoutTests(0), gridood.spec("analogy")) == warps
 
 
 def test_auto_follows_the_problems_and_not_the_operations_name():
-    class Swapped(type(TASKS["arithmetic"](RunSpec()))):
+    class Swapped(Arithmetic):
         def problems(self, split, indices):
             problems = super().problems(split, indices)
             return replace(problems, operation=1 - problems.operation)
 
-    assert choose_warps(Swapped(0), RunSpec()) == ("log", "none")
+    assert choose_warps(Swapped(0), gridood.spec("analogy")) == ("log", "none")
 
 
 @pytest.mark.slow
@@ -94,8 +91,8 @@ def test_auto_follows_the_problems_and_not_the_operations_name():
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
 def test_a_stored_run_scores_as_it_did(settings, tmp_path):
-    model, result = run(tiny(**settings), "cpu")
-    kinds.save(tmp_path, model, result)
+    model, result = gridood.run(tiny(**settings), device="cpu")
+    save(tmp_path, model, result)
     problems = model.task.problems(VALIDATION, torch.arange(20))
     given = problems.context, problems.choices, problems.operation
     scores = gridood.load(tmp_path)(*given)
@@ -105,13 +102,15 @@ def test_a_stored_run_scores_as_it_did(settings, tmp_path):
 
 
 def test_a_linear_model_on_raw_coordinates_solves_analogies_outright():
-    model, _ = run(replace(budget_spec("analogy", "smoke", "linear"), gate_steps=0), "cpu")
+    model, _ = gridood.run(
+        gridood.spec("analogy", budget="smoke", reasoner="linear", gate_steps=0), device="cpu"
+    )
     a, b, c = (far := torch.randint(10**9, (500, 3, 2))).unbind(1)
     assert torch.equal(model.answer(far), c + b - a)
 
 
 def test_greedy_map_chooses_the_papers_band_and_keeps_sixteen_cells():
-    model, result = run(tiny(method="greedy-cells", region_size=100), "cpu")
+    model, result = gridood.run(tiny(method="greedy-cells", region_size=100), device="cpu")
     expected = [9.12, 11.52, 14.94, 20.45, 23.86, 23.56, 24.20, 24.27, 24.30]
     assert result.band_scores == pytest.approx(expected, abs=0.3)
     assert result.bands == [8]
@@ -120,8 +119,8 @@ def test_greedy_map_chooses_the_papers_band_and_keeps_sixteen_cells():
 
 
 def test_frequencies_climb_until_a_period_fits_the_region():
-    spec = RunSpec(code="learned", band_count=3, phase_count=25)
-    code, task = CODES["learned"](spec, None), TASKS["analogy"](spec)
+    spec = gridood.spec("analogy", code="learned", band_count=3, phase_count=25)
+    code, task = spec.parts.code.build(None), spec.parts.task.build()
     code.fit(task.training_locations(torch.device("cpu")))
     assert code.frequencies.min() > 0.8 / 100
 
@@ -136,7 +135,7 @@ def test_the_waves_of_a_map_are_found():
 
 
 def test_operands_past_the_exact_range_are_refused():
-    model = build_model(tiny("arithmetic", warp="log", readout="exact"), [8]).eval()
+    model = tiny("arithmetic", warp="log", readout="exact").build_model([8]).eval()
     assert model.answer([[[2**31, -5], [3, 4]]], "add").shape == (1, 2)
     assert model.answer(torch.zeros(0, 2, 2, dtype=torch.int64), "add").shape == (0, 2)
     with pytest.raises(ValueError, match=r"within ±2\^31"):
@@ -145,15 +144,15 @@ def test_operands_past_the_exact_range_are_refused():
         with pytest.raises(ValueError, match="operands from 0 to 1,048,576"):
             model.answer([[[operand, 1], [3, 4]]], "multiply")
     with pytest.raises(ValueError, match="--readout exact"):
-        build_model(tiny(), [8]).answer([[[0, 0]] * 3])
+        tiny().build_model([8]).answer([[[0, 0]] * 3])
 
 
 def test_points_that_a_warp_would_confuse_are_refused():
-    turning = build_model(tiny("rotation", warp="log-polar", readout="exact"), [8]).eval()
+    turning = tiny("rotation", warp="log-polar", readout="exact").build_model([8]).eval()
     assert turning.answer([[[1, 0], [0, -1], [-5, 0]]]).shape == (1, 2)
     with pytest.raises(ValueError, match="the origin has no angle"):
         turning.answer([[[1, 0], [90, 0], [0, 0]]])
-    voting = build_model(tiny("arithmetic", warp="log", readout="vote"), [8]).eval()
+    voting = tiny("arithmetic", warp="log", readout="vote").build_model([8]).eval()
     problem = [[[3, 4], [5, 6]]], [[[-15, 24], [15, 24]]]
     assert voting.choose(*problem, "add").shape == (1,)
     with pytest.raises(ValueError, match="must not be negative"):
@@ -169,7 +168,7 @@ def test_points_that_a_warp_would_confuse_are_refused():
 )
 def test_a_code_that_shows_the_reasoner_nothing_is_refused(settings, message):
     with pytest.raises(SpecError, match=message):
-        run(tiny(**settings), "cpu")
+        gridood.run(tiny(**settings), device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -192,4 +191,4 @@ def test_a_code_that_shows_the_reasoner_nothing_is_refused(settings, message):
 )
 def test_parts_that_do_not_go_together_are_refused(settings, message):
     with pytest.raises(SpecError, match=message):
-        check_spec(tiny(**settings))
+        tiny(**settings).check()

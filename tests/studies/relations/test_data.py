@@ -1,11 +1,9 @@
 import pickle
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from gridood.training.spec import RunSpec
 
 import gridood
 from gridood.cli import main
@@ -24,7 +22,7 @@ ARRAYS = {
     "C_correct": SUMS.correct.numpy(),
     "one_hot": np.eye(2)[SUMS.operation.numpy()],
 }
-SPEC = RunSpec(task="arithmetic", data="own.npz", region_size=20)
+SPEC = gridood.spec("arithmetic", data="own.npz", region_size=20)
 COMMAND = "run analogy --budget smoke --method fixed-band --steps 2 --region-size 20 --data own.npz"
 
 
@@ -54,7 +52,7 @@ def test_every_way_to_store_the_problems_gives_the_same_run(dtype):
 
 def test_analogies_are_tested_on_the_files_held_out_problems_moved():
     save_analogies()
-    _, task = with_data(replace(SPEC, task="analogy"))
+    _, task = with_data(SPEC.replace(task="analogy"))
     moved = task.problems(Split("translation", 2), torch.arange(10))
     assert torch.equal(moved.context, ANALOGIES.context[40:] + 40)
     assert torch.equal(
@@ -112,7 +110,7 @@ def test_a_missing_or_truncated_file_gets_one_line_and_writes_nothing(capsys):
 def test_one_hots_need_the_points_in_the_training_region():
     save_analogies(shift=5)
     with pytest.raises(DataError, match="from 0 to 19, got 5 to 24"):
-        with_data(replace(SPEC, task="analogy", code="one-hot", method="none"))
+        with_data(SPEC.replace(task="analogy", code="one-hot", method="none"))
 
 
 def test_a_run_is_tied_to_the_files_problems_and_loads_without_them(capsys):
@@ -131,4 +129,4 @@ def test_a_logarithm_refuses_a_file_with_negative_factors():
     np.savez("own.npz", **{**ARRAYS, "AB": -ARRAYS["AB"]})
     assert with_data(SPEC)[0].choices == 4
     with pytest.raises(DataError, match="warp log takes no negative points"):
-        with_data(replace(SPEC, warp="log"))
+        with_data(SPEC.replace(warp="log"))

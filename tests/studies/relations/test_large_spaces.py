@@ -1,10 +1,7 @@
-from dataclasses import replace
-
 import pytest
 import torch
-from gridood.training.parts import CODES, TASKS, check_spec
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood import GridCode
 from gridood._runtime.progress import silent
 from gridood.codes import PRESETS, fitting_ladder, lattices
@@ -13,8 +10,8 @@ from gridood.studies.relations.bands import dpp_band, region_kernel
 
 
 def parts(**settings):
-    spec = replace(RunSpec(), **settings)
-    return CODES["grid"](spec, None), TASKS["analogy"](spec), spec
+    spec = gridood.spec("analogy", **settings)
+    return spec.parts.code.build(None), spec.parts.task.build(), spec
 
 
 def test_the_fitting_ladder_of_the_papers_region_is_the_papers():
@@ -78,18 +75,20 @@ def test_a_band_is_a_torus_that_its_cells_cover(dimensions, cells):
 )
 def test_a_request_past_a_limit_is_refused_by_name(settings, message):
     with pytest.raises(SpecError, match=message):
-        check_spec(replace(RunSpec(), **settings))
+        gridood.spec(**{"task": "analogy", **settings})
 
 
 def test_the_largest_uses_are_within_the_limits():
-    wide = RunSpec(region_size=10**6, ladder="fit", space_size=2 * 10**9, hidden_size=512)
-    for spec in (replace(wide, band_count=64, phase_count=1024), replace(wide, task="arithmetic")):
-        check_spec(spec)
-        task = TASKS[spec.task](spec)
+    wide = gridood.spec(
+        "analogy", region_size=10**6, ladder="fit", space_size=2 * 10**9, hidden_size=512
+    )
+    for spec in (wide.replace(band_count=64, phase_count=1024), wide.replace(task="arithmetic")):
+        spec.check()
+        task = spec.parts.task.build()
         assert task.problems(task.test_splits[8], torch.arange(50)).answers.max() > 1.99e9
 
 
-def test_step_one_finds_a_band_that_wraps_around_a_line():
+def test_band_selection_finds_a_band_that_wraps_around_a_line():
     choice = dpp_band(*parts(dimensions=1, gate_steps=150), silent)
     assert choice.bands == (8,)
     assert choice.scores[8] > 1.1 * choice.scores[0] > 0

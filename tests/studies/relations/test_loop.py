@@ -1,21 +1,21 @@
 import copy
 import math
-from dataclasses import replace
 
 import pytest
 import torch
-from gridood.training.parts import build_model
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood.studies.relations import loop
 
-TINY = RunSpec(hidden_size=8, batch_size=16, steps=7, validate_every=2, validation_problems=20)
+TINY = gridood.spec(
+    "analogy", hidden_size=8, batch_size=16, steps=7, validate_every=2, validation_problems=20
+)
 
 
 def test_the_rate_is_constant_and_then_falls_linearly():
-    spec = RunSpec(steps=8, learning_rate=1.0, decay_fraction=0.5)
+    spec = gridood.spec("analogy", steps=8, learning_rate=1.0, decay_fraction=0.5)
     assert [loop.learning_rate(spec, step) for step in range(8)] == [1] * 5 + [0.75, 0.5, 0.25]
-    assert loop.learning_rate(replace(spec, decay_fraction=0), 7) == 1
+    assert loop.learning_rate(spec.replace(decay_fraction=0), 7) == 1
 
 
 @pytest.mark.parametrize(("higher_is_better", "best"), [(True, 1), (False, 2)])
@@ -28,7 +28,7 @@ def test_the_weights_that_validate_best_are_kept(monkeypatch, higher_is_better, 
         return values[len(snapshots) - 1]
 
     monkeypatch.setattr(loop, "evaluate", scripted)
-    model = build_model(TINY, [8])
+    model = TINY.build_model([8])
     model.readout.higher_is_better = higher_is_better
     history, best_step = loop.train(model, TINY)
 
@@ -39,7 +39,7 @@ def test_the_weights_that_validate_best_are_kept(monkeypatch, higher_is_better, 
 
 
 def test_divergence_is_an_error_and_not_a_score():
-    model = build_model(TINY, [8])
+    model = TINY.build_model([8])
     model.readout.score.weight.data[0, 0] = math.nan
     with pytest.raises(FloatingPointError, match="diverged by step 2"):
         loop.train(model, TINY)

@@ -1,10 +1,4 @@
-from dataclasses import replace
-
 import pytest
-from gridood.experiments.budgets import budget_spec
-from gridood.training.parts import check_spec
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 
 import gridood
 from gridood import dpp
@@ -16,8 +10,8 @@ from gridood.studies.relations.bands import random_band
 from gridood.studies.relations.evaluation import evaluate
 from gridood.tasks.task import VALIDATION
 
-TINY = replace(
-    budget_spec("analogy", "smoke"), region_size=10, gate_steps=5, steps=2, test_problems=5
+TINY = gridood.spec(
+    "analogy", budget="smoke", region_size=10, gate_steps=5, steps=2, test_problems=5
 )
 GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 
@@ -37,15 +31,17 @@ GPU = pytest.param("cuda", marks=pytest.mark.cuda)
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
 def test_a_saved_model_repeats_its_validation_score(tmp_path, settings, device):
-    model, result = run(replace(TINY, **settings), device)
+    model, result = gridood.run(TINY.replace(**settings), device=device)
     results.write_run(tmp_path, result, serialize_weights(model), b"")
     loaded = gridood.load(tmp_path, device)
     assert evaluate(loaded, VALIDATION, TINY.validation_problems) == result.scores[1].value
 
 
 def test_the_regression_baseline_is_measured_on_the_band_that_dpp_chooses():
-    spec = replace(TINY, readout="regression", gate_steps=50)
-    (_, attended), (baseline, _) = (run(replace(spec, method=m), "cpu") for m in ("dpp", "none"))
+    spec = TINY.replace(readout="regression", gate_steps=50)
+    (_, attended), (baseline, _) = (
+        gridood.run(spec.replace(method=m), device="cpu") for m in ("dpp", "none")
+    )
     assert baseline.readout.measured_band.tolist() == attended.bands != [0]
 
 
@@ -57,8 +53,8 @@ def test_the_regression_baseline_is_measured_on_the_band_that_dpp_chooses():
     ],
 )
 def test_one_hots_are_tested_in_the_regions_that_they_cover(task, regions):
-    _, result = run(
-        replace(TINY, task=task, code="one-hot", method="none", one_hot_regions=3), "cpu"
+    _, result = gridood.run(
+        TINY.replace(task=task, code="one-hot", method="none", one_hot_regions=3), device="cpu"
     )
     found = {name: [s.k for s in scores] for name, scores in result.by_split().items()}
     assert found == {"train": [None], "validation": [None], **regions}
@@ -70,9 +66,14 @@ def test_bands_are_ranked_by_score_with_ties_to_the_finer():
 
 
 def test_the_controls_take_the_band_asked_for_or_any_band():
-    assert run(replace(TINY, method="fixed-band", fixed_band=3), "cpu")[1].bands == [3]
+    assert gridood.run(TINY.replace(method="fixed-band", fixed_band=3), device="cpu")[1].bands == [
+        3
+    ]
     code = gridood.GridCode()
-    drawn = {random_band(code, None, RunSpec(seed=seed), None).bands for seed in range(100)}
+    drawn = {
+        random_band(code, None, gridood.spec("analogy", seed=seed), None).bands
+        for seed in range(100)
+    }
     assert drawn == {(band,) for band in range(9)}
 
 
@@ -93,10 +94,10 @@ def test_a_ladder_can_be_cut_short_or_carried_on():
         ({"code": "one-hot-encoded", "method": "l1", "readout": "regression"}, "readout"),
         ({"code": "one-hot", "method": "none", "region_size": 1000}, r"at most 2\^29 weights"),
         ({"top_bands": 10}, "top_bands: expected at most the 9"),
-        ({"fixed_band": 9}, "fixed_band: expected at most 8"),
+        ({"method": "fixed-band", "fixed_band": 9}, "fixed_band: expected at most 8"),
         ({"penalty_weight": -1}, "penalty_weight"),
     ],
 )
 def test_parts_that_do_not_fit_together_are_refused(settings, message):
     with pytest.raises(SpecError, match=message):
-        check_spec(RunSpec(**settings))
+        gridood.spec("analogy", **settings)

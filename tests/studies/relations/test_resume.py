@@ -1,22 +1,24 @@
 import json
 import shutil
 import signal
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 
+import gridood
 from gridood import dpp
 from gridood._runtime import interrupts
 from gridood.errors import RunError
-from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoints
+from gridood.runs.checkpoints import CHECKPOINT_FILE
+from gridood.runs.folder import checkpoints_of
+from gridood.runs.runner import execute
+from gridood.runs.spec import stored_spec
 
-TINY = replace(
-    budget_spec("analogy", "smoke"),
+TINY = gridood.spec(
+    "analogy",
+    budget="smoke",
     region_size=10,
     hidden_size=8,
     batch_size=8,
@@ -30,8 +32,9 @@ FORMAT_1 = Path(__file__).parent / "checkpoint-format-1"
 
 
 def run_in(folder, spec, device="cpu", progress=lambda *_: None, seconds=None):
-    checkpoints = Checkpoints(folder, asdict(spec), defaults=asdict(RunSpec()), seconds=seconds)
-    return run(spec, device, progress, checkpoints=checkpoints, resumed=checkpoints.load())
+    checkpoints = checkpoints_of(spec, folder, seconds)
+    given = spec, spec.parts.task.build(), torch.device(device), progress
+    return execute(*given, checkpoints=checkpoints, resumed=checkpoints.load())
 
 
 def stop_at(folder, spec, step, device="cpu"):
@@ -41,7 +44,7 @@ def stop_at(folder, spec, step, device="cpu"):
 
     with interrupts.raising_on_sigterm(), pytest.raises(interrupts.Terminated):
         run_in(folder, spec, device, progress)
-    assert Checkpoints(folder, asdict(spec)).load().step == step
+    assert checkpoints_of(spec, folder).load().step == step
 
 
 def assert_same(found, expected):
@@ -64,18 +67,18 @@ def assert_same(found, expected):
     ids=str,
 )
 def test_a_run_that_is_stopped_again_and_again_ends_the_same(tmp_path, settings):
-    spec = replace(TINY, **settings)
+    spec = TINY.replace(**settings)
     for step in (1, 3, 5, 7):  # before any validation, at one, between two, and at the end
         stop_at(tmp_path, spec, step)
-    assert_same(run_in(tmp_path, spec), run(spec, "cpu"))
+    assert_same(run_in(tmp_path, spec), gridood.run(spec, device="cpu"))
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("method", ["dpp", "dropout"])
 def test_a_run_stopped_while_replaying_a_graph_ends_the_same(tmp_path, gpu, method):
-    spec = replace(TINY, method=method, steps=40)
+    spec = TINY.replace(method=method, steps=40)
     stop_at(tmp_path, spec, 20, gpu)
-    assert_same(run_in(tmp_path, spec, gpu), run(spec, gpu))
+    assert_same(run_in(tmp_path, spec, gpu), gridood.run(spec, device=gpu))
 
 
 def test_a_resumed_run_repeats_neither_the_gate_fit_nor_a_step(tmp_path, monkeypatch):
@@ -91,25 +94,28 @@ def test_a_resumed_run_repeats_neither_the_gate_fit_nor_a_step(tmp_path, monkeyp
 
 
 def test_divergence_leaves_the_last_finite_checkpoint(tmp_path):
-    spec = replace(TINY, learning_rate=100, weight_decay=100, steps=50, validate_every=50)
-    with pytest.raises(FloatingPointError, match=r"diverged by step \d+: .* NaN"):
-        run_in(tmp_path, spec, seconds=0)
-    checkpoint = Checkpoints(tmp_path, asdict(spec)).load()
-    assert 0 < checkpoint.step < 50
+    spec = TINY.replace(learning_rate=100, weight_decay=100, steps=50, validate_every=50)
+    _, result = run_in(tmp_path, spec, seconds=0)
+    assert result.scores == []
+    with pytest.raises(RunError, match=r"diverged by step \d+"):
+        result.refuse_if_diverged()
+    checkpoint = checkpoints_of(spec, tmp_path).load()
+    assert 0 < checkpoint.step < result.diverged_step < 50
     assert all(tensor.isfinite().all() for tensor in checkpoint.tensors.values())
 
 
 def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
     stop_at(tmp_path, TINY, 1)
+    wider, resumed = TINY.replace(hidden_size=9), checkpoints_of(TINY, tmp_path).load()
     with pytest.raises(RunError, match="does not fit this model"):
-        run(replace(TINY, hidden_size=9), "cpu", resumed=Checkpoints(tmp_path, asdict(TINY)).load())
+        execute(wider, wider.parts.task.build(), torch.device("cpu"), resumed=resumed)
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):
     """It was stopped at step 4 of 7. Never regenerate it: add a folder for a new format."""
     expected = json.loads((FORMAT_1 / "unbroken.json").read_text())
     shutil.copy(FORMAT_1 / CHECKPOINT_FILE, tmp_path)
-    _, result = run_in(tmp_path, RunSpec(**expected["config"]))
+    _, result = run_in(tmp_path, stored_spec(expected["config"]))
     assert result.band_scores == expected["band_scores"]
     assert result.history[0].loss == expected["losses"][0]
     assert [entry.loss for entry in result.history] == pytest.approx(expected["losses"], rel=1e-5)

@@ -2,28 +2,27 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
-from gridood.experiments.budgets import budget_spec
-from gridood.training import parts
-from gridood.training.run import run
-from gridood.training.spec import RunSpec
 from torch import nn
 
-from gridood import ops
+import gridood
+from gridood import ops, parts
 from gridood.errors import SpecError
 from gridood.nn.attention import Attention
 from gridood.studies.relations.bands import BandChoice
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.task import VALIDATION, Split
 
-TINY = replace(
-    budget_spec("analogy", "smoke"), region_size=20, gate_steps=5, steps=4, test_problems=20
+TINY = gridood.spec(
+    "analogy", budget="smoke", region_size=20, gate_steps=5, steps=4, test_problems=20
 )
 
 
 @pytest.mark.slow
 def test_dpp_attention_learns_and_carries_over_to_every_region():
-    spec = RunSpec(steps=300, decay_fraction=0.2, gate_steps=200)
-    model, result = run(replace(spec, validation_problems=500, test_problems=300), "cpu")
+    spec = gridood.spec("analogy", steps=300, decay_fraction=0.2, gate_steps=200)
+    model, result = gridood.run(
+        spec.replace(validation_problems=500, test_problems=300), device="cpu"
+    )
     assert result.bands == [8]
     assert len(result.scores) == 20
     assert min(score.value for score in result.scores) > 0.8
@@ -41,7 +40,7 @@ GPU = pytest.param("cuda", marks=pytest.mark.cuda)
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_a_seed_decides_the_result(device):
     (model, result), (same_model, same), (_, other) = (
-        run(replace(TINY, seed=seed), device) for seed in (3, 3, 4)
+        gridood.run(TINY.replace(seed=seed), device=device) for seed in (3, 3, 4)
     )
     assert replace(same, wall_seconds=None) == replace(result, wall_seconds=None)
     torch.testing.assert_close(same_model.state_dict(), model.state_dict(), rtol=0, atol=0)
@@ -52,12 +51,13 @@ def test_a_seed_decides_the_result(device):
 
 
 def test_without_attention_the_reasoner_sees_all_cells():
-    model, result = run(replace(TINY, method="none"), "cpu")
+    model, result = gridood.run(TINY.replace(method="none"), device="cpu")
     assert (result.bands, result.band_scores) == (list(range(9)), [])
     assert model.network.reasoner.weight_ih.shape[1] == 900
 
 
-def test_a_new_method_is_a_class_and_a_line(monkeypatch):
+@pytest.mark.usefixtures("registry_restored")
+def test_a_new_method_chooses_bands_and_adds_to_the_loss():
     class Penalized(Attention):
         def __init__(self, width):
             super().__init__(width)
@@ -66,14 +66,21 @@ def test_a_new_method_is_a_class_and_a_line(monkeypatch):
         def penalty(self):
             return self.level
 
-    method = parts.Method(lambda *_: BandChoice((2, 5)), lambda _, cells: Penalized(cells.width))
-    monkeypatch.setitem(parts.METHODS, "penalized", method)
-    model, result = run(replace(TINY, method="penalized"), "cpu")
+    @gridood.register("method", "penalized")
+    class TwoBands(parts.Method):
+        def choose_bands(self, code, task, progress):
+            return BandChoice((2, 5))
+
+        def build(self, cells):
+            return Penalized(cells.width)
+
+    model, result = gridood.run(TINY.replace(method="penalized"), device="cpu")
     assert result.bands == [2, 5]
     assert model.network.attention.level < 1
 
 
-def test_a_new_task_with_operations_is_a_class_and_a_line(monkeypatch):
+@pytest.mark.usefixtures("registry_restored")
+def test_a_new_task_can_have_operations():
     @dataclass(frozen=True)
     class Tagged(Analogy):
         operations = ("even", "odd")
@@ -82,8 +89,12 @@ def test_a_new_task_with_operations_is_a_class_and_a_line(monkeypatch):
         def problems(self, split, indices):
             return replace(super().problems(split, indices), operation=indices % 2)
 
-    monkeypatch.setitem(parts.TASKS, "tagged", lambda spec: Tagged(spec.seed, spec.region_size))
-    model, result = run(replace(TINY, task="tagged"), "cpu")
+    @gridood.register("task", "tagged")
+    class TaggedPart(parts.TaskPart):
+        def build(self):
+            return Tagged(self.spec.seed, self.region_size)
+
+    model, result = gridood.run(TINY.replace(task="tagged"), device="cpu")
     assert (result.scores[-1].split, result.scores[-1].k) == ("scale", 20)
 
     problems = model.task.problems(VALIDATION, torch.arange(500))
@@ -99,4 +110,4 @@ def test_a_new_task_with_operations_is_a_class_and_a_line(monkeypatch):
 )
 def test_a_bad_spec_is_refused(change):
     with pytest.raises(SpecError, match=f"^{next(iter(change))}: expected"):
-        run(replace(TINY, region_size=3, **change))
+        gridood.run(TINY.replace(region_size=3, **change))
