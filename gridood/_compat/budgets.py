@@ -6,6 +6,9 @@ from gridood._compat.tables import METHODS, TASKS
 from gridood.errors import SpecError
 from gridood.runs.spec import BUDGETS
 
+# So that `budget_spec` returns the very members of `SPECS`.
+_MADE: dict[RunSpec, RunSpec] = {}
+
 
 def budget_spec(
     task: str, budget: str = "quick", reasoner: str = "lstm", method: str = "dpp"
@@ -16,7 +19,8 @@ def budget_spec(
     # A method could be named before it was put in its table.
     known = method if method in METHODS else "dpp"
     values = _values(RunSpec, task=task, budget=budget, reasoner=reasoner, method=known)
-    return from_values(RunSpec, values | {"method": method})
+    spec = from_values(RunSpec, values | {"method": method})
+    return _MADE.setdefault(spec, spec)
 
 
 def binding_spec(budget: str = "quick", rule: str = "leabra") -> BindingSpec:
