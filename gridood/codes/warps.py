@@ -109,7 +109,7 @@ def phasors(coordinates: Tensor, waves: Tensor) -> Tensor:
     product's logarithm are then those of its factors multiplied, for a factor of zero too.
     """
     absent = coordinates.isneginf()
-    angles = coordinates.masked_fill(absent, 0) @ waves.T
+    angles = coordinates.double().masked_fill(absent, 0) @ waves.T
     alive = absent.double() @ waves.T.abs() == 0
     return torch.stack((angles.cos(), angles.sin()), dim=-1) * alive[..., None]
 

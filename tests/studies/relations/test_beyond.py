@@ -45,7 +45,8 @@ def test_the_decoder_recovers_points_from_noisy_phases(warp, dimensions, low, hi
 
 def test_the_axis_code_agrees_with_the_op_and_keeps_one_axis_when_the_other_is_zero():
     code, points = AxisGridCode(bands=[3, 8]), torch.randint(1000, (50, 2))
-    torch.testing.assert_close(code(points.double()), code(points))
+    for dtype in (torch.float16, torch.float32, torch.float64):
+        torch.testing.assert_close(code(points.to(dtype)), code(points))
     rates = code.by_band(WARPS["log"].forward(torch.tensor([0.0, 7]).double()))
     expected = torch.cos(code.wavevectors[:, 2, 1:] * math.log(7) + code.phases[..., 2]) / 3
     torch.testing.assert_close(rates, expected.relu().float())
