@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gridood import ops
 from gridood.codes import lattices
 from gridood.codes.base import Code
+from gridood.ops.native import has_kernel
 
 # Each ladder is in cycles per unit length.
 PRESETS: dict[str, tuple[float, ...]] = {
@@ -143,8 +144,7 @@ class GridCode(Code):
     def _tabulate(self) -> None:
         """Called wherever the phases are set or moved, so that the forward pass keeps no state."""
         phases = self.phases
-        backend = ops.backend("grid_code", phases.device).name
-        if type(phases) is not Tensor or backend in ("reference", "unavailable"):
+        if type(phases) is not Tensor or not has_kernel("grid_code", phases.device):
             self._table = None
         elif (table := self.phase_table) is not None:
             table.copy_(ops.grid_phase_table(phases))  # A CUDA graph may hold its address.

@@ -105,3 +105,4 @@ register(
 )
 # No kernel is missing on a GPU, so there is nothing to warn of.
 torch.library.impl("gridood::encoder_layer", "cuda", reference.encoder_layer)
+torch.library.impl("gridood::encoder_layer_backward", "cuda", _reference_backward)

@@ -129,7 +129,8 @@ def backend(op: str, device: torch.device | str = "cpu") -> Backend:
 
 def has_kernel(op: str, device: torch.device | str) -> bool:
     """Whether `op` runs natively on tensors of `device`."""
-    return backend(op, device).name != "reference"
+    # "unavailable" is what an AMD GPU gets, which torch also calls cuda.
+    return backend(op, device).name not in ("reference", "unavailable")
 
 
 def backends() -> list[Backend]:

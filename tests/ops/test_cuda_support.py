@@ -88,6 +88,11 @@ def test_the_builds_reason_for_leaving_cuda_out_is_passed_on(machine, monkeypatc
     assert ops.backend("grid_code", "cuda").reason == "nvcc is too old"
 
 
+def test_a_torch_for_amd_gpus_is_not_taken_to_have_the_kernels(monkeypatch):
+    monkeypatch.setitem(native._STARTED, "cuda", ("unavailable", "it is built without CUDA"))
+    assert not native.has_kernel("lstm_step", "cuda")
+
+
 def gradient(function, x):
     return torch.autograd.grad(function(x.requires_grad_()), x)[0]
 

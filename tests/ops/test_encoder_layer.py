@@ -92,6 +92,18 @@ def test_no_sequences_give_a_gradient_of_zero():
     assert not torch.autograd.grad(CASE.on(ops)(tokens, flat).sum(), flat)[0].any()
 
 
+@pytest.mark.filterwarnings("error::gridood.ops.ReferenceFallbackWarning")
+def test_what_torch_would_call_on_a_gpu_gives_the_same_without_a_warning(monkeypatch):
+    monkeypatch.setattr(ops.native, "_warned", set())
+    arguments = *CASE.inputs(torch.float32, "cpu"), *CASE.constants
+    as_on_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    forward, backward = torch.ops.gridood.encoder_layer, torch.ops.gridood.encoder_layer_backward
+    updated = forward(*arguments)
+    assert_near([forward.default.redispatch(as_on_gpu, *arguments)], [updated], torch.float32)
+    found = backward.default.redispatch(as_on_gpu, *arguments, updated)
+    assert_near(found, backward(*arguments, updated), torch.float32)
+
+
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("error::gridood.ops.ReferenceFallbackWarning")
 def test_a_gpu_gets_the_reference_without_a_warning(gpu):
