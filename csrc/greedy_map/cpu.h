@@ -78,6 +78,7 @@ class Selector {
       }
       if (!((best = found.residual) > 0)) break;
       const int64_t pick = indices[step] = found.item;
+      prefetch(kernel + pick * size_, least(size_, kFetchedEarly));
       gains[step] = T(__builtin_log(best));
       free_[pick] = 0, residual_[pick] = 0;
       if (step + 1 < picks_) add_row(kernel + pick * size_, found, step, crew);
@@ -89,6 +90,9 @@ class Selector {
   }
 
  private:
+  // So many entries of the pick's row are asked for at once, since a small kernel waits for them.
+  static constexpr int64_t kFetchedEarly = 512;
+
   struct Candidate {
     T residual;  // Zero when no item qualifies, and NaN when a residual is not finite.
     int64_t item;
@@ -136,10 +140,11 @@ class Selector {
   }
 
   void add_runs(const T* entries, T scale, int64_t step, int64_t first, int64_t end) const {
-    prefetch(entries + first * kRun, least(size_, end * kRun) - first * kRun);
+    const bool large = size_ > kFetchedEarly;
+    if (large) prefetch(entries + first * kRun, least(size_, end * kRun) - first * kRun);
     for (int64_t done = 0; done < end - first; ++done) {
       // Back and forth, to begin with the rows that the last pick left in the cache.
-      const int64_t start = kRun * (step % 2 ? end - 1 - done : first + done);
+      const int64_t start = kRun * (large && step % 2 ? end - 1 - done : first + done);
       T* run = rows_ + start * picks_;
       Vec<T> explained[kVectors] = {};
       for (int64_t r = 0; r < step; ++r, run += kRun) {

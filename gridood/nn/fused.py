@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from gridood import ops
 from gridood.ops import native
 from gridood.ops.autograd import _inside_transform
+from gridood.ops.lstm import eager_lstm_step
 
 # Where an LSTM takes its sequences whole, in the fewest launches. On the CPU launches cost little,
 # and going step by step keeps the order of sums that stored runs were trained with.
@@ -62,7 +63,7 @@ def plain_lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Ten
 
 def lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """Tokens' terms (N, C, 4H), a state's (N, 1, 4H), its cell (N, 1, H) -> two of (N, C, H)."""
-    step = ops.lstm_step if serves(drive, recurrent, cell) else plain_lstm_step
+    step = eager_lstm_step if serves(drive, recurrent, cell) else plain_lstm_step
     return step(drive, recurrent, cell)
 
 

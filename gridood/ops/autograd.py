@@ -4,6 +4,7 @@
 tangents, so the ops fill the dispatcher's Autograd key themselves.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,11 @@ from torch import Tensor
 
 from gridood.ops import native
 from gridood.ops import torch_internals as internals
-from gridood.ops.memory import backend_kernel
+from gridood.ops.memory import redispatch
 
 _inside_transform = internals.inside_transform
+# The dispatch keys of the call that a rule is serving. Going on from them saves a second dispatch.
+_call = threading.local()
 
 
 class Rule(internals.Function):  # type: ignore[misc]
@@ -23,12 +26,22 @@ class Rule(internals.Function):  # type: ignore[misc]
 
 def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
     """Call an op from a rule's `forward`."""
+    keyset = vars(_call).pop("keyset", None)
     with internals.without_autograd():
+        if keyset is not None:
+            return _after_autograd(op, keyset, args)
         if not _inside_transform():
             return op(*args)
         # A rule's forward switches gradients off, but the enclosing transforms still need them.
         with torch.enable_grad(), internals.set_forward_grad_enabled(True):
             return op(*args)
+
+
+def _after_autograd(op: Any, keyset: Any, args: tuple[Any, ...]) -> Any:
+    # BackendSelect's trip through Python is saved, unless it has cards to tell apart.
+    if native.UNSERVED_CARDS:
+        return op.redispatch(internals.keys_after_autograd(keyset), *args)
+    return redispatch(op, internals.keys_of_backend(keyset), args)
 
 
 def rule_from_reference(op: Callable[..., Any], reference: Callable[..., Any]) -> type[Rule]:
@@ -72,7 +85,6 @@ def autograd_kernel(
     op: Any, rule: type[Rule] | None, reference: Callable[..., Any]
 ) -> Callable[..., Any]:
     """The kernel for the Autograd key. `rule` is None for an op with only integer outputs."""
-    on_backend = backend_kernel(op)
 
     def kernel(keyset: Any, *args: Any) -> Any:
         if rule is not None:
@@ -80,12 +92,14 @@ def autograd_kernel(
                 return reference(*args)
             if torch.is_grad_enabled() and internals.any_requires_grad(*args):
                 if not _inside_transform():
-                    return rule.apply(*args)
+                    _call.keyset = keyset
+                    try:
+                        return rule.apply(*args)
+                    finally:
+                        _call.keyset = None
                 with internals.allow_rules_in_transform():
                     return rule.apply(*args)
-        # BackendSelect's trip through the dispatcher is saved, unless it has cards to tell apart.
-        go_on = op.redispatch if native.UNSERVED_CARDS else on_backend
         with internals.without_autograd():
-            return go_on(internals.keys_after_autograd(keyset), *args)
+            return _after_autograd(op, keyset, args)
 
     return kernel

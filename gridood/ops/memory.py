@@ -1,7 +1,6 @@
 """Running out of memory, which torch and its libraries report in several ways."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,19 +16,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(_FAILED_ALLOCATION.search(str(error)))
 
 
-def backend_kernel(op: Any) -> Callable[..., Any]:
-    """The kernel for the BackendSelect key, the one key that even inference mode goes through.
-
-    It gives a failed allocation its type, which torch's stable ABI cannot pass.
-    """
-    own_key = torch.DispatchKey.BackendSelect
-
-    def kernel(keyset: Any, *args: Any) -> Any:
-        try:
-            return op.redispatch(keyset.remove(own_key), *args)
-        except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error) and not isinstance(error, torch.OutOfMemoryError):
-                raise torch.OutOfMemoryError(str(error)) from None
-            raise
-
-    return kernel
+def redispatch(op: Any, keyset: Any, args: tuple[Any, ...]) -> Any:
+    """Go on with a call. A failed allocation gets its type, which the stable ABI cannot pass."""
+    try:
+        return op.redispatch(keyset, *args)
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error) and not isinstance(error, torch.OutOfMemoryError):
+            raise torch.OutOfMemoryError(str(error)) from None
+        raise

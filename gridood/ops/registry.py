@@ -9,9 +9,10 @@ from torch import Tensor
 from gridood.ops import native
 from gridood.ops.autocast import autocast_kernel
 from gridood.ops.autograd import Rule, autograd_kernel
-from gridood.ops.memory import backend_kernel
+from gridood.ops.memory import redispatch
 
 _library = torch.library.Library("gridood", "DEF")
+_BACKEND_SELECT = torch.DispatchKey.BackendSelect
 
 
 def declare(schema: str) -> Any:
@@ -31,19 +32,18 @@ def register(
 ) -> None:
     """Give a declared op everything but its native kernels."""
 
-    on_backend = backend_kernel(op)
-
     def on_other_devices(first: Tensor, *args: Any) -> Any:
         if first.is_cuda and native.start_cuda_late():
             return op(first, *args)
         native.warn_of_reference(first.device)
         return reference(first, *args)
 
-    def select_backend(keyset: Any, first: Tensor, *args: Any) -> Any:
+    def select_backend(keyset: Any, *args: Any) -> Any:
+        """For the BackendSelect key, the one key that even inference mode goes through."""
         # torch has one kernel for all cards, so those that the library cannot serve turn off here.
-        if first.device in native.UNSERVED_CARDS:
-            return on_other_devices(first, *args)
-        return on_backend(keyset, first, *args)
+        if native.UNSERVED_CARDS and args[0].device in native.UNSERVED_CARDS:
+            return on_other_devices(*args)
+        return redispatch(op, keyset.remove(_BACKEND_SELECT), args)
 
     _library.impl(op, on_other_devices, "CompositeExplicitAutograd")
     _library.impl(op, autograd_kernel(op, rule, reference), "Autograd", with_keyset=True)

@@ -62,6 +62,10 @@ def _remove_autograd_keys(keyset: Any) -> Any:
     return functools.reduce(torch.DispatchKeySet.remove, keys, keyset)
 
 
+def _remove_backend_select_too(keyset: Any) -> Any:
+    return _remove_autograd_keys(keyset).remove(_Key.BackendSelect)
+
+
 @contextlib.contextmanager
 def _autocast_disabled() -> Iterator[None]:
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
@@ -80,9 +84,11 @@ without_autograd = _private.get("_AutoDispatchBelowAutograd", torch.no_grad)
 check = _private.get("_check", _check)
 unpack_dual = _private.get("_unpack_dual", lambda x, level: forward_ad.unpack_dual(x, level=level))
 keys_after_autograd: Callable[[Any], Any] = _remove_autograd_keys
+keys_of_backend: Callable[[Any], Any] = _remove_backend_select_too
 without_autocast: Callable[[], Any] = _autocast_disabled
 if AVAILABLE:
     keys_after_autograd = _private["_after_autograd_keyset"].__and__
+    keys_of_backend = _private["_after_autograd_keyset"].remove(_Key.BackendSelect).__and__
     _autocast_keys = torch.DispatchKeySet(_Key.AutocastCPU).add(_Key.AutocastCUDA)
     without_autocast = functools.partial(_private["_ExcludeDispatchKeyGuard"], _autocast_keys)
 
