@@ -28,8 +28,8 @@ KERNEL_FLAGS = ("-fno-strict-aliasing", "-fno-math-errno")
 # Translated PTX is long and already optimised, so the time saved in compiling it outweighs the time
 # lost in running it. Its registers must fit a fiber's stack.
 PTX_FLAGS = ("-O0", "-fwrapv", "-frounding-math", "-Werror=frame-larger-than=90000")
-# These give the product's own PTX for an H100.
-NVCC_FLAGS = ("-std=c++17", "-DNDEBUG", "-arch=compute_90", "-code=compute_90")
+# These give the PTX that the default build ships.
+NVCC_FLAGS = ("-std=c++17", "-DNDEBUG", "-arch=compute_80", "-code=compute_80")
 if "CUDAHOSTCXX" in os.environ:
     NVCC_FLAGS += (f"-ccbin={os.environ['CUDAHOSTCXX']}",)
 

@@ -9,6 +9,12 @@ import pytest
 pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 RACE = "ThreadSanitizer: data race"
+# grid_code's faults are shown in float32, so three quarters of its instances need not be compiled.
+GRID_LAUNCHERS = {
+    "grid_code/forward.cuh": "grid_code/cuda_forward.cu",
+    "grid_code/backward.cuh": "grid_code/cuda_backward.cu",
+}
+FLOAT32_ALONE = "[](Dtype type, auto body) { type == Dtype::float32 ? body(0.0f) : abort(); }("
 
 
 @dataclass
@@ -93,12 +99,18 @@ FAULTS = {
 }
 
 
+def patch(file, right, wrong):
+    text = file.read_text()
+    assert text.count(right) == 1, "the source has changed, so move the fault"
+    file.write_text(text.replace(right, wrong))
+
+
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
 def test_fault_is_caught(build, run_cases, tmp_path, fault):
     sources = shutil.copytree(build.SOURCES, tmp_path / "csrc")
-    text = (sources / fault.file).read_text()
-    assert text.count(fault.right) == 1, "the source has changed, so move the fault"
-    (sources / fault.file).write_text(text.replace(fault.right, fault.wrong))
+    patch(sources / fault.file, fault.right, fault.wrong)
+    if launcher := GRID_LAUNCHERS.get(fault.file):
+        patch(sources / launcher, "with_code_type(", FLOAT32_ALONE)
 
     sanitizer = "thread" if fault.report == RACE else "address"
     result = run_cases(build.emulator_driver(sanitizer, sources), fault.cases)
