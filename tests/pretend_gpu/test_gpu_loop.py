@@ -34,6 +34,7 @@ def test_the_host_issues_at_most_two_ops_for_each_step_of_the_paper():
     assert 0 < training < training + validation <= 2
 
 
+@pytest.mark.slow
 def test_steps_across_blocks_never_wait_and_train_as_without_graphs(monkeypatch):
     # Four steps to a block, and the last block is short.
     monkeypatch.setattr(sys.modules[BatchTable.__module__], "_NUMBERS_PER_BLOCK", 0)
@@ -160,6 +161,7 @@ def test_the_reference_logdet_is_never_captured(method, replays):
 @pytest.mark.parametrize(
     ("backend", "replays"), [("reference", []), ("cuda", [STEPS - EAGER_STEPS])]
 )
+@pytest.mark.slow
 def test_an_outside_method_states_that_it_uses_the_logdet(backend, replays):
     class Volume(parts.Attention):
         uses_logdet = True

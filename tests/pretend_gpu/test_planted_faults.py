@@ -40,6 +40,7 @@ class WarmUpInPython(Attention):
         (WarmUpInPython, AssertionError, "with and without graphs"),
     ],
 )
+@pytest.mark.slow
 def test_a_whole_run_fails_for_a_faulty_method(fault, error, message, tmp_path, monkeypatch):
     @gridood.register("method", "faulty")
     class Faulty(parts.Method):

@@ -87,6 +87,7 @@ def test_a_run_that_diverges_replaces_no_earlier_one(tmp_path, capsys):
     assert {path: path.read_bytes() for path in (tmp_path / "run").iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
     spec = gridood.spec("binding", **SMALL, trials=6000)
     checkpoints = checkpoints_of(spec, tmp_path, seconds=0)
