@@ -29,7 +29,7 @@ def launched() -> int:
 def joined(device: torch.device) -> Iterator[None]:
     """Share the work inside with the other processes of torchrun, if there are any."""
     global _hosts
-    if launched() == 1:
+    if launched() == 1 or _hosts is not None:
         yield
         return
     if device.type == "cuda":
