@@ -61,6 +61,10 @@ class ReleasedModule(ModuleType):
         if name in self._patched and (place := self._place_of(name)):
             setattr(*place, self._patched.pop(name))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle, which sends jobs to a cluster, knows only plain modules.
+        return importlib.import_module, (self.__name__,)
+
     def __dir__(self) -> list[str]:
         homes = (name for home in HOMES[self._path] for name in vars(_module(home)))
         return sorted({*vars(self), *self._imports, *RENAMED.get(self._path, {}), *homes})

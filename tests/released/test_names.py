@@ -95,6 +95,7 @@ def test_a_moved_class_is_the_same_class_and_old_pickles_find_it():
     assert pickle.loads(b"cgridood.models.model\nModel\n.") is Model
     assert inspect.isfunction(importlib.import_module("gridood.binding.run").run)
     assert inspect.isfunction(gridood.binding.run)
+    assert pickle.loads(pickle.dumps(gridood.results)) is gridood.results
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("gridood.training.nothing")
 
