@@ -4,6 +4,7 @@
 
 #include "common/numbers.h"
 #include "greedy_map/args.h"
+#include "greedy_select/args.h"
 #include "grid_code/args.h"
 #include "kwta_settle/args.h"
 #include "leabra_update/args.h"
@@ -43,6 +44,7 @@ struct Kernels {
   void (*leabra_update)(const LeabraUpdate&, Runtime&);
   void (*lstm_forward)(const LstmForward&, Runtime&);
   void (*lstm_backward)(const LstmBackward&, Runtime&);
+  void (*greedy_select)(const GreedySelect&, Runtime&);
 };
 
 namespace cuda {

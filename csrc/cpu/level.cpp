@@ -9,6 +9,8 @@
 
 namespace gridood::GRIDOOD_LEVEL {
 
+void greedy_select(const GreedySelect& args, Runtime& runtime);  // greedy_select/level.cpp
+
 const Kernels& kernels() {
   static constexpr Kernels table{
       [](const GridCodeForward& args, Runtime& runtime) {
@@ -33,6 +35,7 @@ const Kernels& kernels() {
       },
       lstm_forward,
       lstm_backward,
+      greedy_select,
   };
   return table;
 }

@@ -3,6 +3,7 @@
 from gridood.ops import reference
 from gridood.ops.blocks import diagonal_blocks, pad_blocks, pad_gates
 from gridood.ops.encoder import encoder_layer
+from gridood.ops.greedy_select import greedy_select
 from gridood.ops.grid import grid_code, grid_phase_table, grid_tokens
 from gridood.ops.leabra import Settled, kwta_settle, leabra_update
 from gridood.ops.logdet import (
@@ -32,6 +33,7 @@ __all__ = [
     "gated_logdet_ex",
     "greedy_map",
     "greedy_map_ex",
+    "greedy_select",
     "grid_code",
     "grid_phase_table",
     "grid_tokens",

@@ -164,6 +164,55 @@ def greedy_map(kernel: Tensor, k: int) -> None:
         torch_internals.check(holds, lambda: f"greedy_map: k must be from 0 to P = {size}, got {k}")
 
 
+def greedy_select(
+    features: Tensor,
+    k: int,
+    quality: Tensor | None = None,
+    mask: Tensor | None = None,
+    limits: Tensor | None = None,
+    given: Tensor | None = None,
+    diversity: float | None = None,
+    similarity: int = 0,
+    length_scale: float = 1.0,
+    ridge: float = 0.0,
+    relative_ridge: float = 0.0,
+    window: int = 0,
+) -> torch.dtype:
+    """Check the arguments and return the dtype of the sums."""
+    op = "greedy_select"
+    fits = features.dim() >= 2 and features.shape[-1] > 0
+    _expect_shape(fits, op, "features", features, "(..., N, D) with D above 0")
+    floats = "be float16, bfloat16, float32 or float64"
+    _expect(features.dtype in _CODE_DTYPES, op, "features", floats, features.dtype)
+    torch_internals.check(k >= 0, lambda: f"{op}: k must be at least 0, got {k}")
+    wide = torch.promote_types(features.dtype, torch.float32)
+    *batch, size, dims = features.shape
+    given_count = given.shape[-2] if given is not None and given.dim() >= 2 else 0
+    quality_name = "log_quality" if diversity is None else "scores"
+    for name, tensor, form, shape, dtypes in (
+        (quality_name, quality, "(..., N)", (*batch, size), _FULL_FLOATS),
+        ("mask", mask, "(..., N)", (*batch, size), (torch.bool,)),
+        ("limits", limits, "(...)", (*batch,), (torch.int64,)),
+        ("given", given, "(..., M, D)", (*batch, given_count, dims), (wide,)),
+    ):
+        if tensor is not None:
+            _expect_exact_shape(op, name, tensor, form, shape)
+            expected = f"be {' or '.join(map(_show, dtypes))}"
+            _expect(tensor.dtype in dtypes, op, name, expected, tensor.dtype)
+            _expect_beside(op, name, tensor, "features", features)
+    weighs_scores = diversity is None or (quality is not None and 0 <= diversity <= 1)
+    ridges_fit = 0 <= ridge < math.inf and 0 <= relative_ridge < math.inf
+    for name, holds, expected in (
+        ("diversity", weighs_scores, "from 0 to 1, with scores"),
+        ("similarity", 0 <= similarity <= 2, "0, 1 or 2"),
+        ("length_scale", 0 < length_scale < math.inf, "finite and above 0"),
+        ("ridge", ridges_fit, "finite and at least 0"),
+        ("window", window >= 0, "at least 0"),
+    ):
+        _expect(holds, op, name, f"be {expected}", "one that is not")
+    return wide
+
+
 def kwta_settle(
     clamped: Tensor,
     free: Tensor,

@@ -15,6 +15,7 @@ OPS = (
     "block_logdet",
     "gated_logdet",
     "greedy_map",
+    "greedy_select",
     "kwta_settle",
     "leabra_update",
     "lstm_step",

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks
+from gridood.ops.reference_select import greedy_select as greedy_select
 
 SYMMETRY_TOLERANCE = 1e-3
 
