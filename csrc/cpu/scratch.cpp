@@ -1,7 +1,11 @@
 #include "cpu/scratch.h"
 
+#include <unistd.h>
+
+#include <cstdio>
 #include <memory>
 #include <new>
+#include <stdexcept>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -33,6 +37,17 @@ void* reusable_scratch(size_t bytes, Runtime& runtime) {
     prefer_huge_pages(kept.get(), bytes);
   }
   return kept.get();
+}
+
+void expect_memory(const char* op, size_t bytes) {
+  if (bytes <= kMostKept) return;
+  const double installed = double(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
+  if (bytes <= installed) return;
+  char message[160];  // ops/memory.py knows this error by its words.
+  std::snprintf(message, sizeof message,
+                "%s: out of memory: it needs %.1f GB to work in, and this machine has %.1f GB", op,
+                bytes / 1e9, installed / 1e9);
+  throw std::runtime_error(message);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {

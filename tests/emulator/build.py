@@ -89,6 +89,7 @@ def cpu_driver(vector_bytes: int) -> pathlib.Path:
     level = ("-DGRIDOOD_LEVEL=checked", f"-DGRIDOOD_VECTOR_BYTES={vector_bytes}")
     objects = [
         _compile(SOURCES / "cpu" / "level.cpp", ("-O0", "-g1", *sanitize, *level)),
+        _compile(SOURCES / "greedy_select" / "level.cpp", ("-O0", "-g1", *sanitize, *level)),
         _compile(SOURCES / "cpu" / "scratch.cpp", ("-Og", "-g1", *sanitize)),
         _compile(HERE / "driver" / "cpu_table.cpp", ("-O1",)),
     ]
