@@ -189,16 +189,17 @@ class Factor {
       store(overlaps + s, sums);
     }
     for (int64_t d = dims_; d < pick_stride_; ++d) x[d] = 0;
-    const auto reduce = [&](int64_t at, auto vectors) {
-      Vec<T> sums[vectors] = {};
+    const auto reduce = [&](int64_t at, auto width) {
+      constexpr int kVectors = decltype(width)::value;
+      Vec<T> sums[kVectors] = {};
       for (int64_t s = 0; s < count_; ++s) {
         GRIDOOD_UNROLL
-        for (int v = 0; v < vectors; ++v) {
+        for (int v = 0; v < kVectors; ++v) {
           sums[v] =
               multiply_add(splat(overlaps[s]), load(pick_rows_[s] + at + v * kGroup), sums[v]);
         }
       }
-      for (int v = 0; v < vectors; ++v, at += kGroup) {
+      for (int v = 0; v < kVectors; ++v, at += kGroup) {
         store(x + at, (load(x + at) - sums[v]) * inverse_pivot);
       }
     };

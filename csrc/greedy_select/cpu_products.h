@@ -67,11 +67,7 @@ GRIDOOD_INLINE void add_tile(const T* const* rows, const T* const* others, int64
       }
     }
   };
-  if (begin == 0) {
-    each([](Vec<T>& held, Vec<T>&) GRIDOOD_INLINE_LAMBDA { held = Vec<T>{}; });
-  } else {
-    each([](Vec<T>& held, Vec<T>& stored) GRIDOOD_INLINE_LAMBDA { held = stored; });
-  }
+  each([](Vec<T>& held, Vec<T>& stored) GRIDOOD_INLINE_LAMBDA { held = stored; });
   int64_t at = begin;
   for (; at + kLanes<T> <= end; at += kLanes<T>) {
     add_terms([&](const T* row) GRIDOOD_INLINE_LAMBDA { return load_once(row + at); });
@@ -104,6 +100,7 @@ __attribute__((noinline)) void group_sums(const T* const* rows, const T* const* 
   constexpr int kWidest = kTerm == Term::product || GRIDOOD_VECTOR_BYTES == 64 ? 3 : 2;
   constexpr int64_t kStretch = 16384 / GRIDOOD_VECTOR_BYTES;  // The group's share of L1.
   Vec<T> sums[kMostOthers<T>][kGroup];
+  std::memset(sums, 0, count * sizeof sums[0]);
   for (int64_t begin = 0; begin < length; begin += kStretch) {
     const int64_t end = least(begin + kStretch, length);
     for (int o = 0; o < count;) {
@@ -121,7 +118,7 @@ __attribute__((noinline)) void group_sums(const T* const* rows, const T* const* 
       o += width;
     }
   }
-  for (int o = 0; o < count; ++o) out[o] = length > 0 ? lane_sums<T>(sums[o]) : Vec<T>{};
+  for (int o = 0; o < count; ++o) out[o] = lane_sums<T>(sums[o]);
 }
 
 template <class T>

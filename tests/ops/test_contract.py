@@ -23,7 +23,7 @@ DIFFERENTIABLE = [
     "greedy_map_ex",
     "lstm_step",
 ]
-ALL = [*DIFFERENTIABLE, "greedy_map"]
+ALL = [*DIFFERENTIABLE, "greedy_map", "greedy_select"]
 
 
 @dataclass
@@ -46,6 +46,8 @@ class Case:
         elif self.name == "lstm_step":
             shapes = (count, 3, 4 * size), (count, 1, 4 * size), (count, 1, size)
             tensors = tuple(map(torch.randn, shapes))
+        elif self.name == "greedy_select":
+            tensors = (torch.randn(count, size, size + 2),)
         elif self.name == "encoder_layer":
             tensors = torch.randn(count, size, 6), 0.5 * torch.randn(245)
         else:
@@ -369,6 +371,7 @@ def test_results_repeat_bit_for_bit(native_backend, case, dtype):
         ("gated_logdet", 7, 60),
         ("gated_logdet", 1, 530),
         ("greedy_map", 99, 90),
+        ("greedy_select", 99, 90),
         ("lstm_step", 300, 50),
     ],
 )

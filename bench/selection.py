@@ -1,0 +1,234 @@
+"""Times `gridood.dpp.select` from embeddings to indices, once each peer's picks are seen to equal its."""
+
+import argparse
+import importlib.util
+import json
+import multiprocessing
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import selection_peers as peers
+import torch
+from run import hardware
+from timing import Contender, race
+from torch import Tensor
+
+from gridood import ops
+from gridood.dpp import select
+
+Contenders = dict[str, Contender]
+CPU = torch.device("cpu")
+
+
+def embeddings(size: int, dims: int, device: torch.device = CPU) -> Tensor:
+    """Fifty clusters, as far apart as they are wide. No temporary adds to the peak memory."""
+    x, centres = torch.randn(size, dims), torch.randn(50, dims)
+    for part in x.split(250):
+        part += centres[torch.randint(50, (len(part),))]
+    return x.to(device)
+
+
+def query_scores(x: Tensor) -> Tensor:
+    """Cosines to a query that lies near the first item."""
+    return torch.cosine_similarity(x, x[0] + 2 * torch.randn(x.shape[1]).to(x.device))
+
+
+def by_pyversity(x: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
+    from pyversity.strategies import dpp
+
+    return dpp(x, scores, k).indices
+
+
+def rerank(size: int, dims: int, k: int, device: torch.device) -> Contenders:
+    x = embeddings(size, dims, device)
+    scores = query_scores(x)
+    if device.type == "cuda":
+        return {
+            "gridood": partial(select, x, k, scores=scores),
+            "PyTorch, row by row": lambda: peers.cosine_rows(x, k, peers.quality_of(scores)),
+            "PyTorch, dense": lambda: peers.cosine_dense(x, k, peers.quality_of(scores)),
+        }
+    return {
+        "gridood": partial(select, x.numpy(), k, scores=scores.numpy()),
+        "pyversity": partial(by_pyversity, x.numpy(), scores.numpy(), k),
+    }
+
+
+def ragged(device: torch.device) -> Contenders:
+    """Each side gets the layout that suits it: padded with a mask, or views of the real items."""
+    x = torch.stack([embeddings(1000, 384) for _ in range(32)])
+    scores, sizes = torch.stack([query_scores(row) for row in x]), torch.randint(500, 1001, (32,))
+    mask = torch.arange(1000) < sizes[:, None]
+    queries = [(x[b, :size].numpy(), scores[b, :size].numpy()) for b, size in enumerate(sizes)]
+    return {
+        "gridood": partial(select, x.numpy(), 20, scores=scores.numpy(), mask=mask.numpy()),
+        "pyversity": lambda: np.stack([by_pyversity(*query, 20) for query in queries]),
+    }
+
+
+def plain(x: Tensor, k: int, similarity: str) -> Contender:
+    rbf = {"similarity": "rbf", "length_scale": x.shape[1] ** 0.5}
+    return partial(select, x, k, **(rbf if similarity == "rbf" else {}))
+
+
+def coreset(device: torch.device) -> Contenders:
+    x = embeddings(100_000, 384, device)
+    return {
+        "gridood": plain(x, 500, "rbf"),
+        "PyTorch, row by row": partial(peers.rbf_rows, x, 500, 384**0.5),
+    }
+
+
+def tokens(device: torch.device) -> Contenders:
+    x = embeddings(576, 4096, device)
+    relevance = query_scores(x)
+    relevance = (relevance - relevance.min() + 1e-6) / (relevance.max() - relevance.min())
+    return {
+        "gridood": lambda: select(x, 64, log_quality=relevance.log()),
+        "PyTorch, dense": partial(peers.cosine_dense, x, 64, relevance),
+        "PyTorch, row by row": partial(peers.cosine_rows, x, 64, relevance),
+    }
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    build: Callable[[torch.device], Contenders]
+    cpu_target: float
+    gpu_target: float | None = None
+    most_rounds: int = 1000
+
+
+JOBS = (
+    Job("rerank: 1,000 x 384 with scores, k = 20", partial(rerank, 1000, 384, 20), 5, 5),
+    Job("ragged: 32 queries of 500 to 1,000 x 384, k = 20", ragged, 10),
+    Job("small: 100 x 256 with scores, k = 10", partial(rerank, 100, 256, 10), 2),
+    Job("coreset: 500 of 100,000 x 384, RBF", coreset, 5, 5, most_rounds=2),
+    Job("tokens: 64 of 576 x 4,096 with relevance", tokens, 3, 5),
+)
+
+
+def checked(contenders: Contenders) -> Contenders:
+    picks = {name: call().tolist() for name, call in contenders.items()}  # type: ignore[attr-defined]
+    for name, theirs in picks.items():
+        if theirs != picks["gridood"]:
+            raise AssertionError(f"gridood's picks differ from those of {name}")
+    return contenders
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def against_peers(job: Job, device: torch.device, rounds: int) -> Iterator[dict[str, Any]]:
+    torch.manual_seed(0)
+    contenders = job.build(device)
+    if gpu := device.type == "cuda":
+        contenders = {name: peers.graphed(call) for name, call in contenders.items()}
+    timings = race(checked(contenders), device, min(rounds, job.most_rounds))
+    times = {name: timing.median * 1e3 for name, timing in timings.items()}
+    ratio = min(ms for name, ms in times.items() if name != "gridood") / times["gridood"]
+    target = job.gpu_target if gpu else job.cpu_target
+    yield {
+        "job": job.name,
+        "ms": {name: _rounded(ms) for name, ms in times.items()},
+        "times faster than the best peer": _rounded(ratio),
+        "at least": target,
+        "met": ratio >= target,
+    }
+
+
+def _resident_bytes(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _peak_beyond_input(size: int, dims: int, k: int, similarity: str) -> float:
+    torch.manual_seed(0)
+    x = embeddings(size, dims)
+    plain(x[:100], 2, similarity)()  # Loads the code, which is not the job's memory.
+    before = _resident_bytes("VmRSS")
+    plain(x, k, similarity)()
+    return (_resident_bytes("VmHWM") - before) / 1e6
+
+
+def megabytes(*problem: Any) -> float:
+    """In a process of its own, so that its peak memory is its own. Linux only."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_peak_beyond_input, problem)
+
+
+def coreset_memory(name: str) -> Iterator[dict[str, Any]]:
+    used = megabytes(100_000, 384, 500, "rbf")
+    yield {"job": name, "MB beyond the input": _rounded(used), "at most": 400, "met": used <= 400}
+
+
+def growth(similarity: str, name: str) -> Iterator[dict[str, Any]]:
+    torch.manual_seed(0)
+    sizes = {"100,000": 100_000, "1,000,000": 1_000_000}
+    calls = {key: plain(embeddings(size, 128), 200, similarity) for key, size in sizes.items()}
+    times = {key: timing.median * 1e3 for key, timing in race(calls, CPU, 3).items()}
+    memory = {key: megabytes(size, 128, 200, similarity) for key, size in sizes.items()}
+    for unit, values in (("ms", times), ("MB beyond the input", memory)):
+        ratio = values["1,000,000"] / values["100,000"]
+        figures = {key: _rounded(value) for key, value in values.items()}
+        yield {
+            "job": name,
+            unit: figures,
+            "ratio": _rounded(ratio),
+            "at most": 12,
+            "met": ratio <= 12,
+        }
+
+
+def plan(device: torch.device, rounds: int) -> dict[str, Callable[[], Iterator[dict[str, Any]]]]:
+    jobs = [job for job in JOBS if device.type == "cpu" or job.gpu_target]
+    steps = {job.name: partial(against_peers, job, device, rounds) for job in jobs}
+    if device.type == "cpu":
+        name = "memory: 500 of 100,000 x 384, RBF"
+        steps[name] = partial(coreset_memory, name)
+        for similarity in ("cosine", "rbf"):
+            name = f"growth, {similarity}: 1,000,000 over 100,000 x 128, k = 200"
+            steps[name] = partial(growth, similarity, name)
+    return steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default=CPU)
+    parser.add_argument("--out", type=Path, default=Path("reports/selection.json"))
+    parser.add_argument("--only", default="", help="only the jobs whose name matches this pattern")
+    parser.add_argument("--rounds", type=int, default=15, help="timed bursts per contender")
+    args = parser.parse_args()
+    backend = ops.backend("greedy_select", args.device)
+    steps = [
+        step for name, step in plan(args.device, args.rounds).items() if re.search(args.only, name)
+    ]
+    if backend.name in ("reference", "unavailable"):
+        parser.error(f"no native kernel to time: {backend.reason}")
+    if args.device.type == "cpu" and not importlib.util.find_spec("pyversity"):
+        parser.error("pyversity is not installed: it is in the `oracles` extra")
+    if not steps:
+        parser.error(f"no job is left by --only {args.only!r}")
+    if args.rounds < 2:
+        parser.error("--rounds must be at least 2")
+
+    rows: list[dict[str, Any]] = []
+    setting = {"hardware": hardware(args.device), "backend": backend.name}
+    setting |= {"torch": torch.__version__, "numpy": np.__version__}
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    for step in steps:
+        for row in step():
+            print(json.dumps(row), flush=True)
+            rows.append(row)
+            args.out.write_text(json.dumps({**setting, "targets": rows}, indent=1) + "\n")
+    missed = sum(not row["met"] for row in rows)
+    print(f"{missed} of {len(rows)} targets are missed" if missed else "every target is met")
+
+
+if __name__ == "__main__":
+    main()

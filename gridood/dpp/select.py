@@ -1,0 +1,341 @@
+"""Greedy DPP selection straight from features, scores and masks."""
+
+import functools
+import math
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gridood.ops import native, torch_internals
+from gridood.ops.greedy_select import greedy_select
+from gridood.ops.progress import watched
+from gridood.ops.reference_select import COSINE, DOT, similarities, usable_vectors
+from gridood.ops.selection import Selection
+
+Array = Tensor | np.ndarray | Sequence[Any]
+Similarity = Literal["cosine", "dot", "rbf"]
+
+SIMILARITIES = ("cosine", "dot", "rbf")
+DEFAULT_RIDGE = 1e-4  # as a share of each item's similarity to itself
+_FULL_FLOATS = (torch.float32, torch.float64)
+# Multiply-adds, beyond which a call may take long enough that Ctrl-C must not wait for it.
+_LONG_WORK = 5e9
+
+
+class FeatureSelection(NamedTuple):
+    """What `select_ex` returns: tensors without gradients, or NumPy arrays if the features were.
+
+    Attributes:
+        gains: (..., k), what each pick added to log det L, and -inf where there is no pick. With
+            `diversity=0` they are the standardised scores.
+        indices: (..., k), as from `select`.
+        factor: (..., k, k), the lower Cholesky factor of S + ridge over the picks in their order,
+            conditioned on `given`. Rows without a pick are zero. Quality is left out, since it
+            can overflow: row s times q of pick s gives the factor of L. None with a window.
+    """
+
+    gains: Any
+    indices: Any
+    factor: Any
+
+
+class _Problem(NamedTuple):
+    """The arguments of `greedy_select`."""
+
+    features: Tensor
+    k: int
+    quality: Tensor | None
+    mask: Tensor | None
+    limits: Tensor | None
+    given: Tensor | None
+    diversity: float | None
+    similarity: int
+    length_scale: float
+    ridge: float
+    relative_ridge: float
+    window: int
+
+
+def select(
+    features: Array,
+    k: int | Array,
+    *,
+    scores: Array | None = None,
+    diversity: float = 0.5,
+    log_quality: Array | None = None,
+    similarity: Similarity = "cosine",
+    length_scale: float = 1.0,
+    ridge: float | None = None,
+    mask: Array | None = None,
+    given: Array | None = None,
+    window: int | None = None,
+    max_k: int | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> Any:
+    """Pick k good and diverse items: greedy MAP on L_ij = q_i q_j (S_ij + ridge [i == j]).
+
+    Items that are masked or hold a value that is not finite are never picked, and affect no other.
+    The same goes for zero vectors, except under an RBF. Ties go to the lowest index.
+
+    Args:
+        features: (..., N, D). Half precision is summed in float32.
+        k: How many to pick, or (...) integers with a number for each row.
+        scores: (..., N) relevance on any scale. With z the score standardised over the row's
+            usable items, log q = z (1 - diversity) / (2 diversity).
+        diversity: From 0, which is top-k by score, to 1, which ignores the scores.
+        log_quality: (..., N) log q itself, in place of scores.
+        similarity: "cosine", "dot", or "rbf": exp(-|x - y|^2 / (2 length_scale^2)).
+        length_scale: Of the RBF.
+        ridge: Keeps picks spread once k passes the rank. By default it is 1e-4 of each item's
+            similarity to itself. With 0, a list ends when the rank is used up.
+        mask: (..., N) bool, true where an item may be picked.
+        given: (..., M, D) features already shown, oldest first. They repel as earlier picks do.
+        window: Only the last `window - 1` picks repel.
+        max_k: With a k for each row, the width of the result, which also caps them. By default it
+            is their largest, and reading that from a GPU is a sync that a CUDA graph forbids.
+        progress: Called with the number of picks made, over all rows: at the end, and on the CPU
+            also ten times a second. If it raises, the selection stops.
+
+    Returns:
+        (..., k) int64 indices in the order chosen, with -1 where no item is left. They are a tensor
+        if the features are, and otherwise a NumPy array.
+    """
+    settings = similarity, length_scale, ridge, mask, given, window, max_k
+    problem = _problem(features, k, scores, diversity, log_quality, *settings)
+    indices = _solve(problem, progress).indices
+    return indices if isinstance(features, Tensor) else indices.numpy()
+
+
+def select_ex(
+    features: Array,
+    k: int | Array,
+    *,
+    scores: Array | None = None,
+    diversity: float = 0.5,
+    log_quality: Array | None = None,
+    similarity: Similarity = "cosine",
+    length_scale: float = 1.0,
+    ridge: float | None = None,
+    mask: Array | None = None,
+    given: Array | None = None,
+    window: int | None = None,
+    max_k: int | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> FeatureSelection:
+    """`select`, with each pick's gain and the Cholesky factor of the picks."""
+    settings = similarity, length_scale, ridge, mask, given, window, max_k
+    problem = _problem(features, k, scores, diversity, log_quality, *settings)
+    gains, indices = _solve(problem, progress)
+    factor = _factor(problem, indices).to(gains.dtype) if window is None else None
+    if isinstance(features, Tensor):
+        return FeatureSelection(gains, indices, factor)
+    return FeatureSelection(
+        gains.numpy(), indices.numpy(), None if factor is None else factor.numpy()
+    )
+
+
+def _problem(
+    features: Array,
+    k: int | Array,
+    scores: Array | None,
+    diversity: float,
+    log_quality: Array | None,
+    similarity: str,
+    length_scale: float,
+    ridge: float | None,
+    mask: Array | None,
+    given: Array | None,
+    window: int | None,
+    max_k: int | None,
+) -> _Problem:
+    if scores is not None and log_quality is not None:
+        raise ValueError("pass scores or log_quality, not both")
+    if not 0 <= diversity <= 1:
+        raise ValueError(f"diversity must be from 0 to 1, got {diversity}")
+    if scores is None and diversity != 0.5 and (diversity != 1 or log_quality is not None):
+        raise ValueError(f"diversity={diversity} weighs scores, but there are no scores")
+    if similarity not in SIMILARITIES:
+        raise ValueError(f"similarity must be 'cosine', 'dot' or 'rbf', got {similarity!r}")
+    if not 0 < length_scale < math.inf:
+        raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
+    if length_scale != 1 and similarity != "rbf":
+        raise ValueError(f"length_scale is for similarity='rbf', not for {similarity!r}")
+    if ridge is not None and not 0 <= ridge < math.inf:
+        raise ValueError(f"ridge must be finite and at least 0, got {ridge}")
+
+    x = _real_tensor("features", features, None)
+    shape = x.shape
+    if len(shape) < 2 or shape[-1] == 0:
+        raise ValueError(f"features must have shape (..., N, D) with D above 0, got {tuple(shape)}")
+    if not x.is_floating_point():
+        x = x.float()
+    wide = torch.float64 if x.dtype == torch.float64 else torch.float32
+
+    name, values = ("log_quality", log_quality) if scores is None else ("scores", scores)
+    quality = allowed = shown = None
+    if values is not None:
+        quality = _spread(name, _real_tensor(name, values, x), shape[:-1], "(..., N)", 1)
+        if quality.dtype not in _FULL_FLOATS:
+            quality = quality.float() if quality.is_floating_point() else quality.double()
+    if mask is not None:
+        allowed = _spread("mask", _real_tensor("mask", mask, x), shape[:-1], "(..., N)", 1)
+        if allowed.dtype != torch.bool:
+            raise TypeError(
+                f"mask must be bool, true where an item may be picked, got {allowed.dtype}"
+            )
+    if given is not None:
+        shown = _real_tensor("given", given, x).to(wide)
+        count = shown.shape[-2] if shown.dim() > 1 else 1
+        shown = _spread("given", shown, (*shape[:-2], count, shape[-1]), "(..., M, D)", 2)
+
+    width, limits = _counts(k, max_k, x)
+    # A ridge that rounding would swallow is raised until it counts.
+    share = DEFAULT_RIDGE if ridge is None else 32 * torch.finfo(wide).eps if ridge > 0 else 0.0
+    return _Problem(
+        x,
+        width,
+        quality,
+        allowed,
+        limits,
+        shown,
+        None if scores is None else float(diversity),
+        SIMILARITIES.index(similarity),
+        float(length_scale),
+        0.0 if ridge is None else float(ridge),
+        share,
+        0 if window is None else _whole_number("window", window, 1),
+    )
+
+
+def _real_tensor(name: str, values: Any, features: Tensor | None) -> Tensor:
+    """Shares an array's memory where torch can. Arrays and lists follow the features' device."""
+    if isinstance(values, Tensor):
+        if values.is_complex() or values.layout != torch.strided or values.is_nested:
+            raise TypeError(f"{name} must be a dense tensor of real numbers")
+        if features is not None and values.device != features.device:
+            raise ValueError(
+                f"{name} must be on {features.device} like features, got {values.device}"
+            )
+        return values
+    tensor = torch.as_tensor(values) if torch.compiler.is_compiling() else _from_array(name, values)
+    return tensor if features is None or features.is_cpu else tensor.to(features.device)
+
+
+def _from_array(name: str, values: Any) -> Tensor:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular: pad it, and pass a mask") from error
+    if isinstance(values, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array: pass its data, and say what is valid in mask")
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {array.dtype}")
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+        return torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
+    # A view makes the strides of dimensions of size 1 regular, where they could be negative.
+    array = array.reshape(-1).reshape(array.shape) if array.size > 1 else array.copy()
+    if array.flags.writeable:
+        return torch.from_numpy(array)
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "The given NumPy array is not writable"
+        )  # It is only read.
+        return torch.from_numpy(array)
+
+
+def _spread(name: str, tensor: Tensor, shape: Sequence[int], form: str, own_dims: int) -> Tensor:
+    """Broadcasts over the batch. The last `own_dims` sizes must be right as they are."""
+    if tensor.shape == shape:
+        return tensor
+    fits = own_dims <= tensor.dim() <= len(shape)
+    for place, (got, wanted) in enumerate(zip(tensor.shape[::-1], shape[::-1], strict=False)):
+        fits = fits and (got == wanted or (got == 1 and place >= own_dims))
+    if not fits:
+        raise ValueError(
+            f"{name} must have shape {form} = {tuple(shape)}, got {tuple(tensor.shape)}"
+        )
+    return tensor.expand(shape)
+
+
+def _whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer | torch.SymInt):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return operator.index(value) if isinstance(value, np.integer) else value  # type: ignore[return-value]
+
+
+def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | None]:
+    """The width of the result, and each row's k if they have their own."""
+    if not isinstance(k, Tensor | np.ndarray | list | tuple):
+        if max_k is not None:
+            raise ValueError("max_k is for a k with a number for each row, but k is one number")
+        return _whole_number("k", k, 0), None
+    limits = _real_tensor("k", k, None)
+    if limits.is_floating_point() or limits.dtype == torch.bool:
+        raise TypeError(f"k must hold integers, got {limits.dtype}")
+    limits = limits.long()
+    traced = torch.compiler.is_compiling() or torch_internals.inside_transform()
+    if limits.is_cpu and not traced and (limits < 0).any():
+        raise ValueError(f"k must be at least 0, got {int(limits.min())}")
+    if max_k is not None:
+        width = _whole_number("max_k", max_k, 0)
+    else:
+        width = limits.max().item() if limits.numel() else 0  # type: ignore[assignment]
+    return width, _spread("k", limits.to(features.device), features.shape[:-2], "(...)", 0)
+
+
+def _solve(problem: _Problem, report: Callable[[int], object] | None) -> Selection:
+    if report is None and (torch.compiler.is_compiling() or not _is_long(problem)):
+        return greedy_select(*problem)
+    if _can_be_watched(problem.features):
+        result = watched(functools.partial(greedy_select, *problem), report)
+    else:
+        result = greedy_select(*problem)
+    if report is not None:
+        report(int((result.indices >= 0).sum()))
+    return result
+
+
+def _is_long(problem: _Problem) -> bool:
+    *_, size, dims = problem.features.shape
+    given = 0 if problem.given is None else problem.given.shape[-2]
+    steps = given + min(problem.k, size)
+    items = problem.features.numel() // dims + given
+    return items * steps * (dims + steps) > _LONG_WORK
+
+
+def _can_be_watched(features: Tensor) -> bool:
+    """Another thread would see neither this one's transforms nor its tracing."""
+    plain = type(features) is Tensor and features.is_cpu and not torch_internals.inside_transform()
+    return plain and native.has_kernel("greedy_select", "cpu")
+
+
+def _factor(problem: _Problem, indices: Tensor) -> Tensor:
+    """The picks' block of the float64 Cholesky factor over the given items and then the picks."""
+    features, similarity = problem.features.detach(), problem.similarity
+    present = indices >= 0
+    if features.shape[-2] == 0:
+        return features.new_zeros(*indices.shape, problem.k)
+    x = features.take_along_dim(indices.clamp(min=0)[..., None], -2).double()
+    if problem.given is not None:
+        given = problem.given.detach()
+        x = torch.cat([given.double(), x], -2)
+        present = torch.cat([usable_vectors(given, similarity, given.dtype), present], -1)
+    x = torch.where(present[..., None], x, 1)
+    if similarity == COSINE:
+        x = x / x.norm(dim=-1, keepdim=True)
+    own = x.square().sum(-1) if similarity == DOT else torch.ones_like(x[..., 0])
+    # Without a ridge, a trace of one lets given items repeat each other.
+    ridges = (max(problem.relative_ridge, 1e-13) * own).clamp(min=problem.ridge)
+    kernel = similarities(x, x, similarity, problem.length_scale)
+    kernel = torch.where(present[..., None] & present[..., None, :], kernel, 0)
+    factor = torch.linalg.cholesky_ex(kernel + torch.where(present, ridges, 1).diag_embed()).L
+    first = x.shape[-2] - problem.k
+    return torch.where(present[..., first:, None], factor[..., first:, first:], 0)

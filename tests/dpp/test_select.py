@@ -1,0 +1,271 @@
+"""`select` as users call it. tests/ops/test_greedy_select.py checks the kernels' picks."""
+
+import math
+import re
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+from gridood.dpp import select, select_ex
+from gridood.ops import usage
+
+
+def test_scores_are_standardised_over_the_usable_items():
+    x, scores, mask = torch.randn(50, 8), 30 * torch.rand(50), torch.arange(50) < 40
+    z = (scores - scores[:40].mean()) / scores[:40].std(correction=0)
+    found = select_ex(x, 7, scores=scores.masked_fill(~mask, 1e9), diversity=0.2, mask=mask)
+    torch.testing.assert_close(found, select_ex(x[:40], 7, log_quality=2 * z[:40]))
+
+
+def test_the_ends_of_the_knob_and_equal_scores():
+    x, scores = torch.randn(50, 8), torch.rand(50)
+    assert torch.equal(select(x, 7, scores=scores, diversity=0), scores.topk(7).indices)
+    assert torch.equal(select(x, 7, scores=scores, diversity=1e-12), scores.topk(7).indices)
+    assert torch.equal(select(x, 7, scores=scores, diversity=1), select(x, 7))
+    assert torch.equal(select(x, 7, scores=torch.full((50,), 0.1)), select(x, 7))
+    huge = 1e300 * scores.double()
+    assert torch.equal(select(x, 7, scores=huge), select(x, 7, scores=scores))
+
+
+def test_large_qualities_do_not_overflow():
+    x, log_quality = torch.randn(60, 16), torch.linspace(0, 300, 60)
+    gains, indices, _ = select_ex(x, 60, log_quality=log_quality)
+    assert gains.isfinite().all()
+    assert torch.equal(indices, select(x.double(), 60, log_quality=log_quality))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "rbf"])
+def test_bad_items_are_never_picked_and_harm_no_other(similarity):
+    x, scores = torch.randn(30, 12), torch.rand(30)
+    dirty, dirty_scores = (
+        torch.cat([torch.randn(5, 12), x]),
+        torch.cat([torch.full((5,), 99), scores]),
+    )
+    dirty[0, 3], dirty[1, 11], dirty_scores[2] = math.nan, -math.inf, math.nan
+    dirty[3] = 1e30 if similarity == "rbf" else 0
+    picks = select(
+        dirty, 33, scores=dirty_scores, mask=torch.arange(35) != 4, similarity=similarity
+    )
+    clean = select(x, 30, scores=scores, similarity=similarity)
+    assert picks.tolist() == [*(clean + 5).tolist(), -1, -1, -1]
+
+
+@pytest.mark.parametrize(("similarity", "size"), [("cosine", 1), ("dot", 1e-6), ("dot", 1e6)])
+@pytest.mark.parametrize("ridge", [None, 1e-30])
+def test_picks_stay_spread_above_the_rank(similarity, size, ridge):
+    x = size * torch.eye(4).repeat_interleave(20, 0)
+    picks = select(x, 12, similarity=similarity, ridge=ridge)
+    assert (picks // 20).bincount().tolist() == [3, 3, 3, 3]
+
+
+def test_a_k_for_each_row():
+    x = torch.randn(3, 20, 8)
+    expected = select(x, 5).masked_fill(torch.arange(5) >= torch.tensor([[2], [5], [0]]), -1)
+    for k in ([2, 5, 0], np.array([2, 5, 0], np.uint8), torch.tensor([2, 5, 0])):
+        assert torch.equal(select(x, k), expected)
+    assert torch.equal(select(x, [2, 5, 0], max_k=3), expected[:, :3])
+    assert torch.equal(select(x, np.int32(5))[1], expected[1])
+
+
+@pytest.mark.parametrize("window", [None, 4])
+def test_a_second_page_continues_the_first(window):
+    x, log_quality = torch.randn(80, 24), torch.rand(80)
+    whole = select(x, 16, log_quality=log_quality, window=window)
+    unseen = torch.ones(80, dtype=torch.bool).index_fill(0, whole[:8], False)
+    page = select(x, 8, log_quality=log_quality, window=window, mask=unseen, given=x[whole[:8]])
+    assert torch.equal(page, whole[8:])
+
+
+def test_scores_masks_and_given_items_broadcast_over_the_batch():
+    x = torch.randn(2, 3, 20, 8)
+    shared = {"scores": torch.rand(20), "mask": torch.rand(20) > 0.3, "given": torch.randn(2, 8)}
+    assert torch.equal(select(x, 4, **shared)[1, 2], select(x[1, 2], 4, **shared))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "rbf"])
+def test_the_factor_and_the_gains_agree(similarity):
+    x, given = torch.randn(2, 9, 6).double(), torch.randn(2, 3, 6).double()
+    log_quality, given[0, 1, 0] = torch.rand(2, 9).double(), math.nan
+    options = {"log_quality": log_quality, "similarity": similarity, "given": given}
+    gains, indices, factor = select_ex(x, [5, 3], **options)
+    pivots = factor.diagonal(dim1=-2, dim2=-1)
+    expected = 2 * (pivots.log() + log_quality.gather(1, indices.clamp(min=0)))
+    torch.testing.assert_close(gains, expected)
+    assert not factor[1, 3:].any()
+
+
+def test_the_factor_is_that_of_the_picks():
+    x = torch.randn(30, 6)
+    _, indices, factor = select_ex(x, 8, similarity="dot", ridge=0.5)
+    torch.testing.assert_close(
+        factor, torch.linalg.cholesky(x[indices] @ x[indices].T + torch.eye(8) / 2)
+    )
+    assert select_ex(x, 8, window=3).factor is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_in_gives_numpy_out(tmp_path):
+    x, scores = torch.randn(40, 8).half().float(), torch.randperm(40)
+    expected, array = select(x, 6, scores=scores).numpy(), x.numpy()
+    np.save(tmp_path / "x.npy", array)
+    for features in (
+        array,
+        np.load(tmp_path / "x.npy", mmap_mode="r"),
+        np.asfortranarray(array),
+        array[::-1].copy()[::-1],
+        array.astype(">f4"),
+        array.astype(np.float16),
+        array.tolist(),
+    ):
+        picks = select(features, 6, scores=scores.tolist())
+        assert isinstance(picks, np.ndarray)
+        np.testing.assert_array_equal(picks, expected, strict=True)
+    assert all(isinstance(part, np.ndarray) for part in select_ex(array, 6))
+    counts = np.arange(24, dtype=np.uint8).reshape(8, 3)
+    np.testing.assert_array_equal(select(counts, 3), select(counts.astype(np.float32), 3))
+
+
+def test_features_that_need_gradients_and_usage():
+    with usage.recording():
+        found = select_ex(torch.randn(9, 4, requires_grad=True), 3)
+        assert list(usage.backends_called()) == ["greedy_select"]
+    assert not any(part.requires_grad for part in found)
+
+
+X, SCORES = torch.ones(2, 5, 3), torch.ones(2, 5)
+REFUSALS = [
+    ({"features": torch.ones(5)}, "features must have shape (..., N, D) with D above 0, got (5,)"),
+    ({"features": [[1, 2], [3]]}, "features must be rectangular"),
+    ({"features": np.array([["a"]])}, "features must hold real numbers"),
+    ({"features": X.cfloat()}, "features must be a dense tensor of real numbers"),
+    ({"features": np.ma.ones((4, 2))}, "features is a masked array"),
+    ({"k": -1}, "k must be at least 0, got -1"),
+    ({"k": [1, -2]}, "k must be at least 0, got -2"),
+    ({"k": 2.5}, "k must be an integer, got 2.5"),
+    ({"k": [1.0, 2.0]}, "k must hold integers"),
+    ({"k": [1, 2, 3]}, "k must have shape (...) = (2,), got (3,)"),
+    ({"max_k": 3}, "max_k is for a k with a number for each row"),
+    ({"scores": SCORES[:, :1]}, "scores must have shape (..., N) = (2, 5), got (2, 1)"),
+    ({"scores": SCORES.to("meta")}, "scores must be on cpu like features, got meta"),
+    ({"log_quality": SCORES.T}, "log_quality must have shape (..., N)"),
+    ({"scores": SCORES, "log_quality": SCORES}, "scores or log_quality, not both"),
+    ({"scores": SCORES, "diversity": math.nan}, "diversity must be from 0 to 1, got nan"),
+    ({"diversity": 0.3}, "diversity=0.3 weighs scores, but there are no scores"),
+    ({"diversity": 1, "log_quality": SCORES}, "there are no scores"),
+    ({"similarity": "l2"}, "similarity must be 'cosine', 'dot' or 'rbf', got 'l2'"),
+    ({"length_scale": 2}, "length_scale is for similarity='rbf'"),
+    ({"similarity": "rbf", "length_scale": 0}, "length_scale must be finite and above 0"),
+    ({"ridge": -1}, "ridge must be finite and at least 0"),
+    ({"mask": SCORES}, "mask must be bool"),
+    ({"mask": SCORES[:, :4].bool()}, "mask must have shape (..., N)"),
+    ({"given": torch.ones(4, 2)}, "given must have shape (..., M, D) = (2, 4, 3), got (4, 2)"),
+    ({"given": torch.ones(3)}, "given must have shape (..., M, D)"),
+    ({"window": 0}, "window must be at least 1, got 0"),
+]
+
+
+@pytest.mark.parametrize(("options", "message"), REFUSALS, ids=[case[1] for case in REFUSALS])
+def test_a_bad_argument_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=re.escape(message)):
+        select(**{"features": X, "k": 2, **options})
+
+
+def test_a_problem_too_large_for_memory_is_refused_with_its_size():
+    with pytest.raises(torch.OutOfMemoryError, match=r"needs 160\d\d\.\d GB"):
+        select(torch.zeros(2_000_000, 1), 2_000_000, similarity="rbf")
+
+
+def long_problem():
+    return {"features": torch.randn(20_000, 64), "k": 4000, "similarity": "rbf", "length_scale": 8}
+
+
+def test_progress_ends_at_the_number_of_picks():
+    x, seen = torch.randn(3, 6, 4), []
+    assert torch.equal(select(x, 8, progress=seen.append), select(x, 8))
+    assert seen[-1] == 18
+
+
+def test_progress_comes_on_the_way_and_can_stop_the_work():
+    def stop(picks):
+        if picks > 0:
+            raise InterruptedError(picks)
+
+    with pytest.raises(InterruptedError) as caught:
+        select(**long_problem(), progress=stop)
+    assert caught.value.args[0] < 4000
+
+
+def test_a_signal_ends_a_long_selection(monkeypatch):
+    from gridood.ops import progress
+
+    problem, state = long_problem(), progress._SelectionProgress()
+    monkeypatch.setattr(progress, "_SelectionProgress", lambda: state)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            select(**problem)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert state.stopped
+    assert state.picks < 4000
+
+
+def everything(x, scores, mask, k):
+    options = {"scores": scores, "diversity": 0.7, "mask": mask, "given": x[:, :2]}
+    return (
+        *select_ex(x, 4, **options),
+        select(x, k, max_k=5, similarity="rbf", length_scale=3.0, window=3, **options),
+    )
+
+
+def ragged(count, size, device="cpu"):
+    mask, k = torch.rand(count, size) > 0.2, torch.randint(6, (count,))
+    return [
+        part.to(device) for part in (torch.randn(count, size, 9), torch.rand(count, size), mask, k)
+    ]
+
+
+@pytest.mark.slow
+def test_compiles_as_one_graph():
+    torch.compiler.reset()
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend="aot_eager")
+    for stance, inputs in (("default", ragged(3, 20)), ("fail_on_recompile", ragged(6, 31))):
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(*inputs), everything(*inputs))
+    x, *_, k = inputs
+    per_row = torch.compile(select, fullgraph=True, backend="aot_eager")
+    assert torch.equal(per_row(x, k), select(x, k))
+
+
+def test_vmap():
+    x, scores, mask, k = ragged(3, 20)
+
+    def one(x, scores, mask, k):
+        return select(x, k, max_k=5, scores=scores, mask=mask)
+
+    assert torch.equal(torch.vmap(one)(x, scores, mask, k), one(x, scores, mask, k))
+
+
+@pytest.mark.cuda
+def test_runs_in_a_cuda_graph(gpu):
+    static, fresh = ragged(3, 200, gpu), ragged(3, 200, gpu)
+    everything(*static)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = everything(*static)
+    for old, new in zip(static, fresh, strict=True):
+        old.copy_(new)
+    graph.replay()
+    torch.testing.assert_close(captured, everything(*fresh))
+
+
+@pytest.mark.oracle("pyversity")
+def test_the_default_is_pyversitys():
+    import pyversity
+
+    x, scores = (torch.randn(300, 64) + 0.5).numpy(), torch.rand(300).numpy()
+    expected = pyversity.diversify(x, scores, 20, strategy="dpp").indices
+    assert select(x, 20, scores=scores).tolist() == expected.tolist()
