@@ -323,7 +323,8 @@ def _factor(problem: _Problem, indices: Tensor) -> Tensor:
     present = indices >= 0
     if features.shape[-2] == 0:
         return features.new_zeros(*indices.shape, problem.k)
-    x = features.take_along_dim(indices.clamp(min=0)[..., None], -2).double()
+    places = indices.clamp(min=0)[..., None].expand(*indices.shape, features.shape[-1])
+    x = features.gather(-2, places).double()
     if problem.given is not None:
         given = problem.given.detach()
         x = torch.cat([given.double(), x], -2)
