@@ -149,8 +149,10 @@ class Kernel(Form):
                 "DPP: kernel: expected a positive semidefinite matrix, but with its diagonal "
                 f"scaled to 1 it has the eigenvalue {float(values.min()):.3g}"
             )
-        # Rounded entries move an eigenvalue by about √N roundings.
-        floor = _ROUNDINGS * (self.eps * math.sqrt(values.shape[-1]) / 2 + _DOUBLE * largest)
+        # Rounded entries move an eigenvalue by about √N roundings, or as far as one is below 0.
+        floor = (
+            self.eps * (_ROUNDINGS + math.sqrt(values.shape[-1])) + _ROUNDINGS * _DOUBLE * largest
+        )
         floor = torch.maximum(floor, -2 * values[:, :1])
         return (lengths * vectors * values.where(values > floor, 0).sqrt()[:, None]).flip(-1)
 

@@ -58,7 +58,7 @@ class DPP:
         if free is not None:
             possible &= sizes == free[owner]
         total = _logdets(form, masks, owner, sizes * possible) - self._log_normaliser(free)[owner]
-        return total.masked_fill(~possible, -math.inf).to(self.dtype).view(shape)
+        return total.where(possible & (total > -math.inf), -math.inf).to(self.dtype).view(shape)
 
     def marginals(self, k: int | None = None) -> Tensor:
         """Each item's chance of being in the subset, (..., N). With `k`, it has no gradient."""
@@ -83,7 +83,7 @@ class DPP:
         require_memory(f"n = {n:,} samples of {self.item_count:,} items", size, self.device)
         values, vectors, _ = self._spectrum(free)
         with torch.autocast(self.device.type, enabled=False):
-            masks = sampling.sample(values, vectors, n, free, generator)
+            masks = sampling.sample(values, vectors.to(self.dtype), n, free, generator)
         return masks.logical_or_(self._included).view(n, *self.batch_shape, self.item_count)
 
     def condition(self, include: Any = None, exclude: Any = None) -> "DPP":

@@ -83,9 +83,8 @@ class _Projections:
         (self.rank, self.items), self.generator = vectors.shape[1:], generator
         self.rows = vectors.mT.contiguous()  # (B, N, R), so that an item's row lies together
         # Vector v's distribution function rises from v to v + 1, so one search serves them all.
-        totals = (
-            vectors.flatten(0, 1).to(torch.float64, copy=True).contiguous().square_().cumsum_(-1)
-        )
+        totals = vectors.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+        totals = totals.flatten(0, 1).square_().cumsum_(-1)
         totals /= totals[:, -1:].clamp_min(torch.finfo(torch.float64).tiny)
         self.totals = totals.add_(torch.arange(len(totals), device=totals.device)[:, None]).view(-1)
 
@@ -103,7 +102,7 @@ class _Projections:
             # A reflection turns the picked row onto the first direction, which is then dropped.
             rows[:, 0] += rows.norm(dim=-1).copysign(rows[:, 0])
             mirror = (rows / rows.norm(dim=-1, keepdim=True))[:, None]
-            basis = torch.baddbmm(basis[:, 1:], mirror[..., 1:].mT, mirror @ basis, alpha=-2)
+            basis = basis[:, 1:].addcmul(mirror[..., 1:].mT, mirror @ basis, value=-2)
 
     def _pick(
         self, masks: Tensor, samples: Tensor, chosen: Tensor, sizes: Tensor, basis: Tensor
@@ -120,16 +119,19 @@ class _Projections:
             items = (items - vector * self.items).clamp_(0, self.items - 1)
             first_vector = chosen[:, :1] // self.rank * self.rank
             starts = items * self.rank + first_vector * (self.items - 1)
-            rows = self.rows.take(starts[..., None] + chosen[:, None])
-            rows *= (torch.arange(most, device=masks.device) < sizes[:, None])[:, None]
+            places = (starts[..., None] + chosen[:, None]).flatten(1)
+            rows = self.rows.view(1, -1).expand(len(places), -1).gather(1, places)
+            rows = rows.view(-1, tries, most)
+            rows *= (torch.arange(most, device=masks.device) < sizes[:, None])[:, None].to(rows)
             parts = rows @ basis.mT
-            accepted = coin * rows.square().sum(-1) < parts.square().sum(-1)
-            found, first = (accepted & ~masks[samples[:, None], items]).max(-1)
-            done, again = found.nonzero()[:, 0], (~found).nonzero()[:, 0]
+            accepted = coin.sqrt() * rows.norm(dim=-1) < parts.norm(dim=-1)
+            accepted &= ~masks.view(-1)[samples[:, None] * self.items + items]
+            first = torch.arange(tries, device=masks.device).where(accepted, tries).amin(-1)
+            done, again = (first < tries).nonzero()[:, 0], (first == tries).nonzero()[:, 0]
             masks[samples[done], items[done, first[done]]] = True
             picked[waiting[done]] = parts[done, first[done]]
             waiting, samples, chosen, sizes, basis = (
-                t[again] for t in (waiting, samples, chosen, sizes, basis)
+                t.index_select(0, again) for t in (waiting, samples, chosen, sizes, basis)
             )
             tries = min(2 * tries, 8 * most)  # Few samples are left, so more tries cost little.
         return picked

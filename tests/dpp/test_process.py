@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import mpmath
 import pytest
@@ -167,6 +168,21 @@ def test_k_above_the_rank(form, dtype):
         dpp.sample(1, 5)
 
 
+def test_a_small_ridge_counts_in_float32():
+    points = torch.rand(600, 2, dtype=torch.float64)
+    kernel = (-(torch.cdist(points, points) ** 2) / 0.18).exp().float()
+    with pytest.raises(ValueError, match="the kernel's rank"):
+        DPP(kernel).sample(1, 128)
+    assert DPP(kernel + 1e-5 * torch.eye(600)).sample(1, 128).sum() == 128
+
+
+def test_an_impossible_subset_passes_no_gradient():
+    kernel = torch.ones(ITEMS, ITEMS, requires_grad=True)
+    value = DPP(kernel).log_prob(mask_of(0, 1))
+    assert value == -math.inf
+    assert not torch.autograd.grad(value, kernel)[0].any()
+
+
 def test_a_generator_repeats_and_leaves_the_global_one_alone():
     dpp, state = DPP(torch.eye(30).numpy()), torch.get_rng_state()
     first, second = (dpp.sample(9, generator=torch.Generator().manual_seed(1)) for _ in range(2))
@@ -191,6 +207,29 @@ def test_on_a_gpu(form, gpu):
     chances = enumerated(features, 3, SUBSETS[:, 0])
     assert fits(dpp.sample(10_000, 3).cpu(), chances)
     assert_close(dpp.log_prob(SUBSETS, 3).exp().cpu(), chances.float(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+@forms
+def test_every_tensor_stays_on_the_device(form):
+    from pretend_cuda import pretend_gpu
+
+    with pretend_gpu():
+        features = torch.randn(2, ITEMS, 4, device="cuda", requires_grad=True)
+        dpp = make(form, features).condition(mask_of(0))
+        for k in (None, 3):
+            samples = dpp.sample(5, k, torch.Generator())
+            assert dpp.marginals(k).is_cuda
+            assert dpp.log_prob(samples, k).is_cuda
+        with pytest.raises(ValueError, match="k: expected at most 4"):
+            dpp.sample(1, 5)
+
+
+def test_the_first_lines_of_the_manual_run():
+    page = (Path(__file__).parents[2] / "docs/dpp.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert names["features"].grad.isfinite().all()
+    assert names["chances"][:3].tolist() == [1, 1, 1]
 
 
 EYE = torch.eye(ITEMS)
