@@ -6,7 +6,7 @@ Most items here are about one of 8 topics, so a random handful covers few of the
 import torch
 from torch import Tensor, nn
 
-from gridood import ops
+from gridood import dpp, ops
 
 TOPICS = 8
 
@@ -37,7 +37,7 @@ def main() -> dict[str, float]:
         (-diversity()).backward()  # In real use, add this to the task's loss.
         optimizer.step()
 
-    picks = ops.greedy_map(similarity(items), TOPICS)
+    picks = dpp.select(items, TOPICS)
     figures = {
         "log-det before": before,
         "log-det after": diversity().item(),
