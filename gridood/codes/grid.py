@@ -1,7 +1,7 @@
 """Grid codes as an nn.Module."""
 
+import copy
 import math
-import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -9,17 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from gridood import ops
-from gridood.codes import lattices
+from gridood.codes import arguments, ladders, lattices, spanning
 from gridood.codes.base import Code
 from gridood.ops.native import has_kernel
 
-# Each ladder is in cycles per unit length.
-PRESETS: dict[str, tuple[float, ...]] = {
-    "paper": tuple(0.0028 * 2 ** (band / 2) for band in range(9)),
-    "bicanski-burgess": (0.0014, 0.002, 0.0028, 0.004, 0.0055, 0.0077, 0.0108, 0.0151, 0.0211),
-}
-# The side of the training region that the paper's ladder suits.
-_PAPER_REGION = 100
 LEARNABLE = ("frequencies", "orientations", "phases")
 _OUTPUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -34,7 +27,7 @@ class GridCode(Code):
 
     Args:
         ladder: the name of a preset, or one frequency per band in cycles per unit length.
-        bands: which bands of the ladder to compute, in output order. All by default.
+        bands: those of the ladder to compute: indices in output order, or a mask. All by default.
         orientations: the angle of the first wave in radians, for all bands or per ladder band.
         phases_per_axis: a band's cells form a square lattice of this side over one unit cell.
         phase_count: P, in place of that. Cells that fill no lattice are spread evenly.
@@ -66,24 +59,20 @@ class GridCode(Code):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
-        frequencies = _checked_ladder(ladder)
-        angles = _checked_orientations(orientations, len(frequencies))
-        kept = _checked_bands(bands, len(frequencies))
+        frequencies = ladders.checked_ladder(ladder)
+        angles = arguments.orientations(orientations, len(frequencies))
+        kept = arguments.bands(bands, len(frequencies))
         learned = (
             set(learn) if isinstance(learn, Iterable) and not isinstance(learn, str) else {learn}
         )
         if not learned <= set(LEARNABLE):
             raise ValueError(f"learn: expected any of {', '.join(LEARNABLE)}, got {learn!r}")
-        for name, count in (
-            ("phases_per_axis", phases_per_axis),
-            ("phase_count", 1 if phase_count is None else phase_count),
-            ("dimensions", dimensions),
-        ):
-            if not isinstance(count, int) or count < 1:
-                raise ValueError(f"{name}: expected a positive integer, got {count!r}")
+        dimensions = arguments.count("dimensions", dimensions)
+        cells = arguments.count("phases_per_axis", phases_per_axis) ** dimensions
+        if phase_count is not None:
+            cells = arguments.count("phase_count", phase_count)
         if dimensions == 1 and ("orientations" in learned or any(angles)):
             raise ValueError("orientations: a code in one dimension has none")
-        cells = phase_count or phases_per_axis**dimensions
         if dtype is not None and dtype not in _OUTPUT_DTYPES:
             raise TypeError(f"dtype: expected float16, bfloat16, float32 or float64, got {dtype}")
 
@@ -119,6 +108,77 @@ class GridCode(Code):
         self.reset_parameters()
 
     _waves = staticmethod(lattices.simplex_waves)
+
+    @staticmethod
+    def spanning(
+        min_period: float,
+        max_period: float,
+        out_features: int,
+        dimensions: int = 2,
+        *,
+        phase_count: int | None = None,
+        learn: str | Collection[str] = (),
+        rectify: bool = False,
+        seed: int = 0,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> "GridCode":
+        """A code of exactly `out_features` cells, in many small bands over a range of periods.
+
+        The arguments not listed are those of `GridCode`.
+
+        Args:
+            min_period: of the finest band, in the points' units.
+            max_period: of the coarsest band. The periods between are in equal ratios.
+            out_features: any positive width.
+            phase_count: the cells to a band, which must divide the width. By default a few.
+            seed: of the bands' orientations and shifts. The global generator is not used.
+        """
+        min_period = arguments.length("min_period", min_period)
+        max_period = arguments.length("max_period", max_period)
+        if max_period < min_period:
+            raise ValueError(
+                f"max_period: expected at least min_period, {min_period}, got {max_period}"
+            )
+        width = arguments.count("out_features", out_features)
+        dimensions = arguments.count("dimensions", dimensions)
+        if phase_count is None:
+            phase_count = spanning.default_cells(width, dimensions)
+        cells = arguments.count("phase_count", phase_count)
+        if width % cells:
+            raise ValueError(f"phase_count: expected a divisor of the width, {width}, got {cells}")
+        generator = arguments.generator(seed)
+
+        ladder = spanning.ladder(min_period, max_period, width // cells, dimensions)
+        code = GridCode(
+            ladder,
+            phase_count=cells,
+            dimensions=dimensions,
+            learn=learn,
+            rectify=rectify,
+            dtype=dtype,
+            device=device,
+        )
+        code._start_from(
+            base_wavevectors=spanning.wavevectors(ladder, dimensions, generator),
+            phases=spanning.phases(len(ladder), cells, dimensions, generator),
+        )
+        return code
+
+    def frozen(self) -> "GridCode":
+        """A copy that gives the same rates and has no parameters, so it runs as a fixed code."""
+        code = copy.deepcopy(self)
+        code.log_stretch = code.rotation = None
+        del code.phases
+        code.register_buffer("phases", self.phases.detach().clone())
+        code._start_from(
+            band_indices=self.band_indices, base_wavevectors=self.wavevectors, phases=self.phases
+        )
+        return code
+
+    def _start_from(self, **tables: Tensor) -> None:
+        self._first_values.update({name: table.tolist() for name, table in tables.items()})
+        self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -178,6 +238,11 @@ class GridCode(Code):
         return self.wavevectors[:, 0].norm(dim=-1) / math.tau
 
     @property
+    def periods(self) -> Tensor:
+        """(F,): the distance between neighbouring peaks of a cell."""
+        return lattices.period_in_wavelengths(self.base_wavevectors.shape[-1]) / self.frequencies
+
+    @property
     def orientations(self) -> Tensor:
         """(F,) in radians, from -π to π, in the plane of the first two axes."""
         x, y, *_ = nn.functional.pad(self.wavevectors[:, 0], (0, 1)).unbind(-1)
@@ -229,53 +294,3 @@ class GridCode(Code):
         super()._apply(without_cast, recurse)
         self._tabulate()
         return self
-
-
-def preset_ladder(name: str, count: int) -> tuple[float, ...]:
-    """The first `count` frequencies of a preset, which goes on past its end in steps of √2."""
-    ladder = PRESETS[name]
-    beyond = (ladder[-1] * 2 ** (step / 2) for step in range(1, count - len(ladder) + 1))
-    return (*ladder[:count], *beyond)
-
-
-def fitting_ladder(region_size: int, count: int = 9) -> tuple[float, ...]:
-    """Frequencies √2 apart, of which the finest suits the region as the paper's suits its own."""
-    if region_size < 1 or count < 1:
-        raise ValueError(f"expected a positive region_size and count, got {region_size}, {count}")
-    finest = PRESETS["paper"][-1] * _PAPER_REGION / region_size
-    return tuple(finest / 2 ** (step / 2) for step in reversed(range(count)))
-
-
-def _checked_ladder(ladder: str | Sequence[float]) -> Sequence[float]:
-    if isinstance(ladder, str):
-        if ladder not in PRESETS:
-            raise ValueError(f"ladder: expected one of {', '.join(PRESETS)}, got {ladder!r}")
-        return PRESETS[ladder]
-    if not isinstance(ladder, Iterable):
-        raise TypeError(f"ladder: expected a preset's name or frequencies, got {ladder!r}")
-    frequencies = [float(frequency) for frequency in ladder]
-    if not frequencies or not all(0 < frequency < math.inf for frequency in frequencies):
-        raise ValueError(f"ladder: expected positive finite frequencies, got {frequencies}")
-    return frequencies
-
-
-def _checked_orientations(orientations: float | Sequence[float], count: int) -> list[float]:
-    given = torch.as_tensor(orientations, dtype=torch.float64, device="cpu")
-    if given.shape not in ((), (count,)) or not given.isfinite().all():
-        raise ValueError(
-            f"orientations: expected one finite angle or {count}, one per band of the ladder, "
-            f"got {orientations}"
-        )
-    return given.expand(count).tolist()
-
-
-def _checked_bands(bands: Iterable[int] | None, count: int) -> list[int]:
-    if bands is None:
-        return list(range(count))
-    try:
-        kept = [operator.index(band) for band in bands]
-    except TypeError:
-        raise TypeError(f"bands: expected a list of integers, got {bands!r}") from None
-    if not kept or len(set(kept)) < len(kept) or not all(0 <= band < count for band in kept):
-        raise ValueError(f"bands: expected distinct indices from 0 to {count - 1}, got {kept}")
-    return kept

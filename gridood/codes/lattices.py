@@ -26,7 +26,7 @@ def axis_waves(frequency: float, dimensions: int) -> list[Vector]:
     """The same lattice sheared, so that each axis has a wave of its own."""
     axes = range(dimensions)
     waves = [tuple(math.tau * frequency * (axis == wave) for axis in axes) for wave in axes]
-    by_axis = (_completed(parts) for parts in zip(*waves, strict=True))
+    by_axis = (completed(parts) for parts in zip(*waves, strict=True))
     return list(zip(*by_axis, strict=True))
 
 
@@ -35,12 +35,18 @@ def cell_phases(count: int, dimensions: int) -> list[Vector]:
     side, axes = round(count ** (1 / dimensions)), range(dimensions)
     if side**dimensions == count:
         nodes = (tuple(cell // side**axis % side for axis in axes) for cell in range(count))
-        return [tuple(math.tau / side * part for part in _completed(node)) for node in nodes]
+        return [tuple(math.tau / side * part for part in completed(node)) for node in nodes]
+    return kronecker_phases(count, dimensions)
+
+
+def kronecker_phases(count: int, dimensions: int) -> list[Vector]:
+    """Any number of places that cover the torus evenly."""
+    axes = range(dimensions)
     ratio = 2.0  # becomes the root of x^(D + 1) = x + 1, whose powers avoid every fraction
     for _ in range(64):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))
     return [
-        _completed(tuple(math.tau * (cell / ratio ** (axis + 1) % 1) for axis in axes))
+        completed(tuple(math.tau * (cell / ratio ** (axis + 1) % 1) for axis in axes))
         for cell in range(count)
     ]
 
@@ -50,7 +56,13 @@ def free_waves(dimensions: int) -> list[int]:
     return [0, 2] if dimensions == 2 else list(range(dimensions))
 
 
-def _completed(free: Vector) -> Vector:
+def period_in_wavelengths(dimensions: int) -> float:
+    """The distance between neighbouring peaks of a cell: 1 on a line and 2 / √3 in the plane."""
+    return math.sqrt(2 * dimensions / (dimensions + 1))
+
+
+def completed(free: Vector) -> Vector:
+    """The values of all D + 1 waves, from those of the free ones."""
     return (free[0], sum(free), free[1]) if len(free) == 2 else (*free, -sum(free))
 
 
