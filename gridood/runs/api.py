@@ -152,12 +152,18 @@ def evaluate(
     tested, inputs = tested.study.read_inputs(tested)
 
     with folders.claimed(folder) if folder else contextlib.nullcontext():
+        stored = None
         if folder and not overwrite:
             with folders.suggesting(folders.WAYS_OUT):
                 folders.checkpoints_of(tested, folder).load()
-                folders.finished_result(folder, tested)
+                stored = folders.finished_result(folder, tested)
         with reporting(progress) as report:
             scores, details = tested.study.test(tested, inputs, model, report)
+        if stored:
+            # The model may have been changed since, and the stored run holds its training time.
+            if stored.scores != scores:
+                raise RunError(f"{folder} holds this run with other scores; {folders.WAYS_OUT}")
+            return stored
         result = dataclasses.replace(
             model.result,
             **provenance(tested, model.device),

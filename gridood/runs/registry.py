@@ -11,15 +11,15 @@ from typing import Any, ClassVar, TypeVar
 from gridood.errors import MissingPartError, one_line
 from gridood.runs.settings import Settings, settings_of
 
+BUDGETS = ("smoke", "quick", "paper")
 ENTRY_POINTS = "gridood.parts"
 # The studies register themselves as a plugin would, so that nothing here knows a paper.
 _OWN_PARTS = "gridood.studies"
-# Flags of the commands, and attributes of every part.
+# Flags of the commands, and what every run and part has.
 _RESERVED = (
     *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
     *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "estimate", "help"),
-    *("budget", "seed", "spec", "budgets", "build", "check", "unused", "parsed"),
-    "memory_settings",
+    *("budget", "seed", "spec", "build"),
 )
 
 
@@ -67,8 +67,12 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
             dataclasses.dataclass(frozen=True)(part)
         if missing := sorted(getattr(part, "__abstractmethods__", ())):
             raise TypeError(f"{kind} {name} must define {' and '.join(missing)}")
-        if taken := [field for field in settings_of(part) if field in (*_RESERVED, *_bases)]:
+        reserved = {*_RESERVED, *_bases, *_inherited_members(part)}
+        if taken := [field for field in settings_of(part) if field in reserved]:
             raise ValueError(f"{kind} {name}: rename its setting {taken[0]}, which gridood uses")
+        if unknown := [budget for budget in part.budgets if budget not in BUDGETS]:
+            expected = " or ".join(BUDGETS)
+            raise ValueError(f"{kind} {name}: its budgets are {expected}, not {unknown[0]!r}")
         earlier = _parts[kind].get(name, part)
         # Running a notebook's cell again defines the same class again.
         again = earlier.__name__ == part.__name__ and is_outside(earlier)
@@ -103,6 +107,13 @@ def find(kind: str, name: object) -> type[Any]:
 
 def is_outside(part: type) -> bool:
     return not part.__module__.startswith(f"{_OWN_PARTS}.")
+
+
+def _inherited_members(part: type) -> set[str]:
+    """The traits and methods of gridood's base classes, which a setting of that name would hide."""
+    bases = [base for base in part.__mro__[1:] if base.__module__.startswith("gridood.")]
+    fields = {name for b in bases if dataclasses.is_dataclass(b) for name in settings_of(b)}
+    return {name for base in bases for name in vars(base)} - fields
 
 
 def _fits_a_folder_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 """A run as data: the parts that it names, and the settings that they use."""
 
+import contextlib
 import difflib
 import functools
 import json
@@ -16,7 +17,7 @@ from gridood.runs.settings import Seed, Setting, Settings, settings_of
 if typing.TYPE_CHECKING:
     from gridood.runs.study import Study
 
-BUDGETS = ("smoke", "quick", "paper")
+BUDGETS = registry.BUDGETS
 SEED = Setting("seed", 0, Seed)
 # Where the budget and the parts are as in the first mapping, the second's values apply.
 Preset = tuple[Mapping[str, str], Mapping[str, Any]]
@@ -75,10 +76,27 @@ class Spec(Generic[_Parts]):
         for when, changes in cls.presets:
             if all(values[name] == value for name, value in when.items()):
                 values |= {**changes, **chosen}
+        by_parts: dict[str, Any] = {}
         for kind in cls.kinds():
             budgets = registry.find(kind, values[kind]).budgets
-            values |= {**budgets.get(str(values["budget"]), {}), **chosen}
-        return values
+            by_parts |= budgets.get(str(values["budget"]), {})
+            values |= {**by_parts, **chosen}
+        return values | cls._outside_defaults(values) | by_parts | chosen
+
+    @classmethod
+    def _outside_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Of settings that are named as those of gridood's parts which the run does not have."""
+        kinds = cls.kinds()
+        owners = [registry.find(k, values[k]) if k in kinds else g for k, g in cls.groups().items()]
+        shared = {
+            n for owner in owners if not registry.is_outside(owner) for n in settings_of(owner)
+        }
+        return {
+            name: setting.encode(setting.default)
+            for owner in filter(registry.is_outside, owners)
+            for name, setting in settings_of(owner).items()
+            if name not in shared and setting.default != cls.format_1.get(name, setting.default)
+        }
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:
@@ -110,36 +128,53 @@ class Spec(Generic[_Parts]):
             if not issubclass(owner, base):
                 raise SpecError(kind, f"a {kind} of the same study", values[kind])
             own = {n: s.decode(values.get(n, s.default)) for n, s in settings_of(owner).items()}
+            for name in own.keys() & settings.keys() - values.keys():
+                if own[name] != settings[name]:
+                    expected = f"a value, as {kind} {values[kind]} shares it with another default"
+                    raise SpecError(name, expected, f"{settings[name]} and {own[name]}")
             groups[kind] = owner(**own)
             object.__setattr__(groups[kind], "spec", self)
             settings |= own
         # Until it is known which of them are in use, the groups can read all of each other's.
         vars(self).update(parts=self.layout(**groups), settings=settings, given=dict(given))
-        for name in given:
-            if name not in settings:
-                self._setting_of_another_part(name).decode(given[name])
+        # The parts' budgets may name a setting too, and misspell it.
+        for name in {**given, **values}:
+            if name not in settings and (name in given or name not in self.format_1):
+                self._decoded_for_another_part(name, values[name])
 
         in_use = {name: settings[name] for name in ("task", "budget", "seed", *self.kinds())}
         uses_all = any(group.reads_any_setting for group in groups.values())
         for name in self.format_1 if uses_all else ():
             if name not in settings:
-                in_use[name] = self._setting_of_another_part(name).decode(values[name])
+                in_use[name] = self._decoded_for_another_part(name, values[name])
         for group in groups.values():
             idle = set(() if uses_all else group.unused())
             for name, setting in settings_of(type(group)).items():
                 if name not in idle:
                     in_use[name] = setting.encode(getattr(group, name))
         vars(self).update(settings=in_use, unused=tuple(n for n in given if n not in in_use))
+        # A group must not act on a value that the run does not record.
+        for group in groups.values():
+            for name, setting in settings_of(type(group)).items():
+                if name not in in_use:
+                    object.__setattr__(group, name, setting.default)
 
-    def _setting_of_another_part(self, name: str) -> Setting:
-        known = {n: s for *_, owner in self.owners() for n, s in settings_of(owner).items()}
-        if name not in known and name in self.format_1:  # Its only owner has been replaced.
-            return Setting(name, self.format_1[name], type(self.format_1[name]))
-        if name not in known:
-            near = difflib.get_close_matches(name, [*known, *self.settings], 1)
+    def _decoded_for_another_part(self, name: str, value: Any) -> Any:
+        """Parts may give one name different types and ranges. Any of them will do."""
+        declared = [settings_of(owner) for *_, owner in self.owners()]
+        candidates = [settings[name] for settings in declared if name in settings]
+        if name in self.format_1 and (value == self.format_1[name] or not candidates):
+            # Every stored config has it, even where its only owner has been replaced.
+            candidates.append(Setting(name, self.format_1[name], type(self.format_1[name])))
+        if not candidates:
+            known = {n for settings in (*declared, self.settings) for n in settings}
+            near = difflib.get_close_matches(name, known, 1)
             hint = f" (did you mean {near[0]}?)" if near else ""
             raise SpecError("config", f"only settings that task {self.task} has{hint}", name)
-        return known[name]
+        for setting in candidates[:-1]:
+            with contextlib.suppress(SpecError):
+                return setting.decode(value)
+        return candidates[-1].decode(value)
 
     def check(self) -> None:
         """Raise SpecError unless the parts go together and the run can be built."""
@@ -186,13 +221,15 @@ class Spec(Generic[_Parts]):
         """
         values, defaults = dict(self.settings), dict(self.format_1)
         for group in vars(self.parts).values():
-            values |= {name: value for name, value in group.parsed().items() if name in values}
             for name, setting in settings_of(type(group)).items():
                 defaults.setdefault(name, setting.encode(setting.default))
+            for name, form in group.parsed().items():
+                if name in values:
+                    values[name] = defaults[name] if form is None else form
         return {
             name: value
             for name, value in sorted(values.items())
-            if name == "task" or value not in (None, defaults[name])
+            if name == "task" or value != defaults[name]
         }
 
     @property
@@ -214,7 +251,7 @@ class Spec(Generic[_Parts]):
         return self.identity == other.identity if isinstance(other, Spec) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(json.dumps(self.identity))
+        return hash(json.dumps(self.identity, sort_keys=True))
 
     def __repr__(self) -> str:
         plain = self.budget_values({n: self.settings[n] for n in ("budget", *self.kinds())})

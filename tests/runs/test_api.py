@@ -104,3 +104,15 @@ def test_a_model_too_large_for_the_device_is_refused_before_anything_is_written(
 def test_submodules_are_reachable_after_importing_the_package():
     program = "import gridood as g; g.dpp.fit_gates, g.nn.readouts, g.tasks.analogy, g.runs.results"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_evaluating_into_the_runs_own_folder_replaces_nothing(saved):
+    folder, _, result = saved
+    before = (folder / "result.json").read_bytes()
+    assert gridood.evaluate(folder, out=folder).scores == result.scores
+    changed = gridood.load(folder)
+    for weight in changed.parameters():
+        torch.nn.init.zeros_(weight)
+    with pytest.raises(gridood.RunError, match="holds this run with other scores"):
+        gridood.evaluate(changed, out=folder)
+    assert (folder / "result.json").read_bytes() == before
