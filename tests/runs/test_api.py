@@ -116,3 +116,9 @@ def test_evaluating_into_the_runs_own_folder_replaces_nothing(saved):
     with pytest.raises(gridood.RunError, match="holds this run with other scores"):
         gridood.evaluate(changed, out=folder)
     assert (folder / "result.json").read_bytes() == before
+
+
+def test_a_run_whose_file_is_elsewhere_says_where_to_go():
+    spec = SPEC.replace(data="gone.npz", data_sha256="0" * 64)
+    with pytest.raises(ValueError, match="folder where the run was started"):
+        run(spec)

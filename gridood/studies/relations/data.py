@@ -18,6 +18,11 @@ def with_data(spec: RelationsSpec) -> tuple[RelationsSpec, Task]:
     kind = spec.parts.task.build()
     if not spec.data:
         return spec, kind
+    if spec.data_sha256 and not Path(spec.data).exists():
+        raise DataError(
+            f"this run's tests need its problems, but there is no {Path(spec.data).absolute()}; "
+            "go to the folder where the run was started, or put the file back"
+        )
     stored = read_problems(Path(spec.data), kind)
     if spec.data_sha256 not in ("", found := digest(stored)):
         raise DataError(f"{spec.data} no longer holds the problems whose digest the run names")
