@@ -14,5 +14,6 @@ void launch_kwta_settle(const KwtaSettle&, Runtime&);
 void launch_leabra_update(const LeabraUpdate&, Runtime&);
 void launch_lstm_forward(const LstmForward&, Runtime&);
 void launch_lstm_backward(const LstmBackward&, Runtime&);
+void launch_greedy_select(const GreedySelect&, Runtime&);
 
 }  // namespace gridood::cuda

@@ -1,23 +1,13 @@
-#include <stdexcept>
-
 #include "cuda/launchers.cuh"
 
 namespace gridood::cuda {
 
 const Kernels& kernels() {
-  static constexpr Kernels table{
-      launch_grid_code_forward,
-      launch_grid_code_backward,
-      launch_grid_phase_table,
-      launch_logdet,
-      launch_greedy_map,
-      launch_kwta_settle,
-      launch_leabra_update,
-      launch_lstm_forward,
-      launch_lstm_backward,
-      [](const GreedySelect&, Runtime&) {
-        throw std::runtime_error("greedy_select: there is no CUDA kernel");
-      }};
+  static constexpr Kernels table{launch_grid_code_forward, launch_grid_code_backward,
+                                 launch_grid_phase_table,  launch_logdet,
+                                 launch_greedy_map,        launch_kwta_settle,
+                                 launch_leabra_update,     launch_lstm_forward,
+                                 launch_lstm_backward,     launch_greedy_select};
   return table;
 }
 

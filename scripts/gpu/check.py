@@ -79,7 +79,7 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
     bench = [python, str(ROOT / "bench/run.py"), "--device", "cuda", "--out", str(folder / "bench")]
     workloads = [python, str(HERE / "workloads.py"), "all", "--small", "--repeat", "1"]
     report = folder / "kernels.ncu-rep"
-    ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=90, sections="basic")
+    ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=130, sections="basic")
     analogy = [python, str(HERE / "main_job.py")]
 
     def sanitizer(check: str, all_clear: str) -> Step:

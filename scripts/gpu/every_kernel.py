@@ -113,6 +113,24 @@ def check_greedy_map(device: str, dtype: torch.dtype) -> None:
         )
 
 
+def check_greedy_select(device: str, dtype: torch.dtype) -> None:
+    # The whole Gram matrix, shortlists, steps, a window, and top-k.
+    cases = (70, 9, 0, 0.9), (4200, 8, 0, 0.9), (4200, 2, 0, 0.9), (70, 9, 4, 0.9), (70, 9, 0, 0.0)
+    wide = torch.promote_types(dtype, torch.float32)
+    for place, (size, picks, window, diversity) in enumerate(cases):
+        features, given = torch.randn(size, 13).to(dtype), torch.randn(2, 13, dtype=wide)
+        inputs = [features, picks, torch.rand(size), torch.rand(size) < 0.9, None, given]
+        settings = diversity, place % 3, 3.0, 0.01, 0.0, window
+        moved = [x.to(device) if torch.is_tensor(x) else x for x in inputs]
+        found = ops.greedy_select(*moved, *settings)
+        gains, indices = ops.reference.greedy_select(*inputs, *settings)
+        _compare(
+            f"greedy_select, N = {size}, k = {picks}, window {window}, {dtype}",
+            [found.gains, found.indices],
+            [gains, indices],
+        )
+
+
 def check_leabra(device: str, dtype: torch.dtype) -> None:
     def compare(op: str, arguments: list[Any], **options: Any) -> None:
         moved = [x.to(device) if torch.is_tensor(x) else x for x in arguments]
@@ -163,6 +181,7 @@ def main(device: str = "cuda") -> None:
         check_leabra(device, dtype)
     for dtype in torch.bfloat16, torch.float32, torch.float64:
         check_lstm(device, dtype)
+        check_greedy_select(device, dtype)
     print("every kernel agrees with the reference")
 
 

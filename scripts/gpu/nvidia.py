@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-OUR_KERNELS = "regex:^(grid_code|logdet|greedy_map|kwta_settle|leabra_update|lstm_step)_"
+OUR_KERNELS = "regex:^(grid_code|logdet|greedy_(map|select)|kwta_settle|leabra_update|lstm_step)_"
 # What the tools print when the machine, rather than the program, stops them.
 REFUSALS = (
     "Device not supported",

@@ -72,6 +72,21 @@ def greedy_map(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     return lambda: ops.greedy_map(kernel, max(1, size // 8))
 
 
+def greedy_select(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    """Reranks `count` items of `size` dimensions to 20."""
+    features = torch.randn(count, size, dtype=dtype, device=device)
+    scores = torch.rand(count, device=device)
+    return lambda: ops.greedy_select(features, 20, scores, diversity=0.5, relative_ridge=1e-4)
+
+
+def greedy_select_coreset(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    """One item in 200, under an RBF."""
+    features = torch.randn(count, size, dtype=dtype, device=device)
+    return lambda: ops.greedy_select(
+        features, max(1, count // 200), similarity=2, length_scale=size**0.5, ridge=1e-4
+    )
+
+
 def lstm_arguments(
     count: int, tokens: int, size: int, dtype: torch.dtype, device: str
 ) -> list[Tensor]:
@@ -122,15 +137,17 @@ WORKLOADS = {
     "gated_logdet": (gated_logdet, 1024, 144, 100),
     "block_logdet": (block_logdet, 1, 1, 1024),
     "greedy_map": (greedy_map, 64, 64, 256),
+    "greedy_select": (greedy_select, 1000, 1000, 384),
     "kwta_settle": (kwta_settle, 4096, 256, 200),
     "leabra_update": (leabra_update, 256, 256, 200),
-    # Last, since its hundreds of launches would use up those that ncu measures.
+    # Last, since their many launches would use up those that ncu measures.
+    "greedy_select_coreset": (greedy_select_coreset, 100_000, 5000, 384),
     "greedy_map_spread": (greedy_map, 1, 1, 4096),
 }
 # The workloads that take each 16-bit type.
 HALF_WORKLOADS = {
-    "float16": ("grid_code", "grid_code_backward"),
-    "bfloat16": ("grid_code", "grid_code_backward", "lstm_step"),
+    "float16": ("grid_code", "grid_code_backward", "greedy_select"),
+    "bfloat16": ("grid_code", "grid_code_backward", "greedy_select", "lstm_step"),
 }
 
 
@@ -145,9 +162,11 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=[*WORKLOADS, "all"])
     parser.add_argument("--small", action="store_true", help="the CPU's counts, on a GPU too")
     parser.add_argument(
-        "--count", type=positive, help="points, bands, problems, matrices or trials"
+        "--count", type=positive, help="points, bands, problems, matrices, items or trials"
     )
-    parser.add_argument("--size", type=positive, help="cells in a band, rows, or hidden units")
+    parser.add_argument(
+        "--size", type=positive, help="cells in a band, rows, dimensions or hidden units"
+    )
     parser.add_argument("--repeat", type=positive, default=10)
     parser.add_argument(
         "--dtype", choices=["float16", "bfloat16", "float32", "float64"], default="float32"
@@ -172,6 +191,7 @@ def main() -> None:
             args.size or size,
         )
         op = "grid_code" if name.startswith("grid") else name.removesuffix("_spread")
+        op = op.removesuffix("_coreset")
         backend = ops.backend(op, args.device)
         print(f"{name}: count {count}, size {size}, {args.dtype}, backend {backend.name}")
         calls.append(prepare(count, size, dtype, args.device))

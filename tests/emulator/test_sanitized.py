@@ -5,7 +5,7 @@ import pytest
 pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 OPS = ["grid_code/forward", "grid_code/backward", "logdet/small", "logdet/large", "greedy_map"]
-OPS += ["leabra", "lstm"]
+OPS += ["greedy_select", "leabra", "lstm"]
 
 
 @pytest.mark.parametrize("cases", [*OPS, "brief", "card"])
@@ -20,10 +20,12 @@ def test_cuda_kernels_are_right_and_stay_in_bounds(build, run_cases, cases):
         "brief/grid_code",
         "brief/logdet",
         "brief/greedy_map",
+        "brief/greedy_select",
         "brief/leabra",
         "brief/lstm",
         "card/greedy_workspace",
         "card/greedy_spread",
+        "card/greedy_select_rounds",
         "card/settle_workspace",
     ],
 )

@@ -133,6 +133,26 @@ const Case limits("card/launch_limits", [] {
   }
 });
 
+// No block runs. The workspace must grow as N k, and never as N^2, whatever the method.
+const Case select_limits("card/greedy_select_limits", [] {
+  alignas(16) static const char features[16] = {};
+  for (const int kilobytes : {99, 163, 227}) {
+    const OtherCard other;
+    card = {132, kilobytes * 1024, 1 << 20, card.stream, 0};
+    for (const Dtype dtype : {f32, f64}) {
+      for (const int64_t size : {1, 576, 1000, 2500, 4097, 20'000}) {
+        const int64_t dims = 64, picks = 40;
+        TestRuntime runtime;
+        kernels().greedy_select({1, size, dims, picks, 0, 0, gridood::Similarity::cosine, 1, 0, 0,
+                                 true, 0.5, dtype, features},
+                                runtime);
+        const size_t most = item_bytes(dtype) * (2 * size * picks + 2 * 1024 * 1024);
+        expect(size <= 4096 || runtime.allocated_bytes < most, "a small workspace", size);
+      }
+    }
+  }
+});
+
 const Case backward_workspace("card/backward_workspace", [] {
   const OtherCard other;
   card.last_blocks = 0;
@@ -227,6 +247,52 @@ const Case greedy_spread("card/greedy_spread", [] {
     expect(spread_gains.same_bits(gains), "the same gains from many blocks");
   }
 });
+
+// The usual card takes shortlists here. One with more multiprocessors forms the whole Gram matrix,
+// and with room for four picks at a time it needs four rounds.
+void check_whole_gram(int size) {
+  const int dims = 6, picks = 14;
+  Array features = Array::input(f64, size * dims);
+  features.fill_uniform(-1, 1);
+  const auto select = [&] {
+    std::pair out(Array::output(Dtype::int64, picks), Array::output(f64, picks));
+    TestRuntime runtime;
+    kernels().greedy_select({1,
+                             size,
+                             dims,
+                             picks,
+                             0,
+                             0,
+                             gridood::Similarity::dot,
+                             1,
+                             0.1,
+                             0,
+                             false,
+                             0,
+                             f64,
+                             features.data(),
+                             {},
+                             nullptr,
+                             nullptr,
+                             nullptr,
+                             static_cast<int64_t*>(out.first.data()),
+                             out.second.data()},
+                            runtime);
+    return std::pair(std::move(out), runtime.allocated_bytes >= sizeof(double) * size * size);
+  };
+  const auto [wanted, first_whole] = select();
+  const OtherCard other;
+  card.multiprocessors = 40, card.shared_bytes_with_opt_in = 2048 + 5 * size * sizeof(double);
+  const auto [found, second_whole] = select();
+  expect(!first_whole && second_whole, "two methods");
+  expect(found.first.same_bits(wanted.first), "the same picks from the whole Gram matrix");
+  expect_same(found.second.data<double>(), wanted.second, "gains");
+}
+
+const Case select_rounds("card/greedy_select_rounds", [] { check_whole_gram(140); });
+
+// A thread has more than one slot.
+const Case select_slots("card/greedy_select_slots", [] { check_whole_gram(1030); });
 
 void check_settle_workspace(Dtype dtype, int hidden) {
   const int trials = 3, senders = 5;

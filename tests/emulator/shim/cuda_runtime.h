@@ -35,6 +35,14 @@ T __shfl_xor_sync(unsigned lanes, T value, int lane_mask) {
   return value;
 }
 
+inline unsigned __reduce_max_sync(unsigned lanes, unsigned value) {
+  for (int apart = 16; apart > 0; apart /= 2) {
+    const unsigned other = __shfl_xor_sync(lanes, value, apart);
+    if (other > value) value = other;
+  }
+  return value;
+}
+
 // Fibers never interrupt each other. The builtins tell the race detector that these are atomic.
 inline int atomicMin(int* to, int value) {
   const int old = __atomic_load_n(to, __ATOMIC_RELAXED);

@@ -1,0 +1,118 @@
+// How threads agree on the best item. Ties go to the lowest index, so any split of the items among
+// threads and blocks elects the same one.
+#pragma once
+
+#include "cuda/device.cuh"
+
+namespace gridood::cuda::selection {
+
+constexpr int kMostThreads = 1024;
+
+struct alignas(16) Bid {
+  static constexpr uint64_t kSign = uint64_t{1} << 63;
+
+  uint64_t key;  // The gain, as an integer of the same order. 0 is no bid.
+  int item;
+  int slot;  // The item's place in the shortlist.
+
+  static __device__ __forceinline__ Bid none() { return {0, 0, 0}; }
+
+  static __device__ __forceinline__ Bid of(double gain, int item, int slot = 0) {
+    gain += 0.0;  // Makes the two zeros one.
+    uint64_t bits;
+    memcpy(&bits, &gain, sizeof bits);
+    return {bits & kSign ? ~bits : bits | kSign, item, slot};
+  }
+
+  __device__ __forceinline__ double gain() const {
+    const uint64_t bits = key & kSign ? key ^ kSign : ~key;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+
+  __device__ __forceinline__ bool exists() const { return key != 0; }
+
+  __device__ __forceinline__ bool beats(Bid other) const {
+    return key > other.key || (key == other.key && item < other.item);
+  }
+
+  __device__ __forceinline__ void consider(Bid other) {
+    if (other.beats(*this)) *this = other;
+  }
+
+  // Word by word, each among the lanes still level: four instructions in place of twenty shuffles.
+  __device__ __forceinline__ Bid best_of_warp() const {
+    bool level = true;
+    const auto largest = [&](unsigned word) {
+      const unsigned best = __reduce_max_sync(kWholeWarp, level ? word : 0u);
+      level = level && word == best;
+      return best;
+    };
+    const uint64_t high = largest(static_cast<unsigned>(key >> 32));
+    const uint64_t low = largest(static_cast<unsigned>(key));
+    const int first = static_cast<int>(~largest(~static_cast<unsigned>(item)));
+    return {high << 32 | low, first, static_cast<int>(largest(slot))};
+  }
+};
+
+template <class T>
+__device__ __forceinline__ T sum_of_warp(T own) {
+#pragma unroll
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) own += __shfl_xor_sync(kWholeWarp, own, apart);
+  return own;
+}
+
+// Reductions over a block, at one barrier each. Two sets of slots take turns, so a fast warp cannot
+// overwrite what a slow one has yet to read.
+struct Poll {
+  Bid bids[2][kMostThreads / kWarp];
+  double sums[2][kMostThreads / kWarp];
+
+  __device__ __forceinline__ Bid best(Bid own, int& turn) {
+    Bid* const slots = bids[turn++ % 2];
+    const unsigned lane = threadIdx.x % kWarp;
+    own = own.best_of_warp();
+    if (lane == 0) slots[threadIdx.x / kWarp] = own;
+    __syncthreads();  // The warps' bids are ready.
+    if (blockDim.x == kWarp) return own;
+    return (lane < blockDim.x / kWarp ? slots[lane] : Bid::none()).best_of_warp();
+  }
+
+  __device__ __forceinline__ double sum(double own, int& turn) {
+    double* const slots = sums[turn++ % 2];
+    const unsigned lane = threadIdx.x % kWarp;
+    own = sum_of_warp(own);
+    if (lane == 0) slots[threadIdx.x / kWarp] = own;
+    __syncthreads();  // The warps' sums are ready.
+    return sum_of_warp(lane < blockDim.x / kWarp ? slots[lane] : 0);
+  }
+};
+
+// Calls visit(place, bid) in every thread, for the block's `count` best of bid_of(i), best first.
+// A thread has the items from `first` to `end` by `step`. It remembers its best two, and looks at
+// the rest again only when both are gone.
+template <class BidOf, class Visit>
+__device__ __forceinline__ void visit_best(int count, int first, int end, int step, Poll* poll,
+                                           int& turn, BidOf bid_of, Visit visit) {
+  Bid last = {~uint64_t{0}, 0, 0}, own = Bid::none(), spare = Bid::none();
+  int known = 0;
+#pragma unroll 1
+  for (int place = 0; place < count; ++place) {
+    if (known == 0) {
+#pragma unroll 2
+      for (int i = first; i < end; i += step) {
+        const Bid bid = bid_of(i);
+        if (!last.beats(bid)) continue;
+        spare.consider(bid.beats(own) ? own : bid);
+        own.consider(bid);
+      }
+      known = 2;
+    }
+    last = poll->best(own, turn);
+    visit(place, last);
+    if (own.exists() && own.item == last.item) own = spare, spare = Bid::none(), --known;
+  }
+}
+
+}  // namespace gridood::cuda::selection

@@ -1,0 +1,94 @@
+// What the selection kernels keep between launches. A row's given items come first in one list with
+// its own, and outbid them all, so conditioning is just the first picks.
+#pragma once
+
+#include <cmath>
+
+#include "cuda/device.cuh"
+#include "greedy_select/args.h"
+#include "greedy_select/bids.cuh"
+
+namespace gridood::cuda::selection {
+
+// Numbers in 16 bytes. Rows of features and of the factor are whole, aligned packs of them.
+template <class T>
+constexpr int kPack = 16 / sizeof(T);
+
+template <class T>
+struct Item {
+  double lift;  // 2 log q. It is infinite for a given item, and -inf for one unusable or taken.
+  T residual;   // Not raised to the ridge.
+  T diagonal, ridge;
+  T scale;  // 1 / |x| for the cosine, else 1.
+
+  __device__ __forceinline__ bool available() const { return lift > -INFINITY; }
+
+  // The comparison also turns NaN into the ridge.
+  __device__ __forceinline__ T raised(T left) const { return left > ridge ? left : ridge; }
+
+  __device__ __forceinline__ bool is_spent(T left, int repelling) const {
+    return !(ridge > 0) && !(left > spent_share<T>(repelling) * diagonal);
+  }
+
+  // Its bid, were its residual `left`.
+  __device__ __forceinline__ Bid bid(T left, int repelling, int index, int slot = 0) const {
+    if (!available() || is_spent(left, repelling)) return Bid::none();
+    return Bid::of(lift + log(raised(left)), index, slot);
+  }
+};
+
+// Of one row. Only kernels with one block for each row write it.
+struct Progress {
+  int made, limit;  // Picks reported so far, and the most that may be.
+  int taken;        // Picks and given items so far.
+  int rank;         // How many of them repel, which is how many columns the factor has.
+  int fresh;        // How many of those columns the last launch added.
+  bool evicted;     // Whether the last launch took the oldest pick out of the window.
+  bool done;
+};
+
+template <class T>
+struct State {
+  int given, size;  // M, and M + N
+  int dims, width;  // The padded lengths of a row of features, and of the factor.
+  int64_t picks;    // k
+  bool rbf;
+  T decay;                  // 1 / (2 length_scale^2)
+  const T* given_features;  // (B, M, dims)
+  const T* features;        // (B, N, dims)
+  Item<T>* items;           // (B, size)
+  T* factor;                // (B, size, width): each item's row of the Cholesky factor
+  int* order;               // (B, size): the items taken, oldest first
+  Progress* progress;       // (B)
+  int64_t* indices;         // (B, k)
+  T* gains;                 // (B, k)
+
+  __device__ __forceinline__ const T* features_of(int64_t row, int i) const {
+    return i < given ? given_features + (row * given + i) * dims
+                     : features + (row * (size - given) + (i - given)) * dims;
+  }
+
+  __device__ __forceinline__ T* factor_of(int64_t row, int i) const {
+    return factor + (row * size + i) * width;
+  }
+
+  // `sum` is a squared distance under an RBF, and otherwise a dot product.
+  __device__ __forceinline__ T similarity(T sum, T scale, T other_scale) const {
+    return rbf ? exp(-decay * sum) : sum * scale * other_scale;
+  }
+
+  // Every thread counts the pick in its own copy of the progress, and the first one reports it.
+  __device__ __forceinline__ void take(int64_t row, Bid best, Progress& now) const {
+    const bool reported = best.item >= given;
+    if (threadIdx.x == 0) {
+      order[row * size + now.taken] = best.item;
+      if (reported) indices[row * picks + now.made] = best.item - given;
+      if (reported) gains[row * picks + now.made] = static_cast<T>(best.gain());
+    }
+    ++now.taken;
+    now.made += reported;
+    now.done = now.made == now.limit;
+  }
+};
+
+}  // namespace gridood::cuda::selection

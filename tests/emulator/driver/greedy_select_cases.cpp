@@ -1,0 +1,288 @@
+// greedy_select against Cholesky's method in long double. On the emulator's card, up to 128 items
+// take the whole Gram matrix, more take shortlists of 32, and a window or few picks take steps.
+#include <algorithm>
+#include <numeric>
+
+#include "harness.h"
+
+namespace driver {
+namespace {
+
+using gridood::Similarity;
+using Vector = std::vector<Exact>;
+constexpr Dtype f32 = Dtype::float32, f64 = Dtype::float64;
+constexpr Similarity kSimilarities[] = {Similarity::cosine, Similarity::dot, Similarity::rbf};
+
+Exact dot(const Vector& x, const Vector& y) {
+  return std::inner_product(x.begin(), x.end(), y.begin(), Exact{0});
+}
+
+struct Problem {
+  gridood::GreedySelect args = {};
+  Dtype wide;
+  Array features, given, quality;
+  std::vector<char> mask;
+  std::vector<int64_t> limits;
+
+  // Aligned features are read where they lie, if their rows are whole packs.
+  Problem(int count, int size, int dims, int picks, Dtype dtype, Similarity similarity,
+          int given_count = 0, bool aligned = true)
+      : wide(dtype == f64 ? f64 : f32),
+        features((aligned ? Array::output : Array::input)(dtype, count * size * dims)),
+        given(Array::input(wide, count * given_count * dims)),
+        quality(Array::input(f64, count * size)) {
+    args.count = count, args.size = size, args.dims = dims, args.picks = picks;
+    args.given_count = given_count, args.similarity = similarity, args.dtype = dtype;
+    args.length_scale = 0.6 * std::sqrt(dims), args.relative_ridge = 0.01;
+    args.features = features.data(), args.given = given_count ? given.data() : nullptr;
+    features.fill_uniform(-1, 1), given.fill_uniform(-1, 1), quality.fill_uniform(0, 30);
+  }
+
+  Problem& with_log_quality() { return args.quality = quality.numbers(), *this; }
+  Problem& with_window(int window) { return args.window = window, *this; }
+  Problem& without_ridge() { return args.relative_ridge = 0, *this; }
+
+  Problem& with_scores(double diversity) {
+    args.has_scores = true, args.diversity = diversity;
+    return with_log_quality();
+  }
+
+  // A mask, a limit for each row, and items and given items that must be passed over.
+  Problem& with_flaws() {
+    for (int at = 0; at < quality.size(); ++at) mask.push_back(uniform(0, 1) < 0.8);
+    for (int b = 0; b < args.count; ++b) {
+      limits.push_back(b == 0 ? args.picks + 5 : b == 1 ? args.picks / 2 : -1);
+      const int64_t first = b * args.size * args.dims;
+      features.set(first, NAN), features.set(first + 3 * args.dims - 1, INFINITY);
+      for (int d = 0; d < args.dims; ++d) features.set(first + 3 * args.dims + d, 0);
+      quality.set(b * args.size + 4, NAN), quality.set(b * args.size + 5, INFINITY);
+      if (args.given_count > 1) given.set((b * args.given_count + 1) * args.dims, NAN);
+    }
+    args.mask = reinterpret_cast<const bool*>(mask.data()), args.limits = limits.data();
+    return *this;
+  }
+};
+
+// One row of a problem. Its given items come first.
+class Oracle {
+ public:
+  Oracle(const Problem& p, int b) : args_(p.args), wide_(p.wide) {
+    const int given = static_cast<int>(args_.given_count);
+    for (int i = 0; i < given + args_.size; ++i) {
+      const int64_t at = i < given ? b * given + i : b * args_.size + i - given;
+      Item& item = items_.emplace_back();
+      for (int d = 0; d < args_.dims; ++d) {
+        item.features.push_back((i < given ? p.given : p.features)[at * args_.dims + d]);
+      }
+      item.norm = dot(item.features, item.features);
+      item.quality = i >= given && args_.quality.data ? p.quality[at] : 0;
+      item.open = std::isfinite(item.norm) && std::isfinite(item.quality) &&
+                  (item.norm > 0 || args_.similarity == Similarity::rbf) &&
+                  (i < given || !args_.mask || args_.mask[at]);
+      const Exact self = args_.similarity == Similarity::dot ? item.norm : 1;
+      item.diagonal = self + std::max<Exact>(args_.ridge, args_.relative_ridge * self);
+    }
+    if (args_.has_scores) standardise();
+    for (int i = 0; i < given; ++i) {
+      if (is_candidate(i)) take(i);
+      items_[i].open = false;
+    }
+  }
+
+  int size() const { return static_cast<int>(items_.size()); }
+
+  // The cases keep residuals far from the share that counts as spent.
+  bool is_candidate(int i) const {
+    return items_[i].open && residual(i) > (wide_ == f32 ? 4e-6 : 1e-14) * items_[i].diagonal;
+  }
+
+  Exact gain(int i) const {
+    if (!args_.has_scores) return 2 * items_[i].quality + logl(residual(i));
+    if (args_.diversity == 0) return items_[i].quality;
+    return items_[i].quality * (1 - Exact{args_.diversity}) / args_.diversity + logl(residual(i));
+  }
+
+  // How far rounding may move the gain.
+  Exact tolerance(int i) const {
+    const Exact unit = wide_ == f32 ? 1e-7 : 2e-16;
+    return unit * (100 * items_[i].diagonal / residual(i) + 10 * fabsl(gain(i)));
+  }
+
+  // When the window moves, the factor is made again from nothing.
+  void take(int pick) {
+    items_[pick].open = false;
+    if (args_.has_scores && args_.diversity == 0) return;
+    repelling_.push_back(pick);
+    if (args_.window == 0 || int64_t(repelling_.size()) < args_.window) return add_column(pick);
+    repelling_.erase(repelling_.begin());
+    for (Item& item : items_) item.factor.clear();
+    for (const int earlier : repelling_) add_column(earlier);
+  }
+
+ private:
+  struct Item {
+    Vector features, factor;
+    Exact norm, diagonal, quality;
+    bool open;
+  };
+
+  Exact residual(int i) const {
+    return items_[i].diagonal - dot(items_[i].factor, items_[i].factor);
+  }
+
+  Exact similarity(const Item& x, const Item& y) const {
+    if (args_.similarity == Similarity::dot) return dot(x.features, y.features);
+    if (args_.similarity == Similarity::cosine) {
+      return dot(x.features, y.features) / sqrtl(x.norm * y.norm);
+    }
+    Exact squares = 0;
+    for (int d = 0; d < args_.dims; ++d) {
+      squares += (x.features[d] - y.features[d]) * (x.features[d] - y.features[d]);
+    }
+    return expl(-squares / 2 / args_.length_scale / args_.length_scale);
+  }
+
+  void add_column(int pick) {
+    const Item pivot = items_[pick];
+    const Exact root = sqrtl(residual(pick));
+    for (Item& item : items_) {
+      const Exact entry = (similarity(item, pivot) - dot(item.factor, pivot.factor)) / root;
+      item.factor.push_back(&item == &items_[pick] ? root : entry);
+    }
+  }
+
+  void standardise() {
+    Vector scores;
+    for (int i = args_.given_count; i < size(); ++i) {
+      if (items_[i].open) scores.push_back(items_[i].quality);
+    }
+    const Exact mean = std::accumulate(scores.begin(), scores.end(), Exact{0}) / scores.size();
+    for (Exact& score : scores) score -= mean;
+    const Exact deviation = sqrtl(dot(scores, scores) / scores.size());
+    for (Item& item : items_) item.quality = deviation > 0 ? (item.quality - mean) / deviation : 0;
+  }
+
+  const gridood::GreedySelect& args_;
+  Dtype wide_;
+  std::vector<Item> items_;
+  std::vector<int> repelling_;
+};
+
+// Follows the kernel's own picks, since rounding may decide between near ties, and returns them.
+std::vector<int> check(const Problem& p) {
+  gridood::GreedySelect args = p.args;
+  describe("greedy_select B=%ld N=%ld D=%ld k=%ld M=%ld window=%ld similarity=%d dtype=%d",
+           args.count, args.size, args.dims, args.picks, args.given_count, args.window,
+           static_cast<int>(args.similarity), static_cast<int>(args.dtype));
+  const Array indices = Array::output(Dtype::int64, args.count * args.picks),
+              gains = Array::output(p.wide, args.count * args.picks);
+  args.indices = indices.data<int64_t>(), args.gains = gains.data();
+  TestRuntime runtime;
+  kernels().greedy_select(args, runtime);
+
+  std::vector<int> picks;
+  for (int b = 0; b < args.count; ++b) {
+    Oracle oracle(p, b);
+    for (int s = 0; s < args.picks; ++s) {
+      const int64_t at = b * args.picks + s;
+      picks.push_back(static_cast<int>(indices[at]));
+      int best = -1;
+      for (int i = 0; i < oracle.size() && (!args.limits || s < args.limits[b]); ++i) {
+        if (oracle.is_candidate(i) && (best < 0 || oracle.gain(i) > oracle.gain(best))) best = i;
+      }
+      if (best < 0) {
+        expect_near(indices[at], -1, 0, "indices", at);
+        expect_near(gains[at], -INFINITY, 0, "gains", at);
+        continue;
+      }
+      const int pick = static_cast<int>(picks.back() + args.given_count);
+      expect(picks.back() >= 0 && pick < oracle.size() && oracle.is_candidate(pick), "a candidate",
+             at);
+      expect_near(gains[at], oracle.gain(pick), oracle.tolerance(pick), "gains", at);
+      expect_near(oracle.gain(pick), oracle.gain(best),
+                  oracle.tolerance(pick) + oracle.tolerance(best), "the best pick", at);
+      oracle.take(pick);
+    }
+  }
+  return picks;
+}
+
+// Each method in turn: N, k and the window.
+constexpr int kMethods[][3] = {{70, 12, 0}, {200, 14, 0}, {140, 3, 0}, {70, 12, 5}};
+
+const Case options("greedy_select/options", [] {
+  for (const auto& [size, picks, window] : kMethods) {
+    check(Problem(1, size, 12, picks, f32, Similarity::cosine).with_window(window));
+    for (const Similarity similarity : kSimilarities) {
+      const bool cosine = similarity == Similarity::cosine;
+      check(Problem(cosine ? 3 : 1, size, 7, picks, cosine ? f64 : f32, similarity, 3)
+                .with_window(window)
+                .with_scores(0.7)
+                .with_flaws());
+    }
+  }
+});
+
+const Case shapes("greedy_select/shapes", [] {
+  check(Problem(2, 1, 1, 3, f32, Similarity::cosine));
+  check(Problem(1, 9, 3, 12, f64, Similarity::rbf).with_log_quality().with_flaws());
+  check(Problem(1, 40, 300, 9, f32, Similarity::dot, 0, false));
+  check(Problem(1, 33, 70, 9, Dtype::float16, Similarity::cosine, 2).with_flaws());
+  check(Problem(1, 150, 136, 9, Dtype::bfloat16, Similarity::rbf, 2).with_flaws());
+  check(Problem(1, 40, 140, 44, f32, Similarity::cosine, 9).with_window(36));
+  check(Problem(1, 20, 5, 9, f32, Similarity::rbf, 6).with_window(2));
+});
+
+// More picks than a block's shared memory holds, a round of the most picks, and many given items.
+const Case long_lists("greedy_select/long_lists", [] {
+  check(Problem(1, 126, 9, 110, f64, Similarity::rbf, 2));
+  Problem p(1, 300, 40, 70, f32, Similarity::cosine, 45);
+  p.args.ridge = 0.1;
+  check(p.with_scores(0.1));
+});
+
+// Neighbours on a line fill the shortlist, and one pick spoils them all, so rounds are short.
+const Case short_rounds("greedy_select/short_rounds", [] {
+  Problem p(1, 700, 1, 14, f32, Similarity::rbf);
+  p.args.length_scale = 0.2;
+  for (int i = 0; i < p.args.size; ++i) p.features.set(i, p.features[i] + 1000);
+  check(p);
+});
+
+const Case low_rank("greedy_select/low_rank", [] {
+  for (const auto& [size, picks, window] : kMethods) {
+    // The second given item repeats the first, and so leaves room for two picks.
+    Problem p(1, size, 3, picks, f64, Similarity::dot, 2);
+    for (int d = 0; d < 3; ++d) p.given.set(d, d == 0), p.given.set(3 + d, d == 0);
+    const std::vector<int> found = check(p.without_ridge().with_window(window));
+    expect(found[1] >= 0 && found[2] == -1, "a list that ends at the rank");
+  }
+});
+
+const Case ties("greedy_select/ties", [] {
+  for (const auto& [size, picks, window] : kMethods) {
+    Problem p(1, size, 4, picks, f32, Similarity::rbf);
+    p.args.length_scale = 1e-30;
+    p.quality.fill_uniform(3, 3);
+    const std::vector<int> found = check(p.with_scores(0.5).with_window(window));
+    for (int s = 0; s < picks; ++s) expect_near(found[s], s, 0, "indices", s);
+  }
+});
+
+const Case rankings("greedy_select/rankings", [] {
+  for (const Dtype dtype : {f32, f64}) {
+    check(Problem(3, 150, 3, 140, dtype, Similarity::cosine, 2).with_scores(0).with_flaws());
+    check(Problem(2, 40, 3, 9, dtype, Similarity::dot, 2).with_scores(0.5).with_window(1));
+    check(Problem(1, 40, 3, 9, dtype, Similarity::dot).with_window(1));
+  }
+});
+
+const Case brief("brief/greedy_select", [] {
+  check(Problem(1, 70, 70, 5, f64, Similarity::rbf).with_scores(0.5));
+  check(Problem(1, 140, 40, 8, f32, Similarity::cosine, 2).with_flaws());
+  check(Problem(2, 40, 5, 6, f32, Similarity::dot, 2).with_window(4).with_flaws());
+  check(Problem(1, 140, 3, 4, f32, Similarity::dot).with_scores(0));
+});
+
+}  // namespace
+}  // namespace driver
