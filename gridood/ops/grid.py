@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gridood._runtime.profiling import marked
-from gridood.ops import checks, reference, usage
+from gridood.ops import checks, grid_onnx, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
 
@@ -49,6 +49,8 @@ def grid_code(
     Returns:
         (..., F, P): the P cells of each of F bands. A point that is not finite gives NaN.
     """
+    if grid_onnx.exporting():
+        return grid_onnx.grid_code(points, wavevectors, phases, rectify, dtype)
     usage.note("grid_code", points)
     return _forward(points, wavevectors, phases, rectify, dtype, table)
 

@@ -1,0 +1,231 @@
+"""Rotary position embedding whose angles are exact far from the origin."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, overload
+
+import torch
+from torch import Tensor, nn
+
+from gridood import ops
+
+# Below these sizes a dtype holds every whole number. The op reads int64 as float64.
+_EXACT_BELOW = {
+    torch.bfloat16: 2**8,
+    torch.float16: 2**11,
+    torch.float32: 2**24,
+    torch.float64: 2**53,
+    torch.int64: 2**53,
+}
+
+
+class Rotations(NamedTuple):
+    """The angles of some positions, from `GridRotary.rotations`, to pass in their place."""
+
+    cos_sin: Tensor  # (..., head_size / 2, 2)
+
+
+class GridRotary(nn.Module):
+    """Turns pairs of features of queries and keys, so that their products depend on offsets alone.
+
+    Pair i follows axis i mod D, and each axis has the same geometric ladder of periods. The module
+    has no parameters or buffers, so no cast and no checkpoint can round its frequencies.
+
+    Args:
+        head_size: the features of one head, an even number.
+        dimensions: D, the coordinates of a position.
+        base: of an axis's n pairs, pair j turns base^(-j / n) radians per unit. By default the
+            Dth root of 10,000.
+        min_period: with `max_period`, the two ends of the ladder, in place of `base`.
+        max_period: see `min_period`.
+        interleaved: whether a pair is features 2i and 2i + 1. If not, it is i and
+            i + head_size / 2, as in Hugging Face's Llama.
+    """
+
+    def __init__(
+        self,
+        head_size: int,
+        dimensions: int = 1,
+        *,
+        base: float | None = None,
+        min_period: float | None = None,
+        max_period: float | None = None,
+        interleaved: bool = True,
+    ) -> None:
+        super().__init__()
+        self.head_size = _positive_integer("head_size", head_size)
+        self.dimensions = _positive_integer("dimensions", dimensions)
+        self.interleaved = interleaved
+        if self.head_size % 2 or self.head_size < 2 * self.dimensions:
+            raise ValueError(
+                f"head_size: expected an even number of at least {2 * self.dimensions}, which "
+                f"gives each axis a pair of features, got {head_size}"
+            )
+        pairs, axes = self.head_size // 2, range(self.dimensions)
+        speeds = _speeds(pairs, self.dimensions, base, min_period, max_period)
+        waves = [[[speed * (i % len(axes) == d) for d in axes]] for i, speed in enumerate(speeds)]
+        # A pair is a band of one wave and two cells, the cosine and the sine.
+        self._waves = torch.tensor(waves, dtype=torch.float64, device="cpu")
+        self._phases = self._waves.new_tensor([[[0.0], [-math.pi / 2]]] * pairs)
+        self._move(torch.get_default_device())
+
+    @property
+    def wavevectors(self) -> Tensor:
+        """(head_size / 2, D): how fast each pair turns along each axis, in radians per unit."""
+        return self._waves[:, 0].clone()
+
+    def rotations(self, positions: Tensor, dtype: torch.dtype = torch.float32) -> Rotations:
+        """The angles of positions (..., T, D), to be computed once and shared among layers.
+
+        Give `dtype=torch.float64` for float64 features. Narrower ones are turned in float32.
+        """
+        if not isinstance(positions, Tensor) or positions.dtype == torch.bool:
+            kind = getattr(positions, "dtype", type(positions).__name__)
+            raise TypeError(f"positions: expected a tensor of integers or floats, got {kind}")
+        if self.dimensions == 1:
+            positions = positions[..., None]  # Only x can tell whether this axis was there.
+        if positions.dim() < 2 or positions.shape[-1] != self.dimensions:
+            raise ValueError(
+                f"positions: expected shape (..., T, {self.dimensions}), "
+                f"got {tuple(positions.shape[: -1 if self.dimensions == 1 else None])}"
+            )
+        waves, phases = self._waves.to(positions.device), self._phases.to(positions.device)
+        dtype = torch.promote_types(dtype, torch.float32)
+        exact = _exact(positions)
+        return Rotations(ops.grid_code(exact, waves, phases, rectify=False, dtype=dtype))
+
+    @overload
+    def forward(self, x: Tensor, positions: Tensor | Rotations) -> Tensor: ...
+    @overload
+    def forward(self, x: Sequence[Tensor], positions: Tensor | Rotations) -> tuple[Tensor, ...]: ...
+    def forward(
+        self, x: Tensor | Sequence[Tensor], positions: Tensor | Rotations
+    ) -> Tensor | tuple[Tensor, ...]:
+        """Turn x (..., T, head_size), or each of several such as `(q, k)`, keeping its dtype.
+
+        Positions are (..., T, D), or (..., T) in one dimension. Their leading axes line up with
+        the first axes of x, so (B, T, D) serves every head of (B, H, T, head_size).
+        """
+        several = (x,) if isinstance(x, Tensor) else tuple(x)
+        for one in several:
+            if not isinstance(one, Tensor) or not one.is_floating_point():
+                kind = getattr(one, "dtype", type(one).__name__)
+                raise TypeError(f"x: expected a tensor of floats, got {kind}")
+            if one.dim() < 2 or one.shape[-1] != self.head_size:
+                raise ValueError(
+                    f"x: expected shape (..., T, {self.head_size}), got {tuple(one.shape)}"
+                )
+        if not isinstance(positions, Rotations):
+            double = any(one.dtype == torch.float64 for one in several)
+            positions = self.rotations(positions, torch.float64 if double else torch.float32)
+        turned = [self._turn(one, self._lined_up(positions.cos_sin, one)) for one in several]
+        return turned[0] if isinstance(x, Tensor) else tuple(turned)
+
+    def _lined_up(self, cos_sin: Tensor, x: Tensor) -> Tensor:
+        """The table with one axis for each of x's, and (pairs, 2) for its features."""
+        given, length = cos_sin.shape[:-2], x.shape[-2]
+        if 2 * cos_sin.shape[-2] != self.head_size:
+            raise ValueError(
+                f"positions: these rotations are for a head size of {2 * cos_sin.shape[-2]}, "
+                f"not {self.head_size}"
+            )
+        if self.dimensions == 1 and len(given) > 1 and given[-1] == 1 and given[-2] == length:
+            cos_sin = cos_sin.squeeze(-3)
+        *batch, count = cos_sin.shape[:-2]
+        missing = x.dim() - 2 - len(batch)
+        sizes = zip(batch, x.shape, strict=False)
+        if missing < 0 or count != length or not all(a == b or a == 1 for a, b in sizes):
+            shape = (*given, self.dimensions) if self.dimensions > 1 else tuple(given)
+            raise ValueError(
+                f"positions: shape {shape} does not fit x of shape {tuple(x.shape)}. Expected "
+                f"(..., {length}, {self.dimensions}), whose leading axes match the first axes of "
+                "x or have size 1. The tokens of x must be on its last axis but one"
+            )
+        for _ in range(missing if batch else 0):
+            cos_sin = cos_sin.unsqueeze(-4)
+        return cos_sin.to(x.device, torch.promote_types(x.dtype, torch.float32))
+
+    def _turn(self, x: Tensor, cos_sin: Tensor) -> Tensor:
+        wide = x.to(cos_sin.dtype)
+        if self.interleaved and not _traced():  # Neither Inductor nor ONNX has complex numbers.
+            turned = torch.view_as_real(_as_complex(wide) * torch.view_as_complex(cos_sin))
+            return turned.flatten(-2).to(x.dtype)
+        axis = -1 if self.interleaved else -2
+        a, b = wide.unflatten(-1, (-1, 2) if self.interleaved else (2, -1)).unbind(axis)
+        cos, sin = cos_sin.movedim(-1, 0).contiguous().unbind()
+        parts = torch.addcmul(a * cos, b, -sin), torch.addcmul(b * cos, a, sin)
+        return torch.stack([part.to(x.dtype) for part in parts], axis).flatten(-2)
+
+    def extra_repr(self) -> str:
+        return f"{self.head_size}, dimensions={self.dimensions}, interleaved={self.interleaved}"
+
+    def _move(self, device: torch.device) -> None:
+        if device.type != "meta":  # No checkpoint would bring the values back.
+            self._waves, self._phases = self._waves.to(device), self._phases.to(device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GridRotary":
+        # Every cast or move arrives here. Following a move spares a copy in each call.
+        self._move(fn(self._waves.new_empty(0)).device)
+        return super()._apply(fn, recurse)
+
+
+def _traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def _as_complex(x: Tensor) -> Tensor:
+    """(..., 2n) -> (..., n), without a copy wherever each pair is aligned in memory."""
+    if x.stride(-1) != 1 or any(step % 2 for step in (x.storage_offset(), *x.stride()[:-1])):
+        x = x.clone(memory_format=torch.contiguous_format)
+    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+
+
+def _exact(positions: Tensor) -> Tensor:
+    """Refuses positions so large that their dtype merges neighbours.
+
+    Where reading them would stall a GPU or break a graph, they become NaN instead.
+    """
+    limit = _EXACT_BELOW.get(positions.dtype)
+    if limit is None:
+        return positions
+    if _traced() or not positions.is_cpu:
+        wide = positions.double()
+        return wide.masked_fill(wide.abs() >= limit, math.nan)
+    values = torch.func.debug_unwrap(positions)  # vmap would not let them be read.
+    if values.numel() and (largest := values.abs().max().item()) >= limit:
+        cure = "Subtract an origin" if limit == 2**53 else "Make them as int64 or float64"
+        raise ValueError(
+            f"positions: {positions.dtype} positions are exact only below {limit:,}, "
+            f"got {largest:,.0f}. {cure}"
+        )
+    return positions
+
+
+def _positive_integer(name: str, value: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ValueError(f"{name}: expected a positive integer, got {value!r}")
+    return operator.index(value)
+
+
+def _speeds(
+    pairs: int, dimensions: int, base: float | None, shortest: float | None, longest: float | None
+) -> list[float]:
+    """Radians per unit for each pair. The first axes have one more pair if some are left over."""
+    places = [
+        (i // dimensions, len(range(i % dimensions, pairs, dimensions))) for i in range(pairs)
+    ]
+    if shortest is None and longest is None:
+        base = 10_000 ** (1 / dimensions) if base is None else float(base)
+        if not 1 <= base < math.inf:
+            raise ValueError(f"base: expected a finite number of at least 1, got {base}")
+        return [base ** (-step / count) for step, count in places]
+    if base is not None or shortest is None or longest is None:
+        raise ValueError("expected either base, or both min_period and max_period")
+    shortest, longest = float(shortest), float(longest)
+    if not 0 < shortest <= longest < math.inf:
+        raise ValueError(f"expected 0 < min_period <= max_period < inf, got {shortest}, {longest}")
+    if shortest < longest and pairs < 2 * dimensions:
+        raise ValueError(f"head_size: a range of periods needs at least {4 * dimensions} features")
+    ratio = shortest / longest
+    return [math.tau / shortest * ratio ** (step / max(count - 1, 1)) for step, count in places]
