@@ -3,7 +3,9 @@
 Only `joined` turns sharing on, so a process group of the caller's own changes nothing here.
 """
 
+import atexit
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -34,18 +36,33 @@ def joined(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    # torch asks for this before collectives are captured in a CUDA graph. It keeps NCCL's
-    # watchdog from ending a rank whose peer has died, so it is for this one group, with graphs.
-    unwatched = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} if graphs.enabled(device) else {}
-    with _environment(unwatched):
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    _hosts = distributed.new_group(backend="gloo")
+    _hosts = _host_group(device.type)
     try:
         yield
+    except BaseException:
+        # After an error, it could wait for a collective that will never end.
+        atexit.unregister(_leave)
+        raise
     finally:
         _hosts = None
-    # Not after an error, when it could wait for a collective that will never end.
-    distributed.destroy_process_group()
+
+
+@functools.cache
+def _host_group(device_type: str) -> Any:
+    """Made once for all of a program's runs, since torchrun's ranks cannot meet a second time."""
+    if not distributed.is_initialized():
+        # torch asks for this before collectives are captured in a CUDA graph. It keeps NCCL's
+        # watchdog from ending a rank whose peer has died, so it is for this one group, with graphs.
+        captured = graphs.enabled(torch.device(device_type))
+        with _environment({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} if captured else {}):
+            distributed.init_process_group("nccl" if device_type == "cuda" else "gloo")
+        atexit.register(_leave)
+    return distributed.new_group(backend="gloo")
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 @contextlib.contextmanager

@@ -194,6 +194,10 @@ class Spec(Generic[_Parts]):
             raise SpecError(name, expected, getattr(self, name))
 
     def warn_of_unused(self, stacklevel: int = 2) -> None:
+        """Name each unused setting, once for each spec."""
+        if vars(self).get("_has_warned"):
+            return
+        vars(self)["_has_warned"] = True
         parts = ", ".join(f"{kind} {self.settings[kind]}" for kind in self.kinds()[1:])
         for name in self.unused:
             message = f"{name} has no effect in this run ({parts}), and is left out"

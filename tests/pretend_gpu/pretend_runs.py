@@ -20,7 +20,8 @@ TINY |= {"validation_problems": 8, "test_problems": 2, "regions": 1}
 
 
 def tiny(**settings):
-    return gridood.spec("analogy", budget="smoke").replace(**(TINY | settings))
+    # The second `replace` drops the sizes that these parts do not use.
+    return gridood.spec("analogy", budget="smoke").replace(**(TINY | settings)).replace()
 
 
 def stopped_and_resumed(spec, folder):

@@ -216,7 +216,7 @@ def test_nccl_loses_its_error_handling_only_for_graphs(monkeypatch, device, swit
     distributed = torch.distributed
     monkeypatch.setattr(distributed, "init_process_group", lambda _: seen.append(os.getenv(name)))
     monkeypatch.setattr(distributed, "new_group", lambda backend: object())
-    monkeypatch.setattr(distributed, "destroy_process_group", lambda: None)
+    monkeypatch.setattr(ranks, "_host_group", ranks._host_group.__wrapped__)
     with pretend_gpu(), ranks.joined(torch.device(device)):
         seen.append(os.getenv(name))
     assert seen == ["0" if (device, switch) == ("cuda", "1") else own, own]

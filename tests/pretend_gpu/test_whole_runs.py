@@ -45,7 +45,7 @@ RUNS["exact"] |= {"validate_every": STEPS}  # Each answer runs the network at ev
 def tiny_binding(rule):
     sizes = {"grid_size": 2, "features": 4, "novel_objects": 1, "hidden_size": 8, "test_items": 4}
     sizes |= {"agent_locations": 5, "hidden_winners": 2, "batch_size": 8, "cycles": 3}
-    return gridood.spec("binding", budget="smoke", rule=rule).replace(**sizes)
+    return gridood.spec("binding", budget="smoke", rule=rule).replace(**sizes).replace()
 
 
 @pytest.fixture(autouse=True)

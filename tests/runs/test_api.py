@@ -122,3 +122,9 @@ def test_a_run_whose_file_is_elsewhere_says_where_to_go():
     spec = SPEC.replace(data="gone.npz", data_sha256="0" * 64)
     with pytest.raises(ValueError, match="folder where the run was started"):
         run(spec)
+
+
+def test_an_unused_setting_from_replace_is_named_when_the_run_starts():
+    with pytest.warns(gridood.UnusedSettingWarning, match="fixed_band has no effect") as caught:
+        run(SPEC.replace(fixed_band=3))
+    assert [warning.filename for warning in caught] == [__file__]

@@ -21,6 +21,7 @@ TINY |= {"steps": 2, "validation_problems": 1, "test_problems": 1}
 )
 def test_a_run_lists_what_it_called(reasoner, changes, called):
     spec = gridood.spec("analogy", budget="smoke", reasoner=reasoner).replace(**TINY | changes)
+    spec = spec.replace()  # drops the sizes that these parts do not use
     _, result = gridood.run(spec, device="cpu")
     assert result.backends == {op: ops.backend(op).name for op in called}
 

@@ -46,11 +46,14 @@ def keep(name, model, result):
 
 for name in rows:
     count_rows(name)
-with ranks.joined(device), interrupts.raising_on_sigterm():
-    specs = json.loads((folder / "specs.json").read_text())
-    for name, config in specs.items():
-        keep(name, *gridood.run(stored_spec(config), device=device, progress=False))
+specs = json.loads((folder / "specs.json").read_text())
+# Each call joins the ranks for itself, as in a user's script.
+for name, config in specs.items():
+    outcome = gridood.run(stored_spec(config), device=device, progress=False)
+    with ranks.joined(device):
+        keep(name, *outcome)
 
+with ranks.joined(device), interrupts.raising_on_sigterm():
     # Each rank is given a folder of its own, so that the test can see which of them wrote.
     own = folder / f"checkpoints-{ranks.rank()}"
     own.mkdir()

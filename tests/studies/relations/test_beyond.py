@@ -18,7 +18,10 @@ TINY = {"steps": 2, "gate_steps": 5, "region_size": 20, "regions": 1, "test_prob
 
 
 def tiny(task="analogy", reasoner="lstm", **settings):
-    return gridood.spec(task, budget="smoke", reasoner=reasoner).replace(**{**TINY, **settings})
+    # The second `replace` drops the sizes that these parts do not use.
+    return (
+        gridood.spec(task, budget="smoke", reasoner=reasoner).replace(**TINY | settings).replace()
+    )
 
 
 @pytest.mark.parametrize(
