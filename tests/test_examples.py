@@ -47,3 +47,22 @@ def test_a_learned_dpp_beats_independent_items():
     independent, learned = run("learn_baskets.py").values()
     assert learned["log-likelihood"] > independent["log-likelihood"] + 0.2
     assert learned["found"] > independent["found"] + 0.04
+
+
+@pytest.mark.slow
+def test_rotary_attention_is_as_good_a_billion_units_away():
+    near, far = run("rotary_attention.py").values()
+    assert near > 0.9
+    assert far == pytest.approx(near, abs=0.002)
+
+
+@pytest.mark.slow
+def test_predicted_rates_decode_to_their_places():
+    figures = run("decode_position.py")
+    assert figures["largest error"] < 1
+    assert figures["mean confidence"] > 0.9 > 0.1 > figures["mean confidence in random rates"]
+
+
+@pytest.mark.slow
+def test_a_trained_model_runs_in_onnxruntime():
+    assert max(run("export_onnx.py").values()) < 1e-5

@@ -2,7 +2,17 @@
 
 from gridood import ops  # noqa: F401  (importable from here in release 0.1.0)
 from gridood.codes.base import Code
+from gridood.codes.decoding import Decoded, decode
 from gridood.codes.grid import LEARNABLE, GridCode
 from gridood.codes.ladders import PRESETS, fitting_ladder, preset_ladder
 
-__all__ = ["LEARNABLE", "PRESETS", "Code", "GridCode", "fitting_ladder", "preset_ladder"]
+__all__ = [
+    "LEARNABLE",
+    "PRESETS",
+    "Code",
+    "Decoded",
+    "GridCode",
+    "decode",
+    "fitting_ladder",
+    "preset_ladder",
+]

@@ -1,7 +1,6 @@
 """Rotary position embedding whose angles are exact far from the origin."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, overload
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gridood import ops
+from gridood.codes import arguments
 
 # Below these sizes a dtype holds every whole number. The op reads int64 as float64.
 _EXACT_BELOW = {
@@ -23,7 +23,8 @@ _EXACT_BELOW = {
 class Rotations(NamedTuple):
     """The angles of some positions, from `GridRotary.rotations`, to pass in their place."""
 
-    cos_sin: Tensor  # (..., head_size / 2, 2)
+    # Cosines and sines: (..., head_size / 2, 2) if interleaved, and otherwise (..., 2, head_size).
+    table: Tensor
 
 
 class GridRotary(nn.Module):
@@ -54,8 +55,8 @@ class GridRotary(nn.Module):
         interleaved: bool = True,
     ) -> None:
         super().__init__()
-        self.head_size = _positive_integer("head_size", head_size)
-        self.dimensions = _positive_integer("dimensions", dimensions)
+        self.head_size = arguments.count("head_size", head_size)
+        self.dimensions = arguments.count("dimensions", dimensions)
         self.interleaved = interleaved
         if self.head_size % 2 or self.head_size < 2 * self.dimensions:
             raise ValueError(
@@ -90,10 +91,15 @@ class GridRotary(nn.Module):
                 f"positions: expected shape (..., T, {self.dimensions}), "
                 f"got {tuple(positions.shape[: -1 if self.dimensions == 1 else None])}"
             )
-        waves, phases = self._waves.to(positions.device), self._phases.to(positions.device)
-        dtype = torch.promote_types(dtype, torch.float32)
-        exact = _exact(positions)
-        return Rotations(ops.grid_code(exact, waves, phases, rectify=False, dtype=dtype))
+        waves, phases = self._waves, self._phases
+        if waves.device != positions.device:
+            waves, phases = waves.to(positions.device), phases.to(positions.device)
+        dtype = dtype if dtype == torch.float64 else torch.float32
+        table = ops.grid_code(_exact(positions), waves, phases, rectify=False, dtype=dtype)
+        if not self.interleaved:
+            cos, sin = table.unbind(-1)
+            table = torch.stack((cos, cos, -sin, sin), -2).view(*cos.shape[:-1], 2, self.head_size)
+        return Rotations(table)
 
     @overload
     def forward(self, x: Tensor, positions: Tensor | Rotations) -> Tensor: ...
@@ -119,43 +125,35 @@ class GridRotary(nn.Module):
         if not isinstance(positions, Rotations):
             double = any(one.dtype == torch.float64 for one in several)
             positions = self.rotations(positions, torch.float64 if double else torch.float32)
-        turned = [self._turn(one, self._lined_up(positions.cos_sin, one)) for one in several]
+        turned = [self._turn(one, self._lined_up(positions.table, one)) for one in several]
         return turned[0] if isinstance(x, Tensor) else tuple(turned)
 
-    def _lined_up(self, cos_sin: Tensor, x: Tensor) -> Tensor:
-        """The table with one axis for each of x's, and (pairs, 2) for its features."""
-        given, length = cos_sin.shape[:-2], x.shape[-2]
-        if 2 * cos_sin.shape[-2] != self.head_size:
-            raise ValueError(
-                f"positions: these rotations are for a head size of {2 * cos_sin.shape[-2]}, "
-                f"not {self.head_size}"
-            )
-        if self.dimensions == 1 and len(given) > 1 and given[-1] == 1 and given[-2] == length:
-            cos_sin = cos_sin.squeeze(-3)
-        *batch, count = cos_sin.shape[:-2]
-        missing = x.dim() - 2 - len(batch)
-        sizes = zip(batch, x.shape, strict=False)
-        if missing < 0 or count != length or not all(a == b or a == 1 for a, b in sizes):
+    def _lined_up(self, table: Tensor, x: Tensor) -> Tensor:
+        """The table, with its positions' axes placed to broadcast against those of x."""
+        *given, rows, columns = table.shape
+        *leading, length, size = x.shape
+        if (rows, columns) != ((size // 2, 2) if self.interleaved else (2, size)):
+            raise ValueError("positions: these rotations are for another head size or layout")
+        *batch, count = given
+        if self.dimensions == 1 and batch and count == 1 and batch[-1] == length:
+            table, count = table.squeeze(-3), batch.pop()
+        sizes = zip(batch, leading, strict=False)
+        if count != length or len(batch) > len(leading) or any(a != b and a != 1 for a, b in sizes):
             shape = (*given, self.dimensions) if self.dimensions > 1 else tuple(given)
             raise ValueError(
                 f"positions: shape {shape} does not fit x of shape {tuple(x.shape)}. Expected "
                 f"(..., {length}, {self.dimensions}), whose leading axes match the first axes of "
                 "x or have size 1. The tokens of x must be on its last axis but one"
             )
-        for _ in range(missing if batch else 0):
-            cos_sin = cos_sin.unsqueeze(-4)
-        return cos_sin.to(x.device, torch.promote_types(x.dtype, torch.float32))
+        for _ in range(len(leading) - len(batch) if batch else 0):
+            table = table.unsqueeze(-4)
+        return table if table.device == x.device else table.to(x.device)
 
-    def _turn(self, x: Tensor, cos_sin: Tensor) -> Tensor:
-        wide = x.to(cos_sin.dtype)
-        if self.interleaved and not _traced():  # Neither Inductor nor ONNX has complex numbers.
-            turned = torch.view_as_real(_as_complex(wide) * torch.view_as_complex(cos_sin))
-            return turned.flatten(-2).to(x.dtype)
-        axis = -1 if self.interleaved else -2
-        a, b = wide.unflatten(-1, (-1, 2) if self.interleaved else (2, -1)).unbind(axis)
-        cos, sin = cos_sin.movedim(-1, 0).contiguous().unbind()
-        parts = torch.addcmul(a * cos, b, -sin), torch.addcmul(b * cos, a, sin)
-        return torch.stack([part.to(x.dtype) for part in parts], axis).flatten(-2)
+    def _turn(self, x: Tensor, table: Tensor) -> Tensor:
+        if x.dtype == torch.float64 and table.dtype != x.dtype:
+            raise TypeError("positions: float64 features need rotations(positions, torch.float64)")
+        turn = _turn_pairs if self.interleaved else _turn_halves
+        return turn(x, table) if x.dtype == table.dtype else turn(x.to(table), table).to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.head_size}, dimensions={self.dimensions}, interleaved={self.interleaved}"
@@ -174,11 +172,20 @@ def _traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def _as_complex(x: Tensor) -> Tensor:
-    """(..., 2n) -> (..., n), without a copy wherever each pair is aligned in memory."""
-    if x.stride(-1) != 1 or any(step % 2 for step in (x.storage_offset(), *x.stride()[:-1])):
+def _turn_pairs(x: Tensor, table: Tensor) -> Tensor:
+    if _traced():  # Neither Inductor nor ONNX has complex numbers.
+        (a, b), (cos, sin) = x.unflatten(-1, (-1, 2)).unbind(-1), table.unbind(-1)
+        return torch.stack((a * cos - b * sin, a * sin + b * cos), -1).flatten(-2)
+    *steps, last = x.stride()
+    if last != 1 or math.gcd(x.storage_offset(), *steps) % 2:  # A complex view needs aligned pairs.
         x = x.clone(memory_format=torch.contiguous_format)
-    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    pairs = torch.view_as_complex(torch.unflatten(x, -1, (-1, 2)))
+    return torch.view_as_real(pairs * torch.view_as_complex(table)).flatten(-2)
+
+
+def _turn_halves(x: Tensor, table: Tensor) -> Tensor:
+    cos, signed_sin = table.unbind(-2)
+    return torch.addcmul(x.roll(x.shape[-1] // 2, -1) * signed_sin, x, cos)
 
 
 def _exact(positions: Tensor) -> Tensor:
@@ -202,12 +209,6 @@ def _exact(positions: Tensor) -> Tensor:
     return positions
 
 
-def _positive_integer(name: str, value: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ValueError(f"{name}: expected a positive integer, got {value!r}")
-    return operator.index(value)
-
-
 def _speeds(
     pairs: int, dimensions: int, base: float | None, shortest: float | None, longest: float | None
 ) -> list[float]:
@@ -222,9 +223,10 @@ def _speeds(
         return [base ** (-step / count) for step, count in places]
     if base is not None or shortest is None or longest is None:
         raise ValueError("expected either base, or both min_period and max_period")
-    shortest, longest = float(shortest), float(longest)
-    if not 0 < shortest <= longest < math.inf:
-        raise ValueError(f"expected 0 < min_period <= max_period < inf, got {shortest}, {longest}")
+    shortest = arguments.length("min_period", shortest)
+    longest = arguments.length("max_period", longest)
+    if shortest > longest:
+        raise ValueError(f"expected min_period <= max_period, got {shortest} and {longest}")
     if shortest < longest and pairs < 2 * dimensions:
         raise ValueError(f"head_size: a range of periods needs at least {4 * dimensions} features")
     ratio = shortest / longest

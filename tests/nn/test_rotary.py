@@ -83,6 +83,14 @@ def test_angles_are_shared_among_queries_keys_and_layers():
     close(rotary((q, k), rotary.rotations(positions)), apart)
 
 
+def test_rotations_made_for_other_features_are_refused():
+    rotations = GridRotary(8).rotations(torch.arange(5))
+    with pytest.raises(ValueError, match="another head size or layout"):
+        GridRotary(8, interleaved=False)(torch.zeros(5, 8), rotations)
+    with pytest.raises(TypeError, match="float64"):
+        GridRotary(8)(torch.zeros(5, 8, dtype=torch.float64), rotations)
+
+
 def test_any_strides_and_no_tokens():
     rotary, positions = GridRotary(8), torch.arange(5)
     for x in (torch.randn(5, 9)[:, 1:], torch.randn(8, 5).T, torch.randn(5, 2, 8).transpose(0, 1)):
@@ -123,8 +131,10 @@ def test_gradients_reach_features_and_positions(interleaved):
     assert torch.autograd.gradcheck(GridRotary(4, 2, interleaved=interleaved), inputs)
 
 
-def test_vmap_over_positions():
-    rotary, x, positions = GridRotary(8), torch.randn(3, 5, 8), torch.rand(3, 5)
+@layouts
+def test_vmap_over_positions(interleaved):
+    rotary = GridRotary(8, interleaved=interleaved)
+    x, positions = torch.randn(3, 5, 8), torch.rand(3, 5)
     close(torch.vmap(rotary)(x, positions), rotary(x, positions))
 
 

@@ -1,0 +1,286 @@
+"""From a grid code's rates back to the point.
+
+A beam search halves the range again and again, and judges each box by the bands that vary little
+across it. Gauss-Newton steps then polish the best few places, and their errors give a confidence.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gridood import ops
+from gridood.codes import arguments, lattices
+from gridood.codes.grid import GridCode
+
+# A band's blur is the root mean square of its phase across a box, in radians.
+_USABLE_BLUR, _FINAL_BLUR = 0.7, 0.3
+# Two points are different places if some wave's phase differs by more radians than this.
+_SAME_PLACE = 1.0
+_PLACES, _POLISH_STEPS, _MOST_SLIPS = 6, 6, 16
+# Places whose rates differ by less than this are not told apart, however clean the input.
+_LEAST_NOISE = 1e-3
+_RATES_PER_CHUNK, _MOST_RATES_PER_POINT = 2**22, 2**28
+
+Corner = float | Sequence[float] | Tensor
+
+
+class Decoded(NamedTuple):
+    """What `decode` found for rates (..., features)."""
+
+    points: Tensor  # (..., D), float64
+    confidence: Tensor  # (...): near 1 if one place fits best by far, and 0 if another fits as well
+    residual: Tensor  # (...): the root mean square of the rates less those of the points
+
+
+@torch.no_grad()
+def decode(
+    code: GridCode,
+    rates: Tensor,
+    low: Corner | None = None,
+    high: Corner | None = None,
+    *,
+    beam_width: int | None = None,
+) -> Decoded:
+    """The points between `low` and `high` whose rates are nearest to those given.
+
+    Args:
+        code: the code that made the rates.
+        rates: (..., code.out_features), with or without noise. A row that is not finite gives NaN,
+            with confidence 0.
+        low: the range's lowest corner, as one number or one for each axis.
+        high: its highest. With neither, the range is centred on the origin, and its side is the
+            longest wavelength, `1 / code.frequencies.min()`.
+        beam_width: how many boxes the search keeps for each point. By default 16 * 2^D.
+    """
+    if not isinstance(code, GridCode):
+        raise TypeError(f"code: expected a GridCode, got {type(code).__name__}")
+    if not isinstance(rates, Tensor) or not rates.is_floating_point():
+        kind = getattr(rates, "dtype", type(rates).__name__)
+        raise TypeError(f"rates: expected a tensor of floats, got {kind}")
+    if rates.shape[-1:] != (code.out_features,):
+        raise ValueError(
+            f"rates: expected shape (..., {code.out_features}), got {tuple(rates.shape)}"
+        )
+    if beam_width is not None:
+        beam_width = arguments.count("beam_width", beam_width)
+
+    search = _Search(code, rates.device, low, high, beam_width)
+    rows = rates.reshape(-1, code.out_features)
+    finite = rows.isfinite().all(1)
+    points = search.low.new_full((len(rows), len(search.low)), math.nan)
+    confidence, residual = points.new_zeros(len(rows)), points[:, 0].clone()
+    for chunk in finite.nonzero()[:, 0].split(search.rows_per_chunk):
+        if len(chunk):
+            points[chunk], confidence[chunk], residual[chunk] = search(rows[chunk].double())
+    batch = rates.shape[:-1]
+    return Decoded(
+        points.reshape(*batch, len(search.low)),
+        confidence.float().reshape(batch),
+        residual.float().reshape(batch),
+    )
+
+
+class _Halving(NamedTuple):
+    shift: Tensor  # (D,): from a box's centre to that of one half
+    weights: Tensor  # (usable bands,)
+    kept: int
+
+
+class _Search:
+    """The search of one range. Bands are held from coarse to fine, and targets as (N, F, P)."""
+
+    def __init__(
+        self,
+        code: GridCode,
+        device: torch.device,
+        low: Corner | None,
+        high: Corner | None,
+        beam_width: int | None,
+    ) -> None:
+        waves = code.wavevectors.to(device)
+        self.speeds, self.order = waves.norm(dim=-1).amax(1).sort()
+        self.waves, self.phases = waves[self.order], code.phases.to(device)[self.order]
+        self.rectify = code.rectify
+        dimensions = waves.shape[-1]
+        self.wavelength = math.tau / self.speeds[0].item()
+        self.low, self.high = (
+            corner.to(device) for corner in _checked_range(low, high, dimensions, self.wavelength)
+        )
+        self.periods = _periods(self.waves)
+        self.halvings = self._plan(beam_width or 16 * 2**dimensions)
+        widest = max([len(self.periods), *(2 * halving.kept for halving in self.halvings)])
+        self.rows_per_chunk = max(1, _RATES_PER_CHUNK // (widest * code.out_features))
+
+    def _plan(self, beam_width: int) -> list[_Halving]:
+        sides, boxes, halvings = self.high - self.low, 1, []
+        repeats = (sides / self.wavelength).clamp(min=1).prod().item()
+        while True:
+            axis = sides.argmax()
+            sides[axis] /= 2
+            shift = functional.one_hot(axis, len(sides)) * sides / 2
+            blur = self.speeds * (sides.square().mean() / 12).sqrt()
+            weights = 1 / (blur[blur <= _USABLE_BLUR].square() + 0.05)
+            # Every repeat of the coarsest band stays in the beam until finer bands rule it out.
+            room = beam_width * max(1, repeats / 2 ** (len(weights) / 2))
+            if 2 * boxes * max(len(weights), 1) * self.phases.shape[1] > _MOST_RATES_PER_POINT:
+                raise ValueError(
+                    f"the range holds {repeats:.3g} repeats of the coarsest band, whose wavelength "
+                    f"is {self.wavelength:.6g}, and is too large to search with a beam of "
+                    f"{beam_width}. Narrow it, or use a code with a longer period"
+                )
+            boxes = int(min(2 * boxes, room)) if len(weights) else 2 * boxes
+            halvings.append(_Halving(shift, weights.float(), boxes))
+            if blur[-1] <= _FINAL_BLUR and len(halvings) >= 2 * len(sides):
+                return halvings
+
+    def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        targets = rows.unflatten(1, self.phases.shape[:2])[:, self.order]
+        places, errors = self._polish(self._distinct(self._beam(targets), targets), targets)
+        places, errors = self._slip(places, errors, targets)
+        repeated = self._same_place(places, places).tril(-1).any(-1)
+        confidence = self._confidence(
+            places[:, :1], errors.masked_fill(repeated, math.inf), targets
+        )
+        return places[:, 0], confidence, (errors[:, 0] / rows.shape[1]).sqrt()
+
+    def _misses(self, places: Tensor, targets: Tensor) -> Tensor:
+        """(N, M, F, P): the rates of places (N, M, D) less the targets, in the bands given."""
+        waves, phases = self.waves[: targets.shape[1]], self.phases[: targets.shape[1]]
+        rates = ops.grid_code(places, waves, phases, rectify=self.rectify, dtype=targets.dtype)
+        return rates.sub_(targets[:, None])
+
+    def _beam(self, targets: Tensor) -> Tensor:
+        """The centres (N, M, D) of the small boxes that fit best."""
+        targets = targets.float()
+        centres = ((self.low + self.high) / 2).expand(len(targets), 1, -1)
+        for shift, weights, kept in self.halvings:
+            centres = torch.cat((centres - shift, centres + shift), 1)
+            if kept < centres.shape[1]:
+                by_band = self._misses(centres, targets[:, : len(weights)]).square_().sum(-1)
+                errors = (by_band * weights).sum(-1)
+                centres = _take(centres, errors.topk(kept, largest=False, sorted=False).indices)
+        return centres
+
+    def _same_place(self, some: Tensor, others: Tensor) -> Tensor:
+        """(N, A, D), (N, B, D) -> (N, A, B)."""
+        return (some[:, :, None] - others[:, None]).norm(dim=-1) * self.speeds[-1] <= _SAME_PLACE
+
+    def _distinct(self, places: Tensor, targets: Tensor) -> Tensor:
+        """The few that fit best, skipping the neighbours of each one taken."""
+        errors = self._misses(places, targets.float()).square_().sum((2, 3))
+        taken = []
+        for _ in range(_PLACES):
+            taken.append(_take(places, errors.argmin(1, keepdim=True)))
+            errors = errors.masked_fill(self._same_place(taken[-1], places)[:, 0], math.inf)
+        return torch.cat(taken, 1)
+
+    def _slopes(self, places: Tensor, misses: Tensor, targets: Tensor) -> Tensor:
+        """(N, M, D, F, P): the change of the rates per radian of the finest wave."""
+        step = (places.abs() * 2**-50).clamp(min=1e-5 / self.speeds[-1])
+        moved = places[:, :, None] + torch.diag_embed(step)
+        taken = (moved.diagonal(dim1=2, dim2=3) - places) * self.speeds[-1]
+        after = self._misses(moved.flatten(1, 2), targets).unflatten(1, moved.shape[1:3])
+        return after.sub_(misses[:, :, None]).div_(taken[..., None, None])
+
+    def _polish(self, places: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest minima of the squared error, and that error (N, M)."""
+        misses = self._misses(places, targets)
+        errors = misses.square().sum((2, 3))
+        reach = torch.ones_like(errors)
+        for _ in range(_POLISH_STEPS):
+            slopes = self._slopes(places, misses, targets).flatten(3)
+            radians = _least_squares(slopes, misses.flatten(2))
+            radians *= (reach / radians.norm(dim=-1).clamp(min=1))[..., None]
+            tried = (places - radians / self.speeds[-1]).clamp(self.low, self.high)
+            tried_misses = self._misses(tried, targets)
+            tried_errors = tried_misses.square().sum((2, 3))
+            better = tried_errors < errors
+            places = torch.where(better[..., None], tried, places)
+            misses = torch.where(better[..., None, None], tried_misses, misses)
+            errors, reach = errors.minimum(tried_errors), torch.where(better, 1, reach / 3)
+        return places, errors
+
+    def _slip(self, places: Tensor, errors: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The best places, in order, after moving by single bands' periods for as long as it helps.
+
+        Such a slip is the likeliest mistake, and its place may have fallen out of the beam.
+        """
+        errors, ranks = functional.pad(errors, (0, _PLACES), value=math.inf).sort(1)
+        places = _take(places.repeat(1, 2, 1), ranks)
+        rows = torch.arange(len(places), device=places.device)
+        for _ in range(_MOST_SLIPS):
+            best = places[rows, :1]
+            tried = self._distinct((best + self.periods).clamp(self.low, self.high), targets[rows])
+            tried, tried_errors = self._polish(tried, targets[rows])
+            both = torch.cat((errors[rows], tried_errors), 1)
+            errors[rows], ranks = both.topk(2 * _PLACES, largest=False)
+            places[rows] = _take(torch.cat((places[rows], tried), 1), ranks)
+            rows = rows[~self._same_place(best, places[rows, :1])[:, 0, 0]]
+            if not len(rows):
+                break
+        return places, errors
+
+    def _confidence(self, best: Tensor, errors: Tensor, targets: Tensor) -> Tensor:
+        """The probability of the best place less that of all else, under Gaussian noise."""
+        bands, cells = targets.shape[1:]
+        dimensions = best.shape[-1]
+        misses = self._misses(best, targets)
+        slopes = self._slopes(best, misses, targets)[:, 0].transpose(1, 2)  # (N, F, D, P)
+        slopes = slopes * (self.speeds[-1] / self.speeds)[:, None, None]
+        # Bands that each point elsewhere are far worse news than the same error spread as noise.
+        shifts = _least_squares(slopes, misses[:, 0])
+        discord = (shifts[..., None] * slopes).sum(2).square().sum((1, 2))
+        variance = torch.maximum(
+            errors[:, 0] / max(bands * cells - dimensions, 1),
+            discord / (max(bands - 1, 1) * dimensions),
+        ).clamp(min=_LEAST_NOISE**2)
+
+        # The rates may be those of no point. A large range offers many chances of a lucky fit.
+        flat = targets.flatten(1).var(1, correction=0) * bands * cells
+        chances = ((self.high - self.low) * self.speeds[-1]).clamp(min=1).log().sum()
+        logits = -torch.cat((errors, flat[:, None]), 1) / (2 * variance[:, None])
+        logits[:, -1] += chances
+        return (2 * logits.softmax(1)[:, 0] - 1).clamp(min=0)
+
+
+def _periods(waves: Tensor) -> Tensor:
+    """(F * D * (D + 1), D): the steps from a peak of each band to its nearest neighbours."""
+    count, dimensions = waves.shape[1:]
+    basis = math.tau * torch.linalg.pinv(waves[:, lattices.free_waves(dimensions)]).mT
+    corners = functional.pad(basis, (0, 0, 0, 1))  # of a simplex, whose edges are those steps
+    edges = corners[:, :, None] - corners[:, None]
+    return edges[:, ~torch.eye(count, dtype=torch.bool, device=waves.device)].flatten(0, 1)
+
+
+def _take(places: Tensor, indices: Tensor) -> Tensor:
+    return places.take_along_dim(indices[..., None], 1)
+
+
+def _least_squares(slopes: Tensor, misses: Tensor) -> Tensor:
+    """The step (..., D) along slopes (..., D, n) that best explains misses (..., n)."""
+    normal = slopes @ slopes.mT
+    normal.diagonal(dim1=-2, dim2=-1).add_(1e-9)  # Silent cells have no slope.
+    return torch.linalg.solve_ex(normal, slopes @ misses[..., None]).result[..., 0]
+
+
+def _checked_range(
+    low: Corner | None, high: Corner | None, dimensions: int, wavelength: float
+) -> tuple[Tensor, Tensor]:
+    if low is None and high is None:
+        low, high = -wavelength / 2, wavelength / 2
+    if low is None or high is None:
+        raise ValueError("expected both low and high, or neither")
+    first, last = (torch.as_tensor(c, dtype=torch.float64, device="cpu") for c in (low, high))
+    for name, corner in (("low", first), ("high", last)):
+        if corner.shape not in ((), (dimensions,)) or not corner.isfinite().all():
+            raise ValueError(
+                f"{name}: expected one finite number, or one for each of {dimensions} axes, "
+                f"got {corner.tolist()}"
+            )
+    if (first > last).any():
+        raise ValueError(f"expected low <= high, got {first.tolist()} and {last.tolist()}")
+    return first.expand(dimensions), last.expand(dimensions)
