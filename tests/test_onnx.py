@@ -41,9 +41,9 @@ class Codes(nn.Module):
 def test_fixed_and_learned_codes():
     torch.manual_seed(0)
     codes = Codes()
-    run = exported(codes, (torch.zeros(4, 3, 2, dtype=torch.int64),), ({0: "batch"},))
-    for batch, reach in ((1, 100), (50, 10**9), (50, 10**15)):
-        points = torch.randint(-reach, reach, (batch, 3, 2))
+    run = exported(codes, (torch.zeros(1, 2, dtype=torch.int64),), ({0: "batch"},))
+    for batch, reach in ((1, 100), (150, 10**9), (150, 10**15)):
+        points = torch.randint(-reach, reach, (batch, 2))
         (fixed, learned), expected = run(points), codes(points)
         torch.testing.assert_close(fixed, expected[0], atol=1e-6, rtol=0)
         if reach <= 10**9:  # The runtime's exp and cos may differ from torch's in the last bit.
@@ -66,9 +66,9 @@ def test_rotary_with_any_batch_and_length():
         indices = torch.randint(-reach, reach, (batch, length))
         return torch.randn(batch, 2, length, 16), indices, torch.rand(batch, length, 3) * 1000
 
-    module, free = Rotaries(), torch.export.Dim.DYNAMIC
-    axes = {0: free, 2: free}, {0: free, 1: free}, {0: free, 1: free}
-    run = exported(module, inputs(3, 5, 10), axes)
+    module = Rotaries()
+    axes = [{0: "batch", axis: "tokens"} for axis in (2, 1, 1)]
+    run = exported(module, inputs(1, 5, 10), axes)
     for given in (inputs(1, 1, 10), inputs(2, 9, 10**9), inputs(4, 7, 10**15)):
         torch.testing.assert_close(run(*given), list(module(*given)), atol=2e-6, rtol=0)
     x, indices, places = given

@@ -39,7 +39,9 @@ def grid_code(
     # cos(a + b) = cos a cos b + sin a sin(-b), summed over the waves as a product of matrices.
     of_points = _cosines_and_sines(turns, working)  # (F, 2K, N)
     of_cells = _cosines_and_sines(-phases.double().transpose(1, 2) * high, working) / waves
-    codes = (of_points.transpose(1, 2) @ of_cells).transpose(0, 1)
+    # `@`, or reshaping a strided tensor, would tie the graph to an example's batch size of one.
+    codes = torch.bmm(of_points.transpose(1, 2), of_cells).transpose(0, 1)
+    codes = codes.clone(memory_format=torch.contiguous_format)
     codes = codes.relu() if rectify else codes
     return codes.to(dtype).reshape(*points.shape[:-1], bands, cells)
 
