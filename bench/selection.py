@@ -1,10 +1,11 @@
-"""Times `gridood.dpp.select` from embeddings to indices, once each peer's picks are seen to equal its."""
+"""Times `gridood.dpp.select` from embeddings to indices, after checking each peer's picks."""
 
 import argparse
 import importlib.util
 import json
 import multiprocessing
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -101,24 +102,28 @@ class Job:
     build: Callable[[torch.device], Contenders]
     cpu_target: float
     gpu_target: float | None = None
-    most_rounds: int = 1000
+    is_long: bool = False  # Its peer takes many seconds on a CPU.
 
 
 JOBS = (
     Job("rerank: 1,000 x 384 with scores, k = 20", partial(rerank, 1000, 384, 20), 5, 5),
     Job("ragged: 32 queries of 500 to 1,000 x 384, k = 20", ragged, 10),
     Job("small: 100 x 256 with scores, k = 10", partial(rerank, 100, 256, 10), 2),
-    Job("coreset: 500 of 100,000 x 384, RBF", coreset, 5, 5, most_rounds=2),
+    Job("coreset: 500 of 100,000 x 384, RBF", coreset, 5, 5, is_long=True),
     Job("tokens: 64 of 576 x 4,096 with relevance", tokens, 3, 5),
 )
 
 
-def checked(contenders: Contenders) -> Contenders:
-    picks = {name: call().tolist() for name, call in contenders.items()}  # type: ignore[attr-defined]
-    for name, theirs in picks.items():
-        if theirs != picks["gridood"]:
+def checked_once(contenders: Contenders) -> dict[str, float]:
+    """The seconds that each took, if all made the same picks."""
+    picks, seconds = {}, {}
+    for name, call in contenders.items():
+        start = time.perf_counter()
+        picks[name] = call().tolist()  # type: ignore[attr-defined]
+        seconds[name] = time.perf_counter() - start
+        if picks[name] != picks["gridood"]:
             raise AssertionError(f"gridood's picks differ from those of {name}")
-    return contenders
+    return seconds
 
 
 def _rounded(value: float) -> float:
@@ -130,8 +135,11 @@ def against_peers(job: Job, device: torch.device, rounds: int) -> Iterator[dict[
     contenders = job.build(device)
     if gpu := device.type == "cuda":
         contenders = {name: peers.graphed(call) for name, call in contenders.items()}
-    timings = race(checked(contenders), device, min(rounds, job.most_rounds))
-    times = {name: timing.median * 1e3 for name, timing in timings.items()}
+    first = checked_once(contenders)
+    if job.is_long and not gpu:
+        times = {name: 1e3 * min(s, first[name]) for name, s in checked_once(contenders).items()}
+    else:
+        times = {name: 1e3 * t.median for name, t in race(contenders, device, rounds).items()}
     ratio = min(ms for name, ms in times.items() if name != "gridood") / times["gridood"]
     target = job.gpu_target if gpu else job.cpu_target
     yield {

@@ -169,3 +169,15 @@ def test_the_paper_run_is_timed_and_judged(load, monkeypatch):
     assert paper_run.measure("float32", []).endswith(paper_run.MET)
     monkeypatch.setattr(paper_run, "TARGET_SECONDS", 0.01)
     assert paper_run.measure("float32", [], limit=0.01).endswith(paper_run.MISSED)
+
+
+def test_selection_is_timed_only_beside_the_same_picks(load, monkeypatch):
+    bench, peers = load("selection"), load("selection_peers")
+    x = bench.embeddings(300, 24)
+    rbf = {"gridood": bench.plain(x, 20, "rbf"), "loop": lambda: peers.rbf_rows(x, 20, 24**0.5)}
+    assert bench.checked_once(rbf).keys() == rbf.keys()
+    tokens = bench.tokens(CPU)
+    assert bench.checked_once(tokens).keys() == tokens.keys()
+    monkeypatch.setattr(bench, "select", lambda x, k, **options: torch.arange(k))
+    with pytest.raises(AssertionError, match="picks differ"):
+        bench.checked_once(tokens)

@@ -18,7 +18,7 @@ inline Method method_for(const GreedySelect& args) {
   const int64_t steps = args.given_count + least(args.picks, args.size);
   // A direction costs one thread 2 D per earlier pick, and substitution costs all threads N.
   if (args.similarity != Similarity::rbf && total >= 8 * args.dims) return Method::directions;
-  return total <= 4096 && 3 * steps >= total ? Method::gram : Method::substitution;
+  return total <= 4096 && 2 * steps >= total ? Method::gram : Method::substitution;
 }
 
 template <class T>

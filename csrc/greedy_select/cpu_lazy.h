@@ -10,17 +10,21 @@
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
+// A longer shortlist saves passes over all the items, and makes each pick inside it dearer.
+constexpr int64_t shortlist_for(int64_t size) {
+  return size <= 4096 ? size : least<int64_t>(most<int64_t>(size / 32, 1024), 16384);
+}
+
 template <class T>
 class LazySelector {
  public:
   static constexpr int kGroup = kLanes<T>;
-  static constexpr int64_t kShortlist = 1024;
 
   LazySelector(const GreedySelect& args, int workers, Arena& arena)
       : items_(args, workers, arena),
         factor_(items_, arena),
         size_(args.size),
-        room_(size_ > 4 * kShortlist ? kShortlist : size_),
+        room_(shortlist_for(size_)),
         list_(arena.take<int64_t>(items_.padded)),
         members_(arena.take<int64_t>(room_)),
         places_(arena.take<int64_t>(room_)),
@@ -129,9 +133,9 @@ class LazySelector {
     for (int64_t i = 0; i < found; ++i) list_[i] = ranked_[i].item;
     factor_.refresh(list_, found, team);
     for (int64_t i = 0; i < found; ++i) ranked_[i].gain = items_.gain[ranked_[i].item];
-    std::nth_element(ranked_, ranked_ + found / 4, ranked_ + found);
+    std::nth_element(ranked_, ranked_ + found / 8, ranked_ + found);
     int64_t count = 0;
-    each_above(items_.gain, size_, ranked_[found / 4], [&](int64_t item) {
+    each_above(items_.gain, size_, ranked_[found / 8], [&](int64_t item) {
       if (!factor_.is_fresh(item)) list_[count++] = item;
     });
     factor_.refresh(list_, count, team);

@@ -13,34 +13,39 @@ enum class Term { product, squared_difference };
 template <class T>
 constexpr int kMostOthers = 3 * kLanes<T>;
 
-// Asks for the next group's rows a few cache lines at a time, so that they arrive during this
-// group's arithmetic.
+// The next group's memory. The products ask for one cache line of it with each step, so that it
+// arrives during this group's arithmetic.
 class Lookahead {
  public:
+  struct Lines {
+    uintptr_t start;
+    int64_t count;
+  };
+
   void add(const void* start, int64_t bytes) {
-    if (bytes > 0) spans_[count_++] = {static_cast<const char*>(start), bytes};
+    const uintptr_t first = uintptr_t(start) / 64 * 64;
+    if (bytes > 0) spans_[count_++] = {first, ceil_div(uintptr_t(start) - first + bytes, 64)};
   }
 
-  GRIDOOD_INLINE void advance(int64_t bytes) {
-    if (next_ == count_) return;
-    Span& span = spans_[next_];
-    prefetch(span.start, least(bytes, span.bytes));
-    span.start += bytes, span.bytes -= bytes;
-    next_ += span.bytes <= 0;
+  bool is_empty() const { return next_ == count_; }
+
+  GRIDOOD_INLINE Lines take(int64_t most_lines) {
+    Lines& span = spans_[next_];
+    const Lines taken{span.start, least(most_lines, span.count)};
+    span.start += 64 * taken.count, span.count -= taken.count;
+    next_ += span.count == 0;
+    return taken;
   }
 
  private:
-  struct Span {
-    const char* start;
-    int64_t bytes;
-  } spans_[2 * kLanes<float>];
+  Lines spans_[2 * kLanes<float>];
   int count_ = 0, next_ = 0;
 };
 
 // Adds the terms from `begin` to `end` to sums[other][row], for Rows rows and Others others.
 template <class T, Term kTerm, int Rows, int Others>
 GRIDOOD_INLINE void add_tile(const T* const* rows, const T* const* others, int64_t begin,
-                             int64_t end, Vec<T>* sums) {
+                             int64_t end, Vec<T>* sums, Lookahead& lookahead) {
   Vec<T> tile[Others][Rows];
   const auto each = [&](auto visit) GRIDOOD_INLINE_LAMBDA {
     GRIDOOD_UNROLL
@@ -69,9 +74,15 @@ GRIDOOD_INLINE void add_tile(const T* const* rows, const T* const* others, int64
   };
   each([](Vec<T>& held, Vec<T>& stored) GRIDOOD_INLINE_LAMBDA { held = stored; });
   int64_t at = begin;
-  for (; at + kLanes<T> <= end; at += kLanes<T>) {
-    add_terms([&](const T* row) GRIDOOD_INLINE_LAMBDA { return load_once(row + at); });
+  const auto whole = [&](const T* row) GRIDOOD_INLINE_LAMBDA { return load_once(row + at); };
+  while (!lookahead.is_empty() && at + kLanes<T> <= end) {
+    auto [line, steps] = lookahead.take((end - at) / kLanes<T>);
+    for (; steps > 0; --steps, line += 64, at += kLanes<T>) {
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+      add_terms(whole);
+    }
   }
+  for (; at + kLanes<T> <= end; at += kLanes<T>) add_terms(whole);
   if (at < end) {
     add_terms([&](const T* row) GRIDOOD_INLINE_LAMBDA { return load_first(row + at, end - at); });
   }
@@ -106,13 +117,13 @@ __attribute__((noinline)) void group_sums(const T* const* rows, const T* const* 
     for (int o = 0; o < count;) {
       const int width = count - o == 4 ? 2 : least(kWidest, count - o);
       for (int r = 0; r < kGroup; r += width == 1 ? kMostRows : kRows) {
-        lookahead.advance(round_up((end - begin) * 2, 64));
         if (width == 1) {
-          add_tile<T, kTerm, kMostRows, 1>(rows + r, others + o, begin, end, sums[o] + r);
+          add_tile<T, kTerm, kMostRows, 1>(rows + r, others + o, begin, end, sums[o] + r,
+                                           lookahead);
         } else if (width == 2) {
-          add_tile<T, kTerm, kRows, 2>(rows + r, others + o, begin, end, sums[o] + r);
+          add_tile<T, kTerm, kRows, 2>(rows + r, others + o, begin, end, sums[o] + r, lookahead);
         } else if constexpr (kWidest == 3) {
-          add_tile<T, kTerm, kRows, 3>(rows + r, others + o, begin, end, sums[o] + r);
+          add_tile<T, kTerm, kRows, 3>(rows + r, others + o, begin, end, sums[o] + r, lookahead);
         }
       }
       o += width;

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "common/checks.h"
+#include "cpu/scratch.h"
 
 namespace gridood {
 namespace {
@@ -76,6 +77,9 @@ std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional qu
   Call call(kOp, features);
   const Shape shape = shape_of(features, 2, {k});
   const Tensor indices = call.empty(shape, ScalarType::Long), gains = call.empty(shape, wide);
+#ifndef USE_CUDA
+  expect_memory(kOp, indices.numel() * (indices.element_size() + gains.element_size()));
+#endif
   if (indices.numel() == 0) return {gains, indices};
   if (size == 0) return {torch::stable::fill_(gains, -INFINITY), torch::stable::fill_(indices, -1)};
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridood._runtime.devices import memory_of
 from gridood.ops import native, torch_internals
 from gridood.ops.greedy_select import greedy_select
 from gridood.ops.progress import watched
@@ -130,8 +131,10 @@ def select_ex(
     """`select`, with each pick's gain and the Cholesky factor of the picks."""
     settings = similarity, length_scale, ridge, mask, given, window, max_k
     problem = _problem(features, k, scores, diversity, log_quality, *settings)
+    if window is None and not torch.compiler.is_compiling():
+        _expect_room_for_factor(problem)
     gains, indices = _solve(problem, progress)
-    factor = _factor(problem, indices).to(gains.dtype) if window is None else None
+    factor = _factor(problem, indices, gains.dtype) if window is None else None
     if isinstance(features, Tensor):
         return FeatureSelection(gains, indices, factor)
     return FeatureSelection(
@@ -317,12 +320,23 @@ def _can_be_watched(features: Tensor) -> bool:
     return plain and native.has_kernel("greedy_select", "cpu")
 
 
-def _factor(problem: _Problem, indices: Tensor) -> Tensor:
+def _expect_room_for_factor(problem: _Problem) -> None:
+    *batch, size, _ = problem.features.shape
+    side = min(problem.k, size) + (0 if problem.given is None else problem.given.shape[-2])
+    needed = math.prod(batch) * 8 * (3 * side**2 + problem.k**2)
+    device = problem.features.device
+    if device.type != "meta" and needed > (installed := memory_of(device)):
+        raise torch.OutOfMemoryError(
+            f"select_ex: out of memory: the factor needs {needed / 1e9:.1f} GB, and {device} has"
+            f" {installed / 1e9:.1f} GB. `select` makes no factor"
+        )
+
+
+def _factor(problem: _Problem, indices: Tensor, dtype: torch.dtype) -> Tensor:
     """The picks' block of the float64 Cholesky factor over the given items and then the picks."""
     features, similarity = problem.features.detach(), problem.similarity
+    indices = indices[..., : features.shape[-2]]  # No pick comes later.
     present = indices >= 0
-    if features.shape[-2] == 0:
-        return features.new_zeros(*indices.shape, problem.k)
     places = indices.clamp(min=0)[..., None].expand(*indices.shape, features.shape[-1])
     x = features.gather(-2, places).double()
     if problem.given is not None:
@@ -338,5 +352,6 @@ def _factor(problem: _Problem, indices: Tensor) -> Tensor:
     kernel = similarities(x, x, similarity, problem.length_scale)
     kernel = torch.where(present[..., None] & present[..., None, :], kernel, 0)
     factor = torch.linalg.cholesky_ex(kernel + torch.where(present, ridges, 1).diag_embed()).L
-    first = x.shape[-2] - problem.k
-    return torch.where(present[..., first:, None], factor[..., first:, first:], 0)
+    first, beyond = x.shape[-2] - indices.shape[-1], problem.k - indices.shape[-1]
+    factor = torch.where(present[..., first:, None], factor[..., first:, first:], 0)
+    return torch.nn.functional.pad(factor.to(dtype), (0, beyond, 0, beyond))

@@ -77,6 +77,8 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
     pytest += ["-m", "cuda", "-v", "--tb=short", *([] if lacking("xdist") else ["-n", "4"])]
     paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
     bench = [python, str(ROOT / "bench/run.py"), "--device", "cuda", "--out", str(folder / "bench")]
+    selection = [python, str(ROOT / "bench/selection.py"), "--device", "cuda", "--rounds", "5"]
+    selection += ["--out", str(folder / "selection.json")]
     workloads = [python, str(HERE / "workloads.py"), "all", "--small", "--repeat", "1"]
     report = folder / "kernels.ncu-rep"
     ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=130, sections="basic")
@@ -115,7 +117,7 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
         ),
         Step(
             "bench",
-            [bench if full_bench else [*bench, "--quick", "--rounds", "5"]],
+            [selection, bench if full_bench else [*bench, "--quick", "--rounds", "5"]],
             FULL_BENCH_SECONDS if full_bench else SECONDS["bench"],
             obstacle=lacking("matplotlib"),
             proof=["every target is met"],

@@ -175,6 +175,16 @@ def test_a_bad_argument_is_named(options, message):
 def test_a_problem_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(torch.OutOfMemoryError, match=r"needs 160\d\d\.\d GB"):
         select(torch.zeros(2_000_000, 1), 2_000_000, similarity="rbf")
+    with pytest.raises(torch.OutOfMemoryError, match=r"the factor needs 32000\.0 GB"):
+        select_ex(torch.ones(1_000_000, 1), 1_000_000)
+
+
+@pytest.mark.parametrize(("size", "k"), [(0, 3), (2, 5), (4, 0)])
+def test_fewer_items_than_picks(size, k):
+    gains, indices, factor = select_ex(torch.randn(2, size, 3), k)
+    made = (torch.arange(k) < size).expand(2, k)
+    for found in (gains.isfinite(), indices >= 0, factor.diagonal(dim1=1, dim2=2) > 0):
+        assert torch.equal(found, made)
 
 
 def long_problem():
