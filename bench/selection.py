@@ -79,9 +79,10 @@ def plain(x: Tensor, k: int, similarity: str) -> Contender:
 
 def coreset(device: torch.device) -> Contenders:
     x = embeddings(100_000, 384, device)
+    layout = peers.by_columns if device.type == "cpu" else Tensor.contiguous
     return {
         "gridood": plain(x, 500, "rbf"),
-        "PyTorch, row by row": partial(peers.rbf_rows, x, 500, 384**0.5),
+        "PyTorch, row by row": lambda: peers.rbf_rows(layout(x), 500, 384**0.5),
     }
 
 
@@ -93,6 +94,7 @@ def tokens(device: torch.device) -> Contenders:
         "gridood": lambda: select(x, 64, log_quality=relevance.log()),
         "PyTorch, dense": partial(peers.cosine_dense, x, 64, relevance),
         "PyTorch, row by row": partial(peers.cosine_rows, x, 64, relevance),
+        "PyTorch, column-major": lambda: peers.cosine_rows(peers.by_columns(x), 64, relevance),
     }
 
 
@@ -114,16 +116,28 @@ JOBS = (
 )
 
 
-def checked_once(contenders: Contenders) -> dict[str, float]:
-    """The seconds that each took, if all made the same picks."""
+def swaps(ours: list[int], theirs: list[int], peer: str) -> int:
+    """Picks must be equal. Of hundreds, a few pairs of neighbours may be in the other order.
+
+    That happens in float32 when two gains are within rounding of each other.
+    """
+    theirs, count = list(theirs), 0
+    for i in range(len(ours) - 1):
+        if ours[i : i + 2] == theirs[i : i + 2][::-1]:
+            theirs[i : i + 2], count = ours[i : i + 2], count + 1
+    if ours != theirs or count > len(ours) // 200:
+        raise AssertionError(f"gridood's picks differ from those of {peer}")
+    return count
+
+
+def checked_once(contenders: Contenders) -> tuple[dict[str, float], int]:
+    """The seconds that each took, and the most pairs of picks that a peer swapped."""
     picks, seconds = {}, {}
     for name, call in contenders.items():
         start = time.perf_counter()
         picks[name] = call().tolist()  # type: ignore[attr-defined]
         seconds[name] = time.perf_counter() - start
-        if picks[name] != picks["gridood"]:
-            raise AssertionError(f"gridood's picks differ from those of {name}")
-    return seconds
+    return seconds, max(swaps(picks["gridood"], theirs, name) for name, theirs in picks.items())
 
 
 def _rounded(value: float) -> float:
@@ -135,9 +149,9 @@ def against_peers(job: Job, device: torch.device, rounds: int) -> Iterator[dict[
     contenders = job.build(device)
     if gpu := device.type == "cuda":
         contenders = {name: peers.graphed(call) for name, call in contenders.items()}
-    first = checked_once(contenders)
+    first, swapped = checked_once(contenders)
     if job.is_long and not gpu:
-        times = {name: 1e3 * min(s, first[name]) for name, s in checked_once(contenders).items()}
+        times = {name: 1e3 * min(s, first[name]) for name, s in checked_once(contenders)[0].items()}
     else:
         times = {name: 1e3 * t.median for name, t in race(contenders, device, rounds).items()}
     ratio = min(ms for name, ms in times.items() if name != "gridood") / times["gridood"]
@@ -146,6 +160,7 @@ def against_peers(job: Job, device: torch.device, rounds: int) -> Iterator[dict[
         "job": job.name,
         "ms": {name: _rounded(ms) for name, ms in times.items()},
         "times faster than the best peer": _rounded(ratio),
+        "swapped pairs of picks": swapped,
         "at least": target,
         "met": ratio >= target,
     }

@@ -22,6 +22,11 @@ def _greedy(row_of: Callable[[Tensor], Tensor], residual: Tensor, k: int) -> Ten
     return torch.cat(picks)
 
 
+def by_columns(x: Tensor) -> Tensor:
+    """A column-major copy, whose product with a vector takes half the time on our CPU."""
+    return x.T.contiguous().T
+
+
 def rbf_rows(x: Tensor, k: int, length_scale: float) -> Tensor:
     sharpness = 1 / length_scale**2
     halves = torch.linalg.vector_norm(x, dim=1).square_().mul_(-sharpness / 2)

@@ -175,9 +175,10 @@ def test_selection_is_timed_only_beside_the_same_picks(load, monkeypatch):
     bench, peers = load("selection"), load("selection_peers")
     x = bench.embeddings(300, 24)
     rbf = {"gridood": bench.plain(x, 20, "rbf"), "loop": lambda: peers.rbf_rows(x, 20, 24**0.5)}
-    assert bench.checked_once(rbf).keys() == rbf.keys()
+    assert bench.checked_once(rbf)[1] == 0
     tokens = bench.tokens(CPU)
-    assert bench.checked_once(tokens).keys() == tokens.keys()
+    assert bench.checked_once(tokens)[1] == 0
+    assert bench.swaps(list(range(200)), [1, 0, *range(2, 200)], "loop") == 1
     monkeypatch.setattr(bench, "select", lambda x, k, **options: torch.arange(k))
     with pytest.raises(AssertionError, match="picks differ"):
         bench.checked_once(tokens)

@@ -158,13 +158,15 @@ def _problem(
 ) -> _Problem:
     if scores is not None and log_quality is not None:
         raise ValueError("pass scores or log_quality, not both")
-    if not 0 <= diversity <= 1:
+    if window == 1 and given is not None:
+        raise ValueError("with window=1 nothing repels, so given would have no effect")
+    if diversity is None or not 0 <= diversity <= 1:
         raise ValueError(f"diversity must be from 0 to 1, got {diversity}")
     if scores is None and diversity != 0.5 and (diversity != 1 or log_quality is not None):
         raise ValueError(f"diversity={diversity} weighs scores, but there are no scores")
     if similarity not in SIMILARITIES:
         raise ValueError(f"similarity must be 'cosine', 'dot' or 'rbf', got {similarity!r}")
-    if not 0 < length_scale < math.inf:
+    if length_scale is None or not 0 < length_scale < math.inf:
         raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
     if length_scale != 1 and similarity != "rbf":
         raise ValueError(f"length_scale is for similarity='rbf', not for {similarity!r}")
@@ -193,6 +195,8 @@ def _problem(
             )
     if given is not None:
         shown = _real_tensor("given", given, x).to(wide)
+        if shown.shape == (0,):  # An empty list, as on a feed's first page.
+            shown = shown.view(0, shape[-1])
         count = shown.shape[-2] if shown.dim() > 1 else 1
         shown = _spread("given", shown, (*shape[:-2], count, shape[-1]), "(..., M, D)", 2)
 

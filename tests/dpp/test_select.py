@@ -76,6 +76,7 @@ def test_a_second_page_continues_the_first(window):
     unseen = torch.ones(80, dtype=torch.bool).index_fill(0, whole[:8], False)
     page = select(x, 8, log_quality=log_quality, window=window, mask=unseen, given=x[whole[:8]])
     assert torch.equal(page, whole[8:])
+    assert torch.equal(select(x, 16, log_quality=log_quality, window=window, given=[]), whole)
 
 
 def test_scores_masks_and_given_items_broadcast_over_the_batch():
@@ -162,6 +163,7 @@ REFUSALS = [
     ({"mask": SCORES[:, :4].bool()}, "mask must have shape (..., N)"),
     ({"given": torch.ones(4, 2)}, "given must have shape (..., M, D) = (2, 4, 3), got (4, 2)"),
     ({"given": torch.ones(3)}, "given must have shape (..., M, D)"),
+    ({"window": 1, "given": X}, "given would have no effect"),
     ({"window": 0}, "window must be at least 1, got 0"),
 ]
 
