@@ -68,7 +68,7 @@ def test_a_library_that_does_not_load_says_why(tmp_path):
 
 
 def test_backends_cover_every_op_and_device():
-    assert len({(found.op, found.device) for found in ops.backends()}) == 16
+    assert len({(found.op, found.device) for found in ops.backends()}) == 18
     assert ops.backend("greedy_map", "mps").name == "reference"
     with pytest.raises(ValueError, match="op must be one of"):
         ops.backend("fft")
@@ -85,6 +85,7 @@ with torch.profiler.profile() as profile:
     ops.grid_code(x, torch.ones(1, 1, 2), torch.ones(1, 1, 1)).sum().backward()
     (ops.block_logdet(x) + ops.gated_logdet(x, x[0])).backward()
     ops.greedy_map(x, 1)
+    ops.greedy_select(x, 1)
     ops.kwta_settle(x, torch.ones(2, 1).bool(), x, x, x[0], x[0], x[0], [2], [1, 1])
     ops.leabra_update(x[:, None], x[:, None], x, x, x[0], x[0], [2], 0.1, 0.1)
     ops.lstm_step(torch.ones(1, 1, 4), torch.ones(1, 1, 4), torch.ones(1, 1, 1))
