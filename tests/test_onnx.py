@@ -33,9 +33,10 @@ class Codes(nn.Module):
         self.learned = GridCode([0.01, 0.3], phase_count=5, learn=learn, rectify=False)
         for parameter in self.learned.parameters():
             nn.init.normal_(parameter, std=0.2)
+        self.frozen = self.learned.frozen()
 
     def forward(self, points):
-        return self.fixed(points), self.learned(points)
+        return self.fixed(points), self.learned(points), self.frozen(points)
 
 
 def test_fixed_and_learned_codes():
@@ -44,8 +45,9 @@ def test_fixed_and_learned_codes():
     run = exported(codes, (torch.zeros(1, 2, dtype=torch.int64),), ({0: "batch"},))
     for batch, reach in ((1, 100), (150, 10**9), (150, 10**15)):
         points = torch.randint(-reach, reach, (batch, 2))
-        (fixed, learned), expected = run(points), codes(points)
+        (fixed, learned, frozen), expected = run(points), codes(points)
         torch.testing.assert_close(fixed, expected[0], atol=1e-6, rtol=0)
+        torch.testing.assert_close(frozen, expected[1], atol=1e-6, rtol=0)
         if reach <= 10**9:  # The runtime's exp and cos may differ from torch's in the last bit.
             torch.testing.assert_close(learned, expected[1], atol=2e-6, rtol=0)
 

@@ -169,7 +169,7 @@ class GridRotary(nn.Module):
 
 
 def _traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
 def _turn_pairs(x: Tensor, table: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ _TURNS_PER_RADIAN = (0.15915494309189535, -9.839338337591243e-18)
 
 def exporting() -> bool:
     """Whether an ONNX exporter is tracing. `torch.onnx` is slow to import, so it is asked last."""
-    tracing = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    tracing = torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined]
     return tracing and torch.onnx.is_in_onnx_export()
 
 
