@@ -5,6 +5,7 @@ from gridood.codes.base import Code
 from gridood.codes.decoding import Decoded, decode
 from gridood.codes.grid import LEARNABLE, GridCode
 from gridood.codes.ladders import PRESETS, fitting_ladder, preset_ladder
+from gridood.codes.sphere import sphere_points
 
 __all__ = [
     "LEARNABLE",
@@ -15,4 +16,5 @@ __all__ = [
     "decode",
     "fitting_ladder",
     "preset_ladder",
+    "sphere_points",
 ]

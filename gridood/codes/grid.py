@@ -10,20 +10,19 @@ from torch import Tensor, nn
 
 from gridood import ops
 from gridood.codes import arguments, ladders, lattices, spanning
-from gridood.codes.base import Code
+from gridood.codes.float64 import Float64Code
 from gridood.ops.native import has_kernel
 
 LEARNABLE = ("frequencies", "orientations", "phases")
-_OUTPUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-class GridCode(Code):
+class GridCode(Float64Code):
     """Maps points (..., D) to the rates (..., F * P) of F bands of P grid cells.
 
     A band has D + 1 waves that point along a simplex's corners, which in the plane is hexagonal.
 
-    The module's tensors stay float64 whatever it is cast to, because an error in a frequency is
-    multiplied by the position. A cast such as `.half()` sets the dtype of the output instead.
+    No cast rounds the module's tensors, because an error in a frequency is multiplied by the
+    position. A cast such as `.half()` sets the dtype of the output instead.
 
     Args:
         ladder: the name of a preset, or one frequency per band in cycles per unit length.
@@ -34,7 +33,7 @@ class GridCode(Code):
         dimensions: D.
         learn: any of "frequencies", "orientations" and "phases".
         rectify: whether negative rates become zero.
-        dtype: of the output. By default float32, or float64 for float64 points.
+        dtype: of the output. By default torch's default dtype, or float64 for float64 points.
     """
 
     band_indices: Tensor  # (F,)
@@ -58,7 +57,7 @@ class GridCode(Code):
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype)
         frequencies = ladders.checked_ladder(ladder)
         angles = arguments.orientations(orientations, len(frequencies))
         kept = arguments.bands(bands, len(frequencies))
@@ -73,13 +72,10 @@ class GridCode(Code):
             cells = arguments.count("phase_count", phase_count)
         if dimensions == 1 and ("orientations" in learned or any(angles)):
             raise ValueError("orientations: a code in one dimension has none")
-        if dtype is not None and dtype not in _OUTPUT_DTYPES:
-            raise TypeError(f"dtype: expected float16, bfloat16, float32 or float64, got {dtype}")
 
         self.rectify = rectify
-        self.output_dtype = dtype
 
-        self._first_values: dict[str, Any] = {
+        self._first_values = {
             "band_indices": kept,
             "base_wavevectors": [self._waves(frequencies[f], angles[f], dimensions) for f in kept],
             "phases": lattices.cell_phases(cells, dimensions),
@@ -90,21 +86,21 @@ class GridCode(Code):
         def exact(*shape: int) -> Tensor:
             return torch.empty(len(kept), *shape, dtype=torch.float64, device=device)
 
-        def offset(name: str) -> nn.Parameter | None:
-            return nn.Parameter(exact()) if name in learned else None
+        def parameter(name: str, *shape: int) -> nn.Parameter | None:
+            precision = torch.promote_types(torch.get_default_dtype(), torch.float32)
+            return nn.Parameter(exact(*shape).to(precision)) if name in learned else None
 
         self.register_buffer(
             "band_indices", torch.empty(len(kept), dtype=torch.int64, device=device)
         )
         self.register_buffer("base_wavevectors", exact(dimensions + 1, dimensions))
         # Learning a relative change lets one learning rate suit frequencies octaves apart.
-        self.register_parameter("log_stretch", offset("frequencies"))
-        self.register_parameter("rotation", offset("orientations"))
-        phases = exact(cells, dimensions + 1)
-        if "phases" in learned:
-            self.phases = nn.Parameter(phases)
+        self.register_parameter("log_stretch", parameter("frequencies"))
+        self.register_parameter("rotation", parameter("orientations"))
+        if (phases := parameter("phases", cells, dimensions + 1)) is not None:
+            self.phases = phases
         else:
-            self.register_buffer("phases", phases)
+            self.register_buffer("phases", exact(cells, dimensions + 1))
         self.reset_parameters()
 
     _waves = staticmethod(lattices.simplex_waves)
@@ -170,22 +166,18 @@ class GridCode(Code):
         code = copy.deepcopy(self)
         code.log_stretch = code.rotation = None
         del code.phases
-        code.register_buffer("phases", self.phases.detach().clone())
+        code.register_buffer("phases", self.phases.detach().to(torch.float64, copy=True))
         code._start_from(
             band_indices=self.band_indices, base_wavevectors=self.wavevectors, phases=self.phases
         )
         return code
 
     def _start_from(self, **tables: Tensor) -> None:
-        self._first_values.update({name: table.tolist() for name, table in tables.items()})
+        self._first_values = self._first_values | {name: t.tolist() for name, t in tables.items()}
         self.reset_parameters()
 
-    @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Return to the code that was constructed. Call this after `to_empty`."""
-        for name, values in self._first_values.items():
-            if (tensor := getattr(self, name)) is not None:
-                tensor.copy_(torch.tensor(values, dtype=tensor.dtype, device="cpu"))
+        super().reset_parameters()
         self._tabulate()
 
     @property
@@ -204,7 +196,8 @@ class GridCode(Code):
     def _tabulate(self) -> None:
         """Called wherever the phases are set or moved, so that the forward pass keeps no state."""
         phases = self.phases
-        if type(phases) is not Tensor or not has_kernel("grid_code", phases.device):
+        usable = type(phases) is Tensor and phases.dtype.itemsize >= 4
+        if not usable or not has_kernel("grid_code", phases.device):
             self._table = None
         elif (table := self.phase_table) is not None:
             table.copy_(ops.grid_phase_table(phases))  # A CUDA graph may hold its address.
@@ -224,10 +217,14 @@ class GridCode(Code):
     def wavevectors(self) -> Tensor:
         """(F, D + 1, D) in radians per unit length, with what has been learned applied."""
         waves = self.base_wavevectors
-        if self.log_stretch is not None:
-            waves = waves * self.log_stretch.exp()[:, None, None]
-        if self.rotation is not None:
-            cos, sin = self.rotation.cos()[:, None], self.rotation.sin()[:, None]
+        self._refuse_rounded("base_wavevectors", waves)
+        if (log_stretch := self.log_stretch) is not None:
+            self._refuse_rounded("log_stretch", log_stretch, learned=True)
+            waves = waves * log_stretch.double().exp()[:, None, None]
+        if (rotation := self.rotation) is not None:
+            self._refuse_rounded("rotation", rotation, learned=True)
+            angles = rotation.double()[:, None]
+            cos, sin = angles.cos(), angles.sin()
             x, y, *rest = waves.unbind(-1)
             waves = torch.stack((cos * x - sin * y, sin * x + cos * y, *rest), dim=-1)
         return waves
@@ -250,6 +247,7 @@ class GridCode(Code):
 
     def by_band(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., F, P)."""
+        self._refuse_rounded("phases", self.phases, learned=True)
         return ops.grid_code(
             points,
             self.wavevectors,
@@ -264,12 +262,6 @@ class GridCode(Code):
         return f"{bands} bands of {cells} cells, rectify={self.rectify}, dtype={self.output_dtype}"
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name in self._first_values:
-            dtype = getattr(state.get(prefix + name), "dtype", None)
-            if dtype in (torch.float16, torch.bfloat16):
-                raise TypeError(
-                    f"{prefix}{name}: expected float64, got {dtype}, which has rounded the code"
-                )
         super()._load_from_state_dict(state, prefix, *args)
         self._tabulate()
 
@@ -279,18 +271,6 @@ class GridCode(Code):
         self._tabulate()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GridCode":
-        # Every cast or move, a parent's too, arrives here. A cast sends two dtypes to one.
-        single, double = (
-            fn(self.phases.new_empty(0, dtype=dtype)).dtype
-            for dtype in (torch.float32, torch.float64)
-        )
-        if single == double:
-            self.output_dtype = single
-
-        def without_cast(tensor: Tensor) -> Tensor:
-            applied = fn(tensor)
-            return applied if applied.dtype == tensor.dtype else tensor.to(applied.device)
-
-        super()._apply(without_cast, recurse)
+        super()._apply(fn, recurse)
         self._tabulate()
         return self

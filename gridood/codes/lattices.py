@@ -36,12 +36,6 @@ def cell_phases(count: int, dimensions: int) -> list[Vector]:
     if side**dimensions == count:
         nodes = (tuple(cell // side**axis % side for axis in axes) for cell in range(count))
         return [tuple(math.tau / side * part for part in completed(node)) for node in nodes]
-    return kronecker_phases(count, dimensions)
-
-
-def kronecker_phases(count: int, dimensions: int) -> list[Vector]:
-    """Any number of places that cover the torus evenly."""
-    axes = range(dimensions)
     ratio = 2.0  # becomes the root of x^(D + 1) = x + 1, whose powers avoid every fraction
     for _ in range(64):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood import dpp, ops
+from gridood.codes import arguments
 from gridood.codes.base import Code
 from gridood.codes.grid import GridCode
 
@@ -26,9 +27,13 @@ class _FittedCode(GridCode):
         seed: int,
     ) -> None:
         super().__init__(
-            ladder, bands=bands, phase_count=cells, dimensions=dimensions, dtype=torch.float32
+            ladder,
+            bands=bands,
+            phase_count=cells,
+            dimensions=dimensions,
+            dtype=torch.get_default_dtype(),
         )
-        self.seed = seed
+        self.seed = arguments.integer("seed", seed)
 
     def adopt(self, whole: Code) -> None:
         self.base_wavevectors.copy_(whole.get_buffer("base_wavevectors")[self.band_indices])

@@ -91,7 +91,7 @@ class SmoothedCode(OneHotCode):
         exponents = -(((axis[:, None] - axis) / deviation) ** 2) / 2
         # Tails this small add nothing in float32, and their products are slow subnormals.
         profiles = exponents.exp() * (exponents > math.log(1e-10))
-        self.register_buffer("profiles", profiles.float(), persistent=False)
+        self.register_buffer("profiles", profiles.to(self.weight.dtype), persistent=False)
 
     def _reach(self, side: int) -> int:
         return int(self.profiles[side - 1].nonzero().max()) + 1
@@ -103,7 +103,7 @@ class SmoothedCode(OneHotCode):
             profiles = self.profiles[:side, : len(self.window)].double()
             left, values, right = torch.linalg.svd(profiles, full_matrices=False)
             kept = values > 1e-7 * values[0]
-            self._factors = (left * values)[:, kept].float(), right[kept].float()
+            self._factors = (left * values)[:, kept].to(self.weight), right[kept].to(self.weight)
 
     def by_band(self, points: Tensor) -> Tensor:
         x, y = points.unbind(-1)

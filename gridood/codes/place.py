@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gridood.codes import lattices
-from gridood.codes.base import Code
+from gridood.codes.float64 import Float64Code
 
 
-class PlaceCode(Code):
+class PlaceCode(Float64Code):
     """Gaussian fields that fill a cube from the origin, whose side is four of a group's periods.
 
     The finest group of the paper's ladder thus covers the training region, and the coarsest every
@@ -25,8 +25,7 @@ class PlaceCode(Code):
         self.spacing = 4 / cells ** (1 / dimensions)  # in periods
         phases = torch.tensor(lattices.cell_phases(cells, dimensions), dtype=torch.float64)
         places = phases[:, lattices.free_waves(dimensions)] / math.tau * 4 + self.spacing / 2
-        self.register_buffer("ladder", torch.tensor(ladder, dtype=torch.float64))
-        self.register_buffer("centres", places)
+        self._register_tables(ladder=torch.tensor(ladder, dtype=torch.float64), centres=places)
 
     @property
     def out_features(self) -> int:
@@ -37,7 +36,9 @@ class PlaceCode(Code):
         return self.ladder
 
     def by_band(self, points: Tensor) -> Tensor:
+        self._refuse_rounded("ladder", self.ladder)
+        self._refuse_rounded("centres", self.centres)
         periods = (points[..., None, None, :] * self.ladder[:, None, None]).float()
         distances = (periods - self.centres.float()).square().sum(-1) / self.spacing**2
         # Capped, since subnormal rates would make every product with them slow.
-        return (-distances.clamp(max=40) / 2).exp()
+        return (-distances.clamp(max=40) / 2).exp().to(self.output_dtype or torch.float32)

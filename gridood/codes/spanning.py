@@ -8,14 +8,17 @@ from torch import Tensor
 from gridood.codes import lattices
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MOST_CELLS = 4
+_FEWEST_BANDS = 8
 
 
 def default_cells(width: int, dimensions: int) -> int:
-    """The most cells to a band that divide the width and leave a band for each end of the range."""
-    most = 2 if dimensions == 1 else _MOST_CELLS  # On a line, a band is one sinusoid.
-    fitting = (cells for cells in range(2, most + 1) if width % cells == 0 and width > cells)
-    return max(fitting, default=1)
+    """The most cells to a band that divide the width and leave enough bands to fill a range.
+
+    A band's waves have 2(D + 1) cosines and sines, so further cells would be sums of the others.
+    """
+    most = 2 if dimensions == 1 else 2 * (dimensions + 1)  # On a line, the two waves are one.
+    most = min(most, max(width // _FEWEST_BANDS, 2 if width > 2 else 1))
+    return max(cells for cells in range(1, most + 1) if width % cells == 0)
 
 
 def ladder(min_period: float, max_period: float, count: int, dimensions: int) -> list[float]:
@@ -45,14 +48,17 @@ def wavevectors(frequencies: list[float], dimensions: int, generator: torch.Gene
 
 
 def phases(count: int, cells: int, dimensions: int, generator: torch.Generator) -> Tensor:
-    """(F, P, D + 1). Each band is shifted at random, so that no place is special."""
+    """(F, P, D + 1), such that a band's cells are uncorrelated, or as nearly as their number lets.
+
+    From cell to cell, wave k advances by 2k + 1 half turns over P: the rows of an odd Fourier
+    transform. Each band is also shifted at random, so that no place is special.
+    """
     shifts = math.tau * _uniform(generator, count, dimensions)
     bands = [lattices.completed(tuple(shift)) for shift in shifts.tolist()]
-    within = [(c * math.pi / 2, -c * math.pi / 2) for c in range(2)]
-    if (dimensions, cells) != (1, 2):
-        within = lattices.kronecker_phases(cells, dimensions)
+    steps = (1, -1) if dimensions == 1 else range(1, 2 * dimensions + 2, 2)
+    within = [[math.pi * cell * step / cells for step in steps] for cell in range(cells)]
     first, second = (torch.tensor(p, dtype=torch.float64, device="cpu") for p in (bands, within))
-    return first[:, None] + second
+    return (first[:, None] + second) % math.tau
 
 
 def _uniform(generator: torch.Generator, *shape: int) -> Tensor:

@@ -77,7 +77,7 @@ class Warps(nn.Module):
         return torch.tensor([list(WARPS).index(name) for name in self.names])
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.names = tuple(list(WARPS)[place] for place in state.tolist())
+        self.names = tuple(list(WARPS)[place] for place in state.long().tolist())
 
     def gain(self, name: str) -> float:
         return 1 if (gain := WARPS[name].gain) is None else gain * self.region_size
@@ -124,6 +124,7 @@ class AxisGridCode(GridCode):
     def by_band(self, points: Tensor) -> Tensor:
         if not points.is_floating_point():
             return super().by_band(points)
+        self._refuse_rounded("phases", self.phases, learned=True)
         bands, _, count = self.phases.shape
         dtype = self.output_dtype or torch.float32
         # A GPU may round a float32 product to TF32 or bfloat16, but never a float64 one.

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from gridood import ops
-from gridood.codes import lattices
-from gridood.codes.base import Code
+from gridood.codes import arguments, lattices
+from gridood.codes.float64 import Float64Code
 
 
-class WaveCode(Code):
+class WaveCode(Float64Code):
     """Groups of cells that are each one plane wave: wavevectors (F, W, D) at `shifts` phases."""
 
     wavevectors: Tensor
@@ -23,9 +23,12 @@ class WaveCode(Code):
     ) -> None:
         super().__init__()
         self.rectify = rectify
-        self.register_buffer("ladder", torch.tensor(ladder, dtype=torch.float64))
-        self.register_buffer("wavevectors", directions * math.tau * self.ladder[:, None, None])
-        self.register_buffer("phases", shifts.double() * math.tau)
+        frequencies = torch.tensor(ladder, dtype=torch.float64)
+        self._register_tables(
+            ladder=frequencies,
+            wavevectors=directions * math.tau * frequencies[:, None, None],
+            phases=shifts.double() * math.tau,
+        )
 
     @property
     def out_features(self) -> int:
@@ -36,9 +39,12 @@ class WaveCode(Code):
         return self.ladder
 
     def by_band(self, points: Tensor) -> Tensor:
+        self._refuse_rounded("wavevectors", self.wavevectors)
+        self._refuse_rounded("phases", self.phases, learned=True)
         waves = self.wavevectors.flatten(0, 1)[:, None]  # each is a band of one wave to the op
         phases = self.phases[:, None].expand(len(waves), -1, -1)
-        rates = ops.grid_code(points, waves, phases, rectify=self.rectify, dtype=torch.float32)
+        dtype = self.output_dtype or torch.float32
+        rates = ops.grid_code(points, waves, phases, rectify=self.rectify, dtype=dtype)
         return rates.reshape(*points.shape[:-1], len(self.ladder), -1)
 
 
@@ -58,6 +64,6 @@ def sinusoids(ladder: Sequence[float], dimensions: int) -> WaveCode:
 
 def fourier_features(ladder: Sequence[float], cells: int, dimensions: int, seed: int) -> WaveCode:
     """The cosines and sines of Gaussian wavevectors, whose root mean square is the group's."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = arguments.generator(seed)
     directions = torch.randn(max(1, cells // 2), dimensions, generator=generator) / dimensions**0.5
     return WaveCode(ladder, directions, torch.tensor([0, -0.25]), rectify=False)

@@ -2,12 +2,15 @@ import copy
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from gridood import GridCode
-from gridood.codes import LEARNABLE
+from gridood.codes import LEARNABLE, PRESETS, fitting_ladder, preset_ladder, waves
+from gridood.codes.learned import PlaceLearnedCode
+from gridood.codes.place import PlaceCode
 
 FAR = torch.tensor([[10**9, 10**9 + 7], [-(2**31), 12345], [3, 7]])
 
@@ -85,7 +88,7 @@ def test_learned_offsets_equal_a_code_built_with_their_values():
 
 @pytest.mark.parametrize("name", LEARNABLE)
 def test_gradients_reach_what_is_learned(name):
-    code = GridCode(bands=[3, 8], phases_per_axis=2, learn=name, rectify=False)
+    code = GridCode(bands=[3, 8], phases_per_axis=2, learn=name, rectify=False).double()
     ((key, parameter),) = code.named_parameters()
     points = torch.tensor([[3.5, 7.0], [-20.0, 11.0]], dtype=torch.float64)
     assert torch.autograd.gradcheck(
@@ -124,7 +127,7 @@ def test_a_parents_cast_sets_the_output_dtype_and_rounds_nothing(cast, dtype, le
     parameters = list(code.parameters())
 
     assert cast(parent)(FAR).dtype == dtype
-    torch.testing.assert_close(code.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(code.state_dict(), before, rtol=0, atol=0, check_dtype=False)
     assert all(a is b for a, b in zip(code.parameters(), parameters, strict=True))
     tolerance = max(torch.finfo(dtype).eps, 1e-6)
     torch.testing.assert_close(code(FAR).double(), exact, rtol=0, atol=tolerance)
@@ -201,6 +204,7 @@ def test_a_move_and_a_cast_together_on_a_gpu():
         ("bands", []),
         ("bands", [1.5]),
         ("bands", 8),
+        ("bands", [0, True]),
         ("orientations", [0.0, 0.1]),
         ("orientations", math.inf),
         ("phases_per_axis", 0),
@@ -221,8 +225,33 @@ def test_reset_parameters_restores_a_code_made_on_the_meta_device():
     torch.testing.assert_close(code.state_dict(), GridCode(**options).state_dict(), rtol=0, atol=0)
 
 
-def test_a_state_dict_rounded_to_half_precision_is_refused():
-    code = GridCode()
-    rounded = {**code.state_dict(), "phases": code.phases.bfloat16()}
-    with pytest.raises(TypeError, match=r"phases: expected float64, got torch\.bfloat16"):
-        code.load_state_dict(rounded)
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_bools_are_a_mask_of_bands(kind):
+    assert GridCode([0.1, 0.2], bands=kind([False, True])).bands == (1,)
+    assert GridCode([0.1, 0.2], bands=kind([1, 0])).bands == (1, 0)
+    with pytest.raises(ValueError, match=r"^bands: expected a mask of 9"):
+        GridCode(bands=kind([False, True]))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: GridCode(bands=[n(8)], phases_per_axis=n(3), dimensions=n(2)),
+        lambda n: GridCode(fitting_ladder(n(50), n(3)), phase_count=n(5)),
+        lambda n: GridCode(preset_ladder("paper", n(11)), phase_count=n(2)),
+        lambda n: GridCode.spanning(n(2), n(9), n(12), n(2), phase_count=n(3), seed=n(7)),
+        lambda n: waves.fourier_features([0.1], n(6), n(2), seed=n(7)),
+        lambda n: waves.band_cells([0.1], n(6), n(2)),
+        lambda n: PlaceCode([0.1], n(9), n(2)),
+        lambda n: PlaceLearnedCode([0.1], None, n(4), n(2), seed=n(7)),
+    ],
+)
+def test_numpy_integers_give_the_same_code(build):
+    assert torch.equal(build(np.int32)(FAR), build(int)(FAR))
+
+
+def test_a_fitting_ladder_takes_a_region_smaller_than_one():
+    assert fitting_ladder(0.5) == pytest.approx([200 * f for f in PRESETS["paper"]])
+    for size in (0, -1, math.nan):
+        with pytest.raises(ValueError, match=r"^region_size: expected a positive finite number"):
+            fitting_ladder(size)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from gridood import GridCode
-from gridood.codes import LEARNABLE
+from gridood.codes import LEARNABLE, sphere_points
 
 
 def scattered(count, dimensions, side=1000):
@@ -49,6 +49,13 @@ def test_every_direction_has_a_wave_near_it(dimensions, degrees):
     assert cosines.abs().amax(1).min() > math.cos(math.radians(degrees))
 
 
+@pytest.mark.parametrize(("dimensions", "width"), [(1, 64), (2, 288), (3, 64)])
+def test_full_bands_make_similarity_depend_on_the_offset_alone(dimensions, width):
+    code, points = GridCode.spanning(2, 50, width, dimensions), scattered(20, dimensions, side=9)
+    here, there = code(points), code(points + 1234.5)
+    torch.testing.assert_close(here @ here.T, there @ there.T)
+
+
 def test_the_origin_is_no_mirror():
     code, points = GridCode.spanning(2, 50, 64), scattered(50, 2)
     assert (code(points) - code(-points)).norm(dim=1).min() > 1
@@ -67,7 +74,7 @@ def test_a_code_made_on_the_meta_device_resets_to_the_same_code():
         code = GridCode.spanning(2, 50, 16, 3, learn=LEARNABLE)
     code.to_empty(device="cpu").reset_parameters()
     points = scattered(5, 3)
-    assert torch.equal(code(points), GridCode.spanning(2, 50, 16, 3)(points))
+    assert torch.equal(code(points), GridCode.spanning(2, 50, 16, 3, learn=LEARNABLE)(points))
 
 
 def test_a_frozen_code_keeps_what_was_learned_and_has_no_parameters():
@@ -109,3 +116,35 @@ def test_a_frozen_code_keeps_what_was_learned_and_has_no_parameters():
 def test_a_bad_argument_is_named(argument, value):
     with pytest.raises((ValueError, TypeError), match=f"^{argument}: expected"):
         GridCode.spanning(**{"min_period": 2, "max_period": 9, "out_features": 8, argument: value})
+
+
+def on_earth(latitude, longitude):
+    return GridCode.spanning(100, 20_000, 64, dimensions=3)(sphere_points(latitude, longitude))
+
+
+def test_sphere_points_are_in_kilometres():
+    points = sphere_points([0, 0, 90], [0, 90, 33])
+    torch.testing.assert_close(points, 6371 * torch.eye(3))
+    assert sphere_points(torch.zeros(1).double(), 0).dtype == torch.float64
+
+
+def test_a_place_has_one_code_however_its_longitude_is_written():
+    latitudes, longitudes = torch.arange(-90, 91, 10), torch.arange(-180, 181, 30)
+    torch.testing.assert_close(on_earth(latitudes, 180), on_earth(latitudes, -180))
+    torch.testing.assert_close(on_earth(latitudes, 350), on_earth(latitudes, -10))
+    for pole in (90, -90):
+        torch.testing.assert_close(on_earth(pole, longitudes), on_earth(pole, 0).expand(13, -1))
+
+
+@pytest.mark.parametrize(
+    ("latitudes", "longitudes"),
+    [([0, 0], [179.95, -179.95]), ([89.95, 89.95], [20, -160]), ([-89.95, -89.95], [0, 180])],
+)
+def test_a_step_over_the_date_line_or_a_pole_is_like_any_other(latitudes, longitudes):
+    step, ordinary = on_earth(latitudes, longitudes), on_earth([45, 45.1], [7, 7])
+    assert 0.9 < step.diff(dim=0).norm() / ordinary.diff(dim=0).norm() < 1.1
+
+
+def test_swapped_latitude_and_longitude_are_named():
+    with pytest.raises(ValueError, match=r"^latitude: expected degrees from -90 to 90, got 139"):
+        sphere_points(139.7, 35.7)

@@ -1,0 +1,160 @@
+"""Keeps a code's tables in float64 through casts and checkpoints.
+
+An error in a frequency is multiplied by the position, so a rounded table is another code.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gridood.codes.base import Code
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+class Float64Code(Code):
+    """A code with float64 buffers. A cast sets the dtype of its output and rounds nothing.
+
+    Parameters have the default dtype, as FSDP requires, but never less than float32.
+    """
+
+    output_dtype: torch.dtype | None = None
+    # Each table as it was constructed. Lists are out of reach of casts and of the meta device.
+    _first_values: dict[str, Any] = {}  # noqa: RUF012  (replaced, never changed)
+
+    def __init__(self, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        if dtype not in (None, *_HALVES, torch.float32, torch.float64):
+            raise TypeError(f"dtype: expected float16, bfloat16, float32 or float64, got {dtype}")
+        if dtype is None and torch.get_default_dtype() != torch.float32:
+            dtype = torch.get_default_dtype()
+        self.output_dtype = dtype
+
+    def _register_tables(self, **tables: Tensor) -> None:
+        self._first_values = {}
+        for name, table in tables.items():
+            self.register_buffer(name, table.double())
+            if not table.is_meta:
+                self._first_values[name] = table.tolist()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Return to the code that was constructed. Call this after `to_empty`."""
+        for name, values in self._first_values.items():
+            if (tensor := getattr(self, name)) is None:
+                continue
+            _widen(tensor, _least_dtype(tensor))
+            first = torch.tensor(values, dtype=tensor.dtype, device="cpu").expand(tensor.shape)
+            if hasattr(tensor, "device_mesh"):  # sharded by FSDP
+                from torch.distributed.tensor import distribute_tensor
+
+                first = distribute_tensor(first.contiguous(), tensor.device_mesh, tensor.placements)
+            tensor.copy_(first)
+
+    def _refuse_rounded(self, name: str, table: Tensor, learned: bool = False) -> None:
+        """For the forward pass, since a wrapper can cast a tensor without telling its module."""
+        if table.dtype != torch.float64 and not (learned and table.dtype == torch.float32):
+            raise TypeError(
+                f"{name}: expected {'float32 or ' * learned}float64, got {table.dtype}, which has "
+                "rounded the code. Cast the module with .to(), not its tensors, and under FSDP's "
+                "mixed precision wrap it apart, with the default policy. load_state_dict() or "
+                "reset_parameters() repairs it."
+            )
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        pairs = {
+            name: (own, saved)
+            for name in self._first_values
+            if isinstance(saved := state.get(prefix + name), Tensor)
+            and (own := getattr(self, name)) is not None
+            and own.shape == saved.shape
+        }
+        was_cast = not any(saved.dtype == torch.float64 for _, saved in pairs.values())
+        for name, (own, saved) in pairs.items():
+            if isinstance(own, nn.Parameter):
+                state[prefix + name] = _learned_values(prefix + name, saved, was_cast)
+            else:
+                state[prefix + name] = self._fixed_values(prefix, name, own, saved)
+        for name, (own, _) in pairs.items():
+            _widen(own, state[prefix + name].dtype)
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def _fixed_values(self, prefix: str, name: str, own: Tensor, saved: Tensor) -> Tensor:
+        """The exact table that `saved` is, or that it was rounded from."""
+        dtype = _least_dtype(own)
+        if saved.is_meta:
+            return saved.to(dtype)
+        first = torch.tensor(self._first_values[name], dtype=dtype, device=saved.device)
+        known = [first.expand_as(saved).contiguous()]
+        if own.dtype == dtype and not own.is_meta:
+            known.insert(0, own.to(saved.device, copy=True))
+        if saved.dtype == dtype and any(torch.equal(saved, exact) for exact in known):
+            return saved
+        for exact in known:
+            if _is_rounded_from(saved, exact):
+                return exact
+        # An error in a phase does not grow with the position.
+        harmless = name == "phases" and saved.dtype == torch.float32
+        if saved.dtype == dtype or harmless or not dtype.is_floating_point:
+            return saved.to(dtype)
+        raise TypeError(
+            f"{prefix}{name}: expected float64, got {saved.dtype}, which has rounded the code, and "
+            "this module holds other values. Build it with the saved code's arguments, or save "
+            "this tensor in float64. To accept the rounded code, load it with .double()."
+        )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # Every cast or move, a parent's too, arrives here. A cast sends two dtypes to one.
+        probe = next(self.buffers())
+        single, double = (
+            fn(probe.new_empty(0, dtype=dtype)).dtype for dtype in (torch.float32, torch.float64)
+        )
+        if single == double:
+            self.output_dtype = single
+        # A table that is already rounded stays narrow, so that the forward pass sees it.
+        fixed = {id(table) for table in self.buffers()}
+
+        def without_rounding(tensor: Tensor) -> Tensor:
+            applied = fn(tensor)
+            widened = (tensor.dtype, applied.dtype) == (torch.float32, torch.float64)
+            if applied.dtype == tensor.dtype or (widened and id(tensor) not in fixed):
+                return applied
+            return tensor.to(applied.device)
+
+        return super()._apply(without_rounding, recurse)
+
+
+def _least_dtype(own: Tensor) -> torch.dtype:
+    if isinstance(own, nn.Parameter):
+        return torch.float32
+    return torch.float64 if own.is_floating_point() else own.dtype
+
+
+def _widen(own: Tensor, dtype: torch.dtype) -> None:
+    """In place, since an optimizer may hold the tensor."""
+    if own.dtype.itemsize < dtype.itemsize and not hasattr(own, "device_mesh"):
+        own.grad = None
+        own.data = own.data.to(dtype)
+
+
+def _is_rounded_from(saved: Tensor, exact: Tensor) -> bool:
+    """Also if it has been widened again since."""
+    casts = (exact.to(dtype).double() for dtype in (torch.float32, *_HALVES))
+    return any(torch.equal(saved.double(), cast) for cast in casts)
+
+
+def _learned_values(key: str, saved: Tensor, was_cast: bool) -> Tensor:
+    """Nothing can restore what was learned, so a rounding that far points would show is told."""
+    suspect = saved.dtype in _HALVES or (was_cast and saved.dtype == torch.float32)
+    if suspect and not key.endswith("phases") and not saved.is_meta and saved.any():
+        periods = 0.01 / torch.finfo(saved.dtype).eps / saved.abs().max().item()
+        warnings.warn(
+            f"{key}: the checkpoint was cast to {saved.dtype}. If that rounded these learned "
+            f"values, rates differ from the saved code's beyond about {periods:.2g} periods from "
+            "the origin. Leave a code's tensors out of the cast.",
+            stacklevel=2,
+        )
+    return saved.to(torch.promote_types(saved.dtype, torch.float32))

@@ -1,0 +1,30 @@
+"""Latitude and longitude as points in space, where a code has no seam."""
+
+import torch
+from torch import Tensor
+
+from gridood.codes import arguments
+
+EARTH_RADIUS_KM = 6371.0
+
+
+def sphere_points(latitude: Tensor, longitude: Tensor, radius: float = EARTH_RADIUS_KM) -> Tensor:
+    """Degrees (...) and (...) -> points (..., 3), for a code with `dimensions=3`.
+
+    The code's periods are then in the radius's unit, which is kilometres on Earth by default.
+    The points are float64 if a tensor or array of degrees is, and otherwise float32.
+    """
+    radius = arguments.length("radius", radius)
+    given = [torch.as_tensor(degrees).dtype for degrees in (latitude, longitude)]
+    dtype = torch.float64 if torch.float64 in given else torch.float32
+    latitude, longitude = torch.broadcast_tensors(
+        *(torch.as_tensor(degrees, dtype=torch.float64) for degrees in (latitude, longitude))
+    )
+    if not torch.compiler.is_compiling() and (outside := latitude[latitude.abs() > 90]).numel():
+        raise ValueError(
+            f"latitude: expected degrees from -90 to 90, got {outside[0].item()}. "
+            "Latitude comes first, and then longitude."
+        )
+    north, east = latitude.deg2rad(), longitude.deg2rad()
+    axes = north.cos() * east.cos(), north.cos() * east.sin(), north.sin()
+    return (radius * torch.stack(axes, dim=-1)).to(dtype)
