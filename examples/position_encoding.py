@@ -15,8 +15,10 @@ BEADS, COLOURS, WIDTH = 4, 8, 64
 class BeadReader(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        # One band, whose period of about 58 units fits into the training region.
-        self.position = nn.Sequential(GridCode([0.02], phases_per_axis=6), nn.Linear(36, WIDTH))
+        # One band of six cells. The training region holds its whole period, so that far places
+        # give no pattern that training has not seen.
+        code = GridCode.spanning(min_period=58, max_period=58, out_features=6, phase_count=6)
+        self.position = nn.Sequential(code, nn.Linear(code.out_features, WIDTH))
         self.colour = nn.Embedding(COLOURS, WIDTH)
         nn.init.normal_(self.colour.weight, std=0.2)
         layer = nn.TransformerEncoderLayer(WIDTH, 4, 2 * WIDTH, dropout=0, batch_first=True)

@@ -16,6 +16,20 @@ def test_position_encoding_carries_to_far_places():
     assert min(run("position_encoding.py").values()) > 0.65
 
 
+@pytest.mark.slow
+def test_a_spanning_code_fills_in_a_photograph():
+    psnrs = run("fit_photograph.py")
+    assert psnrs["model"] > psnrs["mean colour"] + 8
+
+
+@pytest.mark.slow
+def test_a_field_over_the_globe_has_no_seam():
+    sphere, flat = run("latitude_longitude.py").values()
+    assert sphere["error"] < min(0.1, flat["error"])
+    for seam in ("jump at the date line", "spread at the pole"):
+        assert sphere[seam] < 1e-5 < 0.05 < flat[seam]
+
+
 def test_diverse_selection():
     figures = run("diverse_selection.py")
     assert figures["log-det after"] > figures["log-det before"] + 10
