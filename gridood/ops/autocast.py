@@ -15,7 +15,7 @@ def _is_half(arg: Any) -> bool:
     return isinstance(arg, Tensor) and arg.dtype in _HALVES
 
 
-def _widen_kernel(kernel: Tensor) -> Tensor:
+def widen_kernel(kernel: Tensor) -> Tensor:
     """Also removes the asymmetry of a few roundings, which in float32 would count as a fault."""
     wide = kernel.float()
     if wide.dim() < 2 or wide.shape[-1] != wide.shape[-2]:
@@ -28,6 +28,6 @@ def autocast_kernel(op: Any) -> Callable[..., Any]:
     def widened(kernel: Tensor, *args: Any) -> Any:
         with without_autocast():
             rest = (arg.float() if _is_half(arg) else arg for arg in args)
-            return op(_widen_kernel(kernel) if _is_half(kernel) else kernel, *rest)
+            return op(widen_kernel(kernel) if _is_half(kernel) else kernel, *rest)
 
     return widened

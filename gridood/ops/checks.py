@@ -1,6 +1,7 @@
 """Argument checks for traced, meta and reference calls. Each op.cpp raises the same messages."""
 
 import math
+import numbers
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,15 @@ _FULL_FLOATS = (torch.float32, torch.float64)
 _CODE_DTYPES = (torch.float16, torch.bfloat16, *_FULL_FLOATS)
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _UNSIGNED = (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+
+
+def whole_number(name: str, value: object, least: int | None = None) -> int:
+    """A Python or NumPy integer as an int. A bool is refused, since it is never meant as one."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name}: expected an integer, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name}: expected at least {least}, got {value}")
+    return int(value)
 
 
 def _show(value: object) -> str:

@@ -1,6 +1,7 @@
 """The log-det ops: signatures, fake, autograd and vmap rules."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
+from gridood.ops.autocast import widen_kernel
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
 
@@ -33,50 +35,86 @@ class LogdetStatus(NamedTuple):
 
 
 @marked("block_logdet")
-def block_logdet(blocks: Tensor) -> Tensor:
+def block_logdet(blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.0) -> Tensor:
     """Log-determinants of symmetric positive definite blocks: (..., P, P) -> (...).
 
     A block that is not symmetric positive definite gives NaN, or -inf when exactly singular, and
     passes no gradient. The other blocks are unaffected.
+
+    Args:
+        blocks: (..., P, P), float32 or float64.
+        symmetrize: take (V + Vᵀ) / 2 however far V is from symmetric, as a difference of nearly
+            equal matrices can be.
+        jitter: added to the diagonal.
     """
     usage.note("block_logdet", blocks)
-    return _block(blocks)
+    return _block(_mended(blocks, symmetrize, jitter))
 
 
 @marked("block_logdet")
-def block_logdet_ex(blocks: Tensor) -> LogdetStatus:
+def block_logdet_ex(
+    blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+) -> LogdetStatus:
     """`block_logdet`, and which blocks failed where."""
     usage.note("block_logdet", blocks)
-    return LogdetStatus(*_block_ex(blocks))
+    return LogdetStatus(*_block_ex(_mended(blocks, symmetrize, jitter)))
 
 
 @marked("gated_logdet")
-def gated_logdet(kernel: Tensor, gates: Tensor) -> Tensor:
+def gated_logdet(
+    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+) -> Tensor:
     """The DPP attention objective per block: logdet(diag(gates) (kernel - I) + I).
 
     Args:
         kernel: (..., P, P), symmetric positive semidefinite, float32 or float64.
-        gates: (..., P) in [0, 1], ends included. Batch dimensions broadcast with the kernel's.
+        gates: (..., P) in [0, 1], ends included, or a bool mask. Batch dimensions broadcast with
+            the kernel's.
+        symmetrize: take (V + Vᵀ) / 2 however far the kernel V is from symmetric.
+        jitter: added to the kernel's diagonal.
 
     Returns:
         (...). A failed block gives NaN, or -inf when exactly singular, and passes no gradient.
     """
     usage.note("gated_logdet", kernel)
-    return _gated(kernel, _given(gates))
+    kernel = _mended(kernel, symmetrize, jitter)
+    return _gated(kernel, _given(gates, kernel))
 
 
 @marked("gated_logdet")
-def gated_logdet_ex(kernel: Tensor, gates: Tensor) -> LogdetStatus:
+def gated_logdet_ex(
+    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+) -> LogdetStatus:
     """`gated_logdet`, and which blocks failed where."""
     usage.note("gated_logdet", kernel)
-    return LogdetStatus(*_gated_ex(kernel, _given(gates)))
+    kernel = _mended(kernel, symmetrize, jitter)
+    return LogdetStatus(*_gated_ex(kernel, _given(gates, kernel)))
 
 
-def _given(gates: Tensor) -> Tensor:
+def _mended(blocks: Tensor, symmetrize: bool, jitter: float) -> Tensor:
+    if not (symmetrize or jitter):
+        return blocks
+    if not 0 <= jitter < math.inf:
+        raise ValueError(f"jitter: expected a finite number of 0 or more, got {jitter}")
+    is_float = isinstance(blocks, Tensor) and blocks.is_floating_point()
+    if not is_float or blocks.dim() < 2 or blocks.shape[-1] != blocks.shape[-2]:
+        return blocks  # The op refuses it, by name.
+    if blocks.dtype.itemsize < 4 and torch.is_autocast_enabled(blocks.device.type):
+        blocks = widen_kernel(blocks)  # First, or the jitter would be rounded away.
+    if symmetrize:
+        blocks = (blocks + blocks.mT) / 2
+    if jitter:
+        identity = torch.eye(blocks.shape[-1], dtype=blocks.dtype, device=blocks.device)
+        blocks = blocks + jitter * identity
+    return blocks
+
+
+def _given(gates: Tensor, kernel: Tensor) -> Tensor:
     # torch would pass None on as an undefined tensor, which the rule takes for "no gates".
     if gates is None:
         raise RuntimeError("gated_logdet: gates must be a tensor, got None")
-    return gates
+    is_mask = isinstance(gates, Tensor) and gates.dtype == torch.bool
+    return gates.to(kernel.dtype) if is_mask and isinstance(kernel, Tensor) else gates
 
 
 class LogdetStatusRule(Rule):
