@@ -46,7 +46,12 @@ class AscentCode(_FittedCode):
     """
 
     def fit(self, locations: Iterable[Tensor]) -> None:
-        points = torch.cat(list(locations))
+        self.base_wavevectors.copy_(self._ascended(locations))
+
+    @torch.inference_mode(False)
+    def _ascended(self, locations: Iterable[Tensor]) -> Tensor:
+        # Copies, since autograd cannot save a tensor that was made in inference mode.
+        points, phases = torch.cat(list(locations)), self.phases.clone()
         generator = torch.Generator().manual_seed(self.seed)
         bands, cells, _ = self.phases.shape
         periods = (points.max().item() + 1) * 2 ** (1 + 2 * torch.rand(bands, generator=generator))
@@ -59,13 +64,13 @@ class AscentCode(_FittedCode):
         for _ in range(_ASCENT_STEPS):
             rows = torch.randint(len(points), (_ASCENT_LOCATIONS,), generator=generator)
             with torch.enable_grad():
-                rates = ops.grid_code(points[rows], start * growth.exp(), self.phases)
+                rates = ops.grid_code(points[rows], start * growth.exp(), phases)
                 scale = dpp.kernel_scale(len(points), _ASCENT_LOCATIONS)
                 kernel = dpp.dpp_kernel_of_chunks([rates]) * scale
                 optimizer.zero_grad()
                 ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()
             optimizer.step()
-        self.base_wavevectors.copy_(start * growth.detach().exp())
+        return start * growth.detach().exp()
 
 
 class PlaceLearnedCode(_FittedCode):

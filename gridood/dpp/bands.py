@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gridood import ops
 from gridood._runtime import graphs
+from gridood.ops.checks import whole_number
 
 
 def can_capture_logdet(device: torch.device) -> bool:
@@ -16,6 +17,7 @@ def can_capture_logdet(device: torch.device) -> bool:
     return graphs.enabled(device) and ops.backend("gated_logdet", device).name != "reference"
 
 
+@torch.inference_mode(False)
 def fit_gates(
     kernel: Tensor,
     *,
@@ -25,7 +27,9 @@ def fit_gates(
     on_step: Callable[[int], None] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Maximise each band's gated log-det with Adam: (F, P, P) -> gates (F, P), scores (F,)."""
-    kernel = kernel.detach()
+    seed, steps = whole_number("seed", seed), whole_number("steps", steps, least=0)
+    # Autograd cannot save a tensor that was made in inference mode.
+    kernel = kernel.clone() if kernel.is_inference() else kernel.detach()
     # Drawn on the CPU so that a seed starts from the same gates on every device.
     generator = torch.Generator().manual_seed(seed)
     start = torch.randn(kernel.shape[:-1], generator=generator, dtype=kernel.dtype, device="cpu")

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from gridood._runtime import ranks
+from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import rank_device, resolve_device
 from gridood._runtime.progress import Progress, show_progress, silent
 from gridood.errors import RunError, SpecError
@@ -48,6 +49,7 @@ def spec(task: str | None = None, *, config: _Path | None = None, **settings: An
     return resolved
 
 
+@torch_defaults()
 def run(
     config: Spec[Any] | Mapping[str, Any],
     out: _Path | None = None,
@@ -111,6 +113,7 @@ def run(
     return model.eval(), result
 
 
+@torch_defaults()
 @usage.recording()
 def evaluate(
     model_or_folder: nn.Module | _Path,
@@ -149,7 +152,7 @@ def evaluate(
             raise SpecError("config", f"only settings of the tests ({known})", name)
     tested = trained.replace(**test_settings)
     tested.check()
-    tested.warn_of_unused()
+    tested.warn_of_unused(stacklevel=4)  # Past this function and its two decorators.
     tested, inputs = tested.study.read_inputs(tested)
 
     with folders.claimed(folder) if folder else contextlib.nullcontext():

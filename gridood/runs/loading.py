@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import resolve_device
 from gridood.errors import MissingPartError, RunError, SpecError, one_line
 from gridood.runs import results
@@ -40,6 +41,7 @@ def spec_of(result: Result, path: object) -> Spec[Any]:
         raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error
 
 
+@torch_defaults()
 def load(
     run_dir: str | os.PathLike[str], device: str | torch.device = "cpu", *, plugins: Plugins = ()
 ) -> Any:

@@ -11,6 +11,7 @@ from torch import nn
 
 import gridood
 from gridood._runtime import ranks
+from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import describe_hardware, random_state, set_random_state
 from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
@@ -25,6 +26,7 @@ from gridood.runs.study import Trainer
 Callback = Callable[[int, Mapping[str, float], Any], object]
 
 
+@torch_defaults()
 @usage.recording()
 def execute(
     spec: Spec[Any],
