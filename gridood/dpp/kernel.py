@@ -1,6 +1,7 @@
 """The kernel V of each band of a code."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +18,8 @@ def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1
     """The kernel V of each band, from the codes of N locations: (N, F, P) -> (F, P, P).
 
     Each location is scaled to unit length across all F * P cells. V is the Gram matrix of the
-    result, with cell i weighted by sqrt(exp(variance_weight * variance_i + bias)). The sums are
-    taken in float64; V is float64 for float64 codes and float32 otherwise.
+    result, with cell i weighted by sqrt(exp(variance_weight * variance_i + bias)). V is float64 for
+    float64 codes and float32 otherwise. On the CPU its products are taken in that dtype.
     """
     if not isinstance(codes, Tensor) or not codes.is_floating_point():
         found = codes.dtype if isinstance(codes, Tensor) else type(codes).__name__
@@ -28,10 +29,23 @@ def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1
             "codes: expected shape (locations, bands, cells), as from GridCode.by_band, "
             f"got {tuple(codes.shape)}"
         )
-    kernel = dpp_kernel_of_chunks(
-        codes.split(_LOCATIONS_PER_CHUNK), variance_weight=variance_weight, bias=bias
-    )
-    return kernel.to(torch.promote_types(codes.dtype, torch.float32))
+    dtype = torch.promote_types(codes.dtype, torch.float32)
+    # A GPU may round a float32 product to TF32, which would leave V far from semidefinite.
+    working = dtype if codes.is_cpu else torch.float64
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        # One piece, so that the number of locations stays dynamic.
+        gram, total = _sums(codes.to(working), _gram)
+    elif working == torch.float64:
+        chunks = codes.split(_LOCATIONS_PER_CHUNK)
+        return dpp_kernel_of_chunks(chunks, variance_weight=variance_weight, bias=bias).to(dtype)
+    else:
+        first, *later = codes.split(_LOCATIONS_PER_CHUNK)
+        gram, total = _sums(first.float(), _Gram.apply)
+        for chunk in later:
+            # Chunks add up in float64, so that the error does not grow with their number.
+            more_gram, more_total = _sums(chunk.float(), _Gram.apply)
+            gram, total = gram.double() + more_gram, total.double() + more_total
+    return _weighted(gram, total, codes.shape[0], variance_weight, bias).to(dtype)
 
 
 def dpp_kernel_of_chunks(
@@ -58,11 +72,56 @@ def dpp_kernel_of_chunks(
         count += len(codes)
     if summed is not None:
         gram, total, count = summed(gram), summed(total), int(summed(total.new_tensor(count)))
+    return _weighted(gram, total, count, variance_weight, bias)
+
+
+def _weighted(
+    gram: Tensor, total: Tensor, count: int, variance_weight: float, bias: float
+) -> Tensor:
     if count < 2:
         raise ValueError(f"codes: expected at least 2 locations for a variance, got {count}")
     variance = (gram.diagonal(dim1=-2, dim2=-1) - total.square() / count) / (count - 1)
     quality = torch.exp((variance_weight * variance + bias) / 2)  # (F, P)
     return gram * (quality[:, :, None] * quality[:, None, :])
+
+
+def _sums(codes: Tensor, gram_of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The Gram matrices (F, P, P) and the totals (F, P) of codes scaled to unit length."""
+    rates = codes + _RATE_FLOOR
+    rates = rates * rates.square().sum((1, 2), keepdim=True).rsqrt()
+    return gram_of(rates), rates.sum(0)
+
+
+def _gram(rates: Tensor) -> Tensor:
+    by_band = rates.transpose(0, 1)  # (F, n, P)
+    with torch.autocast("cpu", enabled=False):
+        return by_band.transpose(1, 2) @ by_band
+
+
+class _Gram(torch.autograd.Function):
+    """`_gram`, whose symmetry saves one of the backward pass's two products."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rates: Tensor) -> Tensor:
+        return _gram(rates)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return (ctx.saved_tensors[0].transpose(0, 1) @ (grad + grad.mT)).transpose(0, 1)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            half = ctx.saved_tensors[0].permute(1, 2, 0) @ tangent.transpose(0, 1)
+        return half + half.mT
 
 
 def kernel_scale(region: int, used: int) -> float:
