@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gridood import codes, dpp, nn, ops, parts, tasks
-    from gridood.codes import GridCode
+    from gridood.codes import GridCode, select_bands
     from gridood.dpp import dpp_kernel
     from gridood.errors import RunError, SpecError, UnusedSettingWarning
     from gridood.runs.api import evaluate, run, spec
@@ -38,6 +38,7 @@ __all__ = [
     "parts",
     "register",
     "run",
+    "select_bands",
     "spec",
     "sweep",
     "tasks",
@@ -45,7 +46,10 @@ __all__ = [
 __version__ = "0.2.0"
 
 _HOMES = {
-    "gridood.codes": ("GridCode",),
+    "gridood.codes": (
+        "GridCode",
+        "select_bands",
+    ),
     "gridood.dpp": ("dpp_kernel",),
     "gridood.errors": ("RunError", "SpecError", "UnusedSettingWarning"),
     "gridood.runs.results": ("Result",),

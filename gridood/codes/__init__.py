@@ -1,6 +1,7 @@
 """Codes: modules that turn points into the rates of cells."""
 
 from gridood import ops  # noqa: F401  (importable from here in release 0.1.0)
+from gridood.codes.band_selection import select_bands
 from gridood.codes.base import Code
 from gridood.codes.decoding import Decoded, decode
 from gridood.codes.grid import LEARNABLE, GridCode
@@ -16,5 +17,6 @@ __all__ = [
     "decode",
     "fitting_ladder",
     "preset_ladder",
+    "select_bands",
     "sphere_points",
 ]

@@ -1,7 +1,8 @@
 """Modules that never see a config: attention over cells, reasoners and read-outs."""
 
 from gridood._runtime.lazy import submodules_of
+from gridood.nn.dpp_attention import DPPAttention
 from gridood.nn.rotary import GridRotary, Rotations
 
-__all__ = ["GridRotary", "Rotations"]
+__all__ = ["DPPAttention", "GridRotary", "Rotations"]
 __getattr__ = submodules_of(__name__)
