@@ -182,3 +182,14 @@ def test_selection_is_timed_only_beside_the_same_picks(load, monkeypatch):
     monkeypatch.setattr(bench, "select", lambda x, k, **options: torch.arange(k))
     with pytest.raises(AssertionError, match="picks differ"):
         bench.checked_once(tokens)
+
+
+def test_photographs_compare_codes_of_one_width_on_separate_pixels(load):
+    bench = load("photographs")
+    assert torch.cat((bench.TRAIN, bench.VALIDATION, bench.TEST)).bincount().eq(1).all()
+    assert len({len(periods) for _, periods in bench.CODES.values()}) == 1
+    for code in (*(code for code, _ in bench.CODES.values()), *bench.ABLATIONS.values()):
+        assert code(8, 0).shape == (128 * 128, bench.WIDTH)
+    features, colours = bench.spanning(8, 0), bench.photographs()["flower"]
+    early, later = (bench.fit(features, colours, 0.02, 0, n, bench.VALIDATION) for n in (1, 30))
+    assert later > early + 3
