@@ -160,24 +160,24 @@ def _problem(
         raise ValueError("pass scores or log_quality, not both")
     if window == 1 and given is not None:
         raise ValueError("with window=1 nothing repels, so given would have no effect")
-    if diversity is None or not 0 <= diversity <= 1:
+    if not 0 <= _number("diversity", diversity) <= 1:
         raise ValueError(f"diversity must be from 0 to 1, got {diversity}")
     if scores is None and diversity != 0.5 and (diversity != 1 or log_quality is not None):
         raise ValueError(f"diversity={diversity} weighs scores, but there are no scores")
     if similarity not in SIMILARITIES:
         raise ValueError(f"similarity must be 'cosine', 'dot' or 'rbf', got {similarity!r}")
-    if length_scale is None or not 0 < length_scale < math.inf:
+    if not 0 < _number("length_scale", length_scale) < math.inf:
         raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
     if length_scale != 1 and similarity != "rbf":
         raise ValueError(f"length_scale is for similarity='rbf', not for {similarity!r}")
-    if ridge is not None and not 0 <= ridge < math.inf:
+    if ridge is not None and not 0 <= _number("ridge", ridge) < math.inf:
         raise ValueError(f"ridge must be finite and at least 0, got {ridge}")
 
     x = _real_tensor("features", features, None)
     shape = x.shape
     if len(shape) < 2 or shape[-1] == 0:
         raise ValueError(f"features must have shape (..., N, D) with D above 0, got {tuple(shape)}")
-    if not x.is_floating_point():
+    if not x.is_floating_point() or x.element_size() == 1:
         x = x.float()
     wide = torch.float64 if x.dtype == torch.float64 else torch.float32
 
@@ -270,11 +270,21 @@ def _spread(name: str, tensor: Tensor, shape: Sequence[int], form: str, own_dims
     return tensor.expand(shape)
 
 
+def _number(name: str, value: Any) -> Any:
+    if isinstance(value, int | float | np.number | torch.SymFloat | torch.SymInt):
+        return value
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        return value
+    raise TypeError(f"{name} must be one number, the same for every row, got {value!r:.60}")
+
+
 def _whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer | torch.SymInt):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
+    if isinstance(value, int) and value >= 2**63:
+        raise ValueError(f"{name} must be below 2**63, got {value}")
     return operator.index(value) if isinstance(value, np.integer) else value  # type: ignore[return-value]
 
 
@@ -299,6 +309,8 @@ def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | 
 
 
 def _solve(problem: _Problem, report: Callable[[int], object] | None) -> Selection:
+    if report is not None and not callable(report):
+        raise TypeError(f"progress must be a function of the number of picks, got {report!r}")
     if report is None and (torch.compiler.is_compiling() or not _is_long(problem)):
         return greedy_select(*problem)
     if _can_be_watched(problem.features):

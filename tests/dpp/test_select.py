@@ -29,6 +29,11 @@ def test_the_ends_of_the_knob_and_equal_scores():
     assert torch.equal(select(x, 7, scores=huge), select(x, 7, scores=scores))
 
 
+def test_eight_bit_floats_are_widened():
+    x = torch.randn(30, 8).to(torch.float8_e4m3fn)
+    assert torch.equal(select(x, 5), select(x.float(), 5))
+
+
 def test_large_qualities_do_not_overflow():
     x, log_quality = torch.randn(60, 16), torch.linspace(0, 300, 60)
     gains, indices, _ = select_ex(x, 60, log_quality=log_quality)
@@ -164,6 +169,11 @@ REFUSALS = [
     ({"given": torch.ones(4, 2)}, "given must have shape (..., M, D) = (2, 4, 3), got (4, 2)"),
     ({"given": torch.ones(3)}, "given must have shape (..., M, D)"),
     ({"window": 1, "given": X}, "given would have no effect"),
+    ({"window": 2**70}, "window must be below 2**63"),
+    ({"scores": SCORES, "diversity": SCORES[:, 0]}, "diversity must be one number"),
+    ({"similarity": "rbf", "length_scale": None}, "length_scale must be one number"),
+    ({"ridge": "1e-4"}, "ridge must be one number"),
+    ({"progress": True}, "progress must be a function"),
     ({"window": 0}, "window must be at least 1, got 0"),
 ]
 
