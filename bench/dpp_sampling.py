@@ -1,6 +1,6 @@
 """256 samples of a k-DPP with N = 1,000 and k = 20, beside DPPy. Needs the `oracles` extra.
 
-Each side starts from the kernel or the features, so each pays for one eigendecomposition.
+Each side starts from the kernel or the features, so each pays for its own factorisation.
 """
 
 import argparse

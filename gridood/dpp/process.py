@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gridood import ops
-from gridood.dpp import sampling
+from gridood.dpp import root_sampling, sampling
 from gridood.dpp.forms import Features, Form, Kernel, Spectrum, plus_identity, require_memory
 from gridood.dpp.polynomials import log_polynomial
 
@@ -39,6 +39,7 @@ class DPP:
         self._conditioned: Form | None = None
         self._included = data.new_zeros(self.batch_shape.numel(), self.item_count, dtype=torch.bool)
         self._cached: tuple[int, Spectrum] | None = None
+        self._cached_root: tuple[tuple[int, int], root_sampling.Root | None] | None = None
 
     def __repr__(self) -> str:
         return f"DPP({self.item_count} items, batch_shape={tuple(self.batch_shape)})"
@@ -81,9 +82,17 @@ class DPP:
             raise TypeError(f"DPP: generator: expected a torch.Generator, got {generator!r}")
         size = n * (self._included.numel() + 8 * len(self._included))
         require_memory(f"n = {n:,} samples of {self.item_count:,} items", size, self.device)
-        values, vectors, _ = self._spectrum(free)
-        with torch.autocast(self.device.type, enabled=False):
-            masks = sampling.sample(values, vectors.to(self.dtype), n, free, generator)
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            root = None if k is None else self._root(n, int(k))
+            masks = self._included.new_zeros(0, *self._included.shape)
+            if root is not None and k is not None:
+                masks = root_sampling.sample(root, n, int(k), generator)[:, None]
+            if root is None or len(masks) < n:
+                values, vectors, _ = self._spectrum(free)
+                rest = sampling.sample(
+                    values, vectors.to(self.dtype), n - len(masks), free, generator
+                )
+                masks = torch.cat([masks, rest]) if len(masks) else rest
         return masks.logical_or_(self._included).view(n, *self.batch_shape, self.item_count)
 
     def condition(self, include: Any = None, exclude: Any = None) -> "DPP":
@@ -118,9 +127,28 @@ class DPP:
         data = self._data.to(self.dtype).reshape(-1, *self._data.shape[-2:])
         return self._conditioned or self._kind(data, torch.finfo(self.dtype).eps)
 
+    def _version(self) -> int:
+        return 0 if self._data.is_inference() else self._data._version
+
+    def _root(self, n: int, k: int) -> root_sampling.Root | None:
+        """A root of a single kernel, where samples come quicker from it than from eigenvectors."""
+        plain = self._kind is Kernel and self._conditioned is None and len(self._included) == 1
+        if not plain or not root_sampling.pays(self.item_count, n, k):
+            return None
+        form, key = self._form(), (self._version(), k)
+        if self._cached_root is None or self._cached_root[0] != key:
+            self._require_room()
+            self._cached_root = key, root_sampling.root_of(form.data[0], k)
+        if (root := self._cached_root[1]) is None:
+            return None
+        # Near the rank, the columns from the kth on are mostly rounding.
+        weights = root.weights.sort(descending=True).values
+        doubt = 8 * form.resolution * weights[0] * k / weights[k - 1 :].sum()
+        return root if doubt <= _tolerance(form) else None
+
     def _spectrum(self, free: Tensor | None) -> Spectrum:
         """The quick spectrum, unless its rounding would show in the probabilities."""
-        version = 0 if self._data.is_inference() else self._data._version
+        version = self._version()
         with torch.no_grad():
             form = self._form()
             if self._cached is None or self._cached[0] != version:

@@ -1,14 +1,15 @@
 """Exact samples: choose some of the kernel's eigenvectors, then one item for each of them."""
 
-import math
+import functools
 
 import torch
 from torch import Tensor
 
 from gridood.dpp.polynomials import log_prefixes
+from gridood.dpp.projection import fill, proposals_for, uniform
 
 # Numbers that the samples of one chunk may hold. A CPU wants its cache; a GPU wants few launches.
-_CHUNK = {"cpu": 2**21, "cuda": 2**26}
+CHUNK = {"cpu": 2**21, "cuda": 2**26}
 
 
 def sample(
@@ -22,16 +23,18 @@ def sample(
     table = None if k is None else log_prefixes(values, int(k.max()))
     chances = values / (1 + values)
     size = int((chances.sum(-1) if k is None else k).max()) + 1
-    projections = _Projections(vectors, generator)
-    at_once = max(1, _CHUNK.get(vectors.device.type, 2**24) // (size * size + rank))
+    eigenvectors = _Eigenvectors(vectors, generator)
+    numbers = size * (size + proposals_for(size)) + rank
+    at_once = max(1, CHUNK.get(vectors.device.type, 2**24) // numbers)
     owners = torch.arange(batch, device=vectors.device).repeat(n)
     for owner, out in zip(owners.split(at_once), masks.view(-1, items).split(at_once), strict=True):
         if table is None or k is None:
-            kept = _uniform((len(owner), rank), values, generator) < chances[owner]
+            kept = uniform((len(owner), rank), values, generator) < chances[owner]
             chosen, sizes = members(kept)[0], kept.sum(-1)
         else:
-            chosen, sizes = _exactly(table, owner, k[owner], generator), k[owner]
-        projections.fill(out, owner[:, None] * rank + chosen, sizes)
+            chosen, sizes = choose_exactly(table, owner, k[owner], generator), k[owner]
+        propose = functools.partial(eigenvectors.propose, owner[:, None] * rank + chosen, sizes)
+        fill(out, sizes, propose, generator)
     return masks
 
 
@@ -44,13 +47,9 @@ def members(masks: Tensor) -> tuple[Tensor, Tensor]:
     return indices, real
 
 
-def _uniform(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | None) -> Tensor:
-    device = like.device if generator is None else generator.device
-    draws = torch.rand(shape, dtype=torch.float64, device=device, generator=generator)
-    return draws.to(like.device)
-
-
-def _exactly(table: Tensor, owner: Tensor, k: Tensor, generator: torch.Generator | None) -> Tensor:
+def choose_exactly(
+    table: Tensor, owner: Tensor, k: Tensor, generator: torch.Generator | None
+) -> Tensor:
     """k eigenvectors for each sample, with a chance in proportion to their values' product.
 
     Of j that are chosen among the first r, the last is among the first m with chance
@@ -58,7 +57,7 @@ def _exactly(table: Tensor, owner: Tensor, k: Tensor, generator: torch.Generator
     """
     chosen = owner.new_zeros(len(owner), int(k.max()))
     limit = torch.full_like(owner, table.shape[-1] - 1)
-    draws = (-_uniform(tuple(chosen.shape), table, generator)).log1p()
+    draws = (-uniform(tuple(chosen.shape), table, generator)).log1p()
     for degree in range(chosen.shape[1], 0, -1):
         rows = table[degree]
         target = rows[owner, limit] + draws[:, degree - 1]
@@ -71,13 +70,8 @@ def _exactly(table: Tensor, owner: Tensor, k: Tensor, generator: torch.Generator
     return chosen
 
 
-class _Projections:
-    """Samples the DPPs whose marginal kernels project on sets of these eigenvectors.
-
-    An item's next chance is the squared length of its row, less the part that the rows picked so
-    far span. Items are proposed by their whole squared length and accepted by the share left, so a
-    sample of k reads O(k log k) rows, however many items there are.
-    """
+class _Eigenvectors:
+    """Proposes items for sets of these eigenvectors: it draws a vector, and an item of it."""
 
     def __init__(self, vectors: Tensor, generator: torch.Generator | None) -> None:
         (self.rank, self.items), self.generator = vectors.shape[1:], generator
@@ -88,50 +82,18 @@ class _Projections:
         totals /= totals[:, -1:].clamp_min(torch.finfo(torch.float64).tiny)
         self.totals = totals.add_(torch.arange(len(totals), device=totals.device)[:, None]).view(-1)
 
-    def fill(self, masks: Tensor, chosen: Tensor, sizes: Tensor) -> None:
-        """Mark sizes[s] items in masks[s], for the first sizes[s] vectors of chosen[s]."""
-        most, device = chosen.shape[1], masks.device
-        samples = torch.arange(len(masks), device=device)
-        real = torch.arange(most, device=device) < sizes[:, None]
-        # Orthonormal rows for what the picks do not span: (samples, most - step, most).
-        basis = torch.diag_embed(real.to(self.rows.dtype))
-        for step in range(most):
-            if not (going := sizes > step).all():
-                samples, chosen, sizes, basis = (t[going] for t in (samples, chosen, sizes, basis))
-            rows = self._pick(masks, samples, chosen, sizes, basis)
-            # A reflection turns the picked row onto the first direction, which is then dropped.
-            rows[:, 0] += rows.norm(dim=-1).copysign(rows[:, 0])
-            mirror = (rows / rows.norm(dim=-1, keepdim=True))[:, None]
-            basis = basis[:, 1:].addcmul(mirror[..., 1:].mT, mirror @ basis, value=-2)
-
-    def _pick(
-        self, masks: Tensor, samples: Tensor, chosen: Tensor, sizes: Tensor, basis: Tensor
-    ) -> Tensor:
-        """Mark one more item in each sample. Returns its row in the basis."""
-        left, most = basis.shape[1:]
-        picked = basis.new_empty(len(samples), left)
-        waiting = torch.arange(len(samples), device=masks.device)
-        tries = math.ceil(most / left)  # What one acceptance takes on average.
-        while len(waiting):
-            which, where, coin = _uniform((3, len(waiting), tries), basis, self.generator)
-            vector = chosen.gather(1, (which * sizes[:, None]).long())
-            items = torch.searchsorted(self.totals, vector + where, right=True)
-            items = (items - vector * self.items).clamp_(0, self.items - 1)
-            first_vector = chosen[:, :1] // self.rank * self.rank
-            starts = items * self.rank + first_vector * (self.items - 1)
-            places = (starts[..., None] + chosen[:, None]).flatten(1)
-            rows = self.rows.view(1, -1).expand(len(places), -1).gather(1, places)
-            rows = rows.view(-1, tries, most)
-            rows *= (torch.arange(most, device=masks.device) < sizes[:, None])[:, None].to(rows)
-            parts = rows @ basis.mT
-            accepted = coin.sqrt() * rows.norm(dim=-1) < parts.norm(dim=-1)
-            accepted &= ~masks.view(-1)[samples[:, None] * self.items + items]
-            first = torch.arange(tries, device=masks.device).where(accepted, tries).amin(-1)
-            done, again = (first < tries).nonzero()[:, 0], (first == tries).nonzero()[:, 0]
-            masks[samples[done], items[done, first[done]]] = True
-            picked[waiting[done]] = parts[done, first[done]]
-            waiting, samples, chosen, sizes, basis = (
-                t.index_select(0, again) for t in (waiting, samples, chosen, sizes, basis)
-            )
-            tries = min(2 * tries, 8 * most)  # Few samples are left, so more tries cost little.
-        return picked
+    def propose(self, chosen: Tensor, sizes: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """Items and their rows, in the first sizes[s] vectors of chosen[s] for each sample s."""
+        chosen, sizes, most = chosen[samples], sizes[samples], chosen.shape[1]
+        shape = 2, len(chosen), proposals_for(most)
+        which, where = uniform(shape, self.rows, self.generator)
+        vector = chosen.gather(1, (which * sizes[:, None]).long())
+        items = torch.searchsorted(self.totals, vector + where, right=True)
+        items = (items - vector * self.items).clamp_(0, self.items - 1)
+        first_vector = chosen[:, :1] // self.rank * self.rank
+        starts = items * self.rank + first_vector * (self.items - 1)
+        places = (starts[..., None] + chosen[:, None]).flatten(1)
+        rows = self.rows.view(1, -1).expand(len(places), -1).gather(1, places)
+        rows = rows.view(*items.shape, most)
+        rows *= (torch.arange(most, device=rows.device) < sizes[:, None])[:, None].to(rows)
+        return items, rows

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from gridood.dpp import DPP
+from gridood.dpp import DPP, root_sampling
 
 ITEMS = 6
 SUBSETS = (torch.arange(2**ITEMS)[:, None] >> torch.arange(ITEMS)) % 2 == 1
@@ -55,6 +55,55 @@ def test_a_batch_matches_enumeration(form, k, width, dtype):
     samples = dpp.sample(10_000, k)
     assert (samples.shape, dpp.log_prob(samples[:3], k).dtype) == ((10_000, 2, ITEMS), dtype)
     assert all(fits(samples[:, b], chances[:, b]) for b in range(2))
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_samples_from_any_root_match_enumeration(k, dtype):
+    features = torch.randn(ITEMS, 8, dtype=dtype) * torch.rand(8)
+    lengths = features.norm(dim=0)
+    skewed = root_sampling.Root(lengths.double() ** 2, (features / lengths).T.contiguous())
+    for root in (skewed, root_sampling.root_of(features @ features.T, k)):
+        samples = root_sampling.sample(root, 10_000, k, None)
+        assert len(samples) == 10_000
+        assert fits(samples, enumerated(features, k))
+
+
+def large_kernel(dtype=torch.float32):
+    points, quality = torch.rand(256, 6, dtype=torch.float64), torch.randn(256).mul(0.3).exp()
+    return ((-(torch.cdist(points, points) ** 2)).exp() * quality.outer(quality)).to(dtype)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e36])
+def test_a_large_kernel_is_sampled_without_its_eigenvectors(scale, monkeypatch):
+    kernel = large_kernel()
+    chances, dpp = DPP(kernel).marginals(4), DPP(kernel * scale)
+    monkeypatch.setattr(DPP, "_spectrum", None)
+    samples = torch.cat([dpp.sample(1000, 4) for _ in range(3)])
+    assert (samples.sum(-1) == 4).all()
+    expected = 3000 * chances
+    assert ((samples.sum(0) - expected) ** 2 / expected).sum() < 256 + 5 * 512**0.5
+
+
+def test_a_seed_gives_the_same_samples_whatever_is_cached():
+    kernel = large_kernel()
+    used = DPP(kernel)
+    used.marginals(), used.sample(1, 2)
+    first, second = (d.sample(9, 4, torch.Generator().manual_seed(1)) for d in (used, DPP(kernel)))
+    assert torch.equal(first, second)
+    kernel[0, 0] = 1e4
+    assert used.sample(50, 4)[:, 0].sum() > 45
+
+
+def test_eigenvectors_take_over_where_a_root_will_not_do(monkeypatch):
+    features = torch.randn(256, 3, dtype=torch.float64)
+    singular = features @ features.T
+    for kernel in (singular, singular + 3e-14 * torch.eye(256)):
+        assert (DPP(kernel).sample(5, 3).sum(-1) == 3).all()
+    with pytest.raises(ValueError, match="k: expected at most 3"):
+        DPP(singular).sample(5, 4)
+    parallel = root_sampling.Root(torch.ones(9).double(), torch.full((9, 256), 1 / 16))
+    monkeypatch.setattr(root_sampling, "root_of", lambda *_: parallel)
+    assert DPP(large_kernel()).sample(5, 4).sum(-1).tolist() == [4] * 5
 
 
 def test_the_check_of_samples_rejects_near_misses():
@@ -223,6 +272,7 @@ def test_every_tensor_stays_on_the_device(form):
             assert dpp.log_prob(samples, k).is_cuda
         with pytest.raises(ValueError, match="k: expected at most 4"):
             dpp.sample(1, 5)
+        assert DPP(large_kernel().to("cuda")).sample(3, 4).is_cuda
 
 
 def test_the_first_lines_of_the_manual_run():
