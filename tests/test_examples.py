@@ -80,3 +80,18 @@ def test_predicted_rates_decode_to_their_places():
 @pytest.mark.slow
 def test_a_trained_model_runs_in_onnxruntime():
     assert max(run("export_onnx.py").values()) < 1e-5
+
+
+@pytest.mark.slow
+def test_dpp_attention_chooses_the_rich_encoder_and_keeps_features_diverse():
+    figures = run("attend_to_features.py")
+    assert figures["chosen group"] > 0.85 > 0.5 > figures["loudest group"]
+    assert figures["score, penalty 0.1"] > figures["score, penalty 0.0"] + 2
+    assert figures["accuracy, penalty 0.1"] > 0.9
+
+
+@pytest.mark.slow
+def test_the_selected_band_solves_analogies_far_away():
+    figures = runpy.run_path(str(EXAMPLES / "far_analogies.py"))["main"](steps=400, rate=3e-3)
+    assert min(figures["selected"].values()) > 0.5
+    assert figures["all"]["inside"] > 0.5 > 0.25 > figures["all"]["10^9 away"]

@@ -63,6 +63,8 @@ def run(
 ) -> tuple[Any, Result]:
     """Train and test. Returns the model, in eval mode, and the result.
 
+    The run and its callback have float32 as torch's default dtype, whatever the caller has set.
+
     Args:
         config: from `gridood.spec`, or a mapping of its arguments.
         out: a folder to save the run in. If it holds this run already, the run is resumed, or
