@@ -16,10 +16,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 class Float64Code(Code):
-    """A code with float64 buffers. A cast sets the dtype of its output and rounds nothing.
-
-    Parameters have the default dtype, as FSDP requires, but never less than float32.
-    """
+    """A code with float64 tensors. A cast sets the dtype of its output and rounds nothing."""
 
     output_dtype: torch.dtype | None = None
     # Each table as it was constructed. Lists are out of reach of casts and of the meta device.
@@ -32,6 +29,22 @@ class Float64Code(Code):
         if dtype is None and torch.get_default_dtype() != torch.float32:
             dtype = torch.get_default_dtype()
         self.output_dtype = dtype
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `fully_shard` puts its shards in place through here, and needs one dtype for a model's
+        # parameters. It adopts a parameter that is replaced before the first forward pass.
+        is_shard = isinstance(value, nn.Parameter) and hasattr(value, "device_mesh")
+        if is_shard and value.dtype == torch.float64 and self.output_dtype != torch.float64:
+            exact = value.detach().to_local()
+            if name != "phases" and not exact.is_meta and not exact.equal(exact.float().double()):
+                warnings.warn(
+                    f"{name}: sharding rounds these learned values to float32, which changes the "
+                    "rates far from the origin. To keep them, call .double() on the code and shard "
+                    "it apart from the model.",
+                    stacklevel=2,
+                )
+            value = nn.Parameter(value.detach().float(), value.requires_grad)
+        super().__setattr__(name, value)
 
     def _register_tables(self, **tables: Tensor) -> None:
         self._first_values = {}

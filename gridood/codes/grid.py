@@ -87,8 +87,7 @@ class GridCode(Float64Code):
             return torch.empty(len(kept), *shape, dtype=torch.float64, device=device)
 
         def parameter(name: str, *shape: int) -> nn.Parameter | None:
-            precision = torch.promote_types(torch.get_default_dtype(), torch.float32)
-            return nn.Parameter(exact(*shape).to(precision)) if name in learned else None
+            return nn.Parameter(exact(*shape)) if name in learned else None
 
         self.register_buffer(
             "band_indices", torch.empty(len(kept), dtype=torch.int64, device=device)

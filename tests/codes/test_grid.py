@@ -88,7 +88,7 @@ def test_learned_offsets_equal_a_code_built_with_their_values():
 
 @pytest.mark.parametrize("name", LEARNABLE)
 def test_gradients_reach_what_is_learned(name):
-    code = GridCode(bands=[3, 8], phases_per_axis=2, learn=name, rectify=False).double()
+    code = GridCode(bands=[3, 8], phases_per_axis=2, learn=name, rectify=False)
     ((key, parameter),) = code.named_parameters()
     points = torch.tensor([[3.5, 7.0], [-20.0, 11.0]], dtype=torch.float64)
     assert torch.autograd.gradcheck(
@@ -127,7 +127,7 @@ def test_a_parents_cast_sets_the_output_dtype_and_rounds_nothing(cast, dtype, le
     parameters = list(code.parameters())
 
     assert cast(parent)(FAR).dtype == dtype
-    torch.testing.assert_close(code.state_dict(), before, rtol=0, atol=0, check_dtype=False)
+    torch.testing.assert_close(code.state_dict(), before, rtol=0, atol=0)
     assert all(a is b for a, b in zip(code.parameters(), parameters, strict=True))
     tolerance = max(torch.finfo(dtype).eps, 1e-6)
     torch.testing.assert_close(code(FAR).double(), exact, rtol=0, atol=tolerance)

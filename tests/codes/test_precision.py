@@ -74,12 +74,12 @@ def test_rounded_tables_of_another_code_are_refused_and_change_nothing(dtype):
     assert torch.equal(code(FAR), other(FAR))
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 0), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 0.02)])
 def test_learned_values_that_were_cast_load_with_a_warning(dtype, error):
     code, source = GridCode(phases_per_axis=2, learn=LEARNABLE), trained()
     with pytest.warns(UserWarning, match=f"the checkpoint was cast to {dtype}"):
         code.load_state_dict(cast(source.state_dict(), dtype), assign=True)
-    points = FAR[2] if error else FAR
+    points = FAR[2] if dtype == torch.bfloat16 else FAR
     torch.testing.assert_close(code(points), source(points), rtol=0, atol=error)
 
 
@@ -149,7 +149,7 @@ def learning_model():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_sharded_model_trains_as_a_plain_one(shard, dtype):
     plain, sharded = learning_model().to(dtype), shard(learning_model().to(dtype))
-    assert torch.equal(sharded(FAR), plain(FAR))
+    torch.testing.assert_close(sharded(FAR), plain(FAR), rtol=0, atol=1e-6)  # float32 phases
     for model in (plain, sharded):
         model(FAR[2]).square().sum().backward()
         torch.optim.SGD(model.parameters(), lr=0.1).step()
@@ -163,7 +163,16 @@ def test_a_code_sharded_on_the_meta_device_resets(shard):
     with torch.device("meta"):
         code = GridCode(learn=LEARNABLE)
     shard(code).to_empty(device="cpu").reset_parameters()
-    assert torch.equal(code(FAR), GridCode(learn=LEARNABLE)(FAR))
+    torch.testing.assert_close(code(FAR), GridCode(learn=LEARNABLE)(FAR), rtol=0, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_parameters_are_float64_until_sharded_and_a_rounding_is_told(shard):
+    code = GridCode(learn="frequencies")
+    nn.init.constant_(code.log_stretch, 0.1)
+    assert code.log_stretch.dtype == torch.float64
+    with pytest.warns(UserWarning, match="log_stretch: sharding rounds"):
+        assert shard(code).log_stretch.dtype == torch.float32
 
 
 @pytest.mark.slow
