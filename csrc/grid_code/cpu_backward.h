@@ -3,7 +3,8 @@
 #pragma once
 
 #include "cpu/halves.h"
-#include "grid_code/cpu_waves.h"
+#include "grid_code/cpu_narrow_backward.h"
+#include "grid_code/cpu_points.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -122,6 +123,19 @@ struct BandPass {
       }
     }
   }
+
+  // The same for each band of a strip, whose gradient has passed already.
+  void add_strip_phase_grads(const Strip<T>& strip, int64_t first_band, int64_t bands,
+                             double* phase_sums) const {
+    const int64_t cells = args.in.cells;
+    std::memset(passed, 0, kBlockPoints * tables.width * sizeof(T));
+    BandPass band = *this;
+    for (int64_t f = 0; f < bands; ++f, band.points.point_terms += tables.terms * kBlockPoints) {
+      copy_transposed(strip.columns + f * cells * kBlockPoints, kBlockPoints, cells, kBlockPoints,
+                      passed, tables.width);
+      band.add_phase_grads(first_band + f, phase_sums);
+    }
+  }
 };
 
 template <class T>
@@ -146,15 +160,18 @@ void pull_back(const GridCodeBackward& args, Runtime& runtime) {
   struct Own {
     PointBlock<T> points;
     T *passed, *widened, *by_point;
+    StripPass<T> strip;  // Empty for wide bands.
   };
+  const bool narrow = in.cells <= 4 * kLanes<T>;
   const Scratch scratch(
       runtime, workers,
       [&](Arena& arena) { return Shared{{in, arena}, arena.take<double>(chunks * sum_count)}; },
       [&](Arena& arena) {
-        return Own{{in, 1, arena},
+        return Own{{in, narrow ? kStripBands<T> : 1, arena},
                    arena.take<T>(kBlockPoints * width),
                    arena.take<T>(width),
-                   arena.take<T>(kBlockPoints * round_up(2 * in.waves, kTileRows))};
+                   arena.take<T>(kBlockPoints * round_up(2 * in.waves, kTileRows)),
+                   {narrow ? in : GridCodeInputs{}, arena}};
       });
   Shared shared = scratch.shared();
   shared.tables.fill(in, runtime);
@@ -170,7 +187,13 @@ void pull_back(const GridCodeBackward& args, Runtime& runtime) {
         std::memset(args.points_grad + pass.points.first * in.dims, 0,
                     pass.points.count * in.dims * sizeof(double));
       }
-      for (int64_t f = 0; f < in.bands; ++f) {
+      for (int64_t f = 0; narrow && f < in.bands; f += kStripBands<T>) {
+        const int64_t bands = least<int64_t>(kStripBands<T>, in.bands - f);
+        own.strip.run(args, shared.tables, pass.points, f, bands, sums);
+        if (!args.phases_grad) continue;
+        pass.add_strip_phase_grads(own.strip.passed, f, bands, sums + wavevector_count);
+      }
+      for (int64_t f = 0; !narrow && f < in.bands; ++f) {
         pass.points.find_terms(in, shared.tables, f, 1);
         pass.find_passed(f);
         if (args.points_grad || args.wavevectors_grad) {

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cpu/halves.h"
-#include "grid_code/cpu_waves.h"
+#include "grid_code/cpu_narrow.h"
+#include "grid_code/cpu_points.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -77,8 +78,52 @@ void standardize(T* cells, int64_t count, const Tokens& tokens) {
 }
 
 template <class T>
+void encode_narrow(const GridCodeForward& args, Runtime& runtime) {
+  const GridCodeInputs& in = args.in;
+  const int64_t row = in.bands * in.cells, blocks = ceil_div(in.count, kBlockPoints);
+  const int64_t group = least<int64_t>(in.bands, 16 * kStripBands<T>);
+  const int64_t groups = ceil_div(in.bands, group);
+
+  struct Own {
+    PointBlock<T> points;
+    Strip<T> strip;
+  };
+  const double cycles = kBlockPoints * group * in.waves * (20 + 2.0 * in.cells) / kLanes<T>;
+  const int workers = useful_workers(runtime, blocks * groups, cycles);
+  const Scratch scratch(
+      runtime, workers, [&](Arena& arena) { return CodeTables<T>(in, arena); },
+      [&](Arena& arena) { return Own{{in, kStripBands<T>, arena}, {in, arena}}; });
+  CodeTables<T> tables = scratch.shared();
+  tables.fill(in, runtime, args.table);
+
+  share_out(runtime, workers, blocks * groups, [&](int64_t item, int worker) {
+    Own own = scratch.own(worker);
+    own.points.read(args, item / groups);
+    const int64_t begin = item % groups * group, end = least(begin + group, in.bands);
+    for (int64_t f = begin; f < end; f += kStripBands<T>) {
+      const int64_t bands = least<int64_t>(kStripBands<T>, end - f), width = bands * in.cells;
+      const int64_t offset = own.points.first * row + f * in.cells;
+      find_strip_terms(in, tables, own.points, f, bands, args.codes);
+      const auto sum_cells = [&](auto use) GRIDOOD_INLINE_LAMBDA {
+        own.strip.each_sum(in, tables, own.points.point_terms, f, bands, use);
+      };
+      if (in.rectify) {
+        sum_cells([](T* to, Vec<T> sum) { store(to, larger(Vec<T>{}, sum)); });
+      } else {
+        sum_cells([](T* to, Vec<T> sum) { store(to, sum); });
+      }
+      if (args.has_tokens()) standardize(own.strip.columns, width * kBlockPoints, args.tokens);
+      own.strip.write(in, own.points.count, width, args.codes, offset);
+    }
+  });
+}
+
+template <class T>
 void encode(const GridCodeForward& args, Runtime& runtime) {
   const GridCodeInputs& in = args.in;
+  // A strip works on a whole block of points, however few there are.
+  const bool narrow = in.cells < 3 * kLanes<T> && in.count >= kBlockPoints / 2;
+  if (narrow) return encode_narrow<T>(args, runtime);
   const int64_t terms = 2 * in.waves, row = in.bands * in.cells;
   // Bands go in groups whose table stays in cache, and rows are written as long as that allows.
   constexpr int64_t kGroupBytes = 64 << 10;
@@ -107,11 +152,7 @@ void encode(const GridCodeForward& args, Runtime& runtime) {
   share_out(runtime, workers, blocks * groups, [&](int64_t item, int worker) {
     Own own = scratch.own(worker);
     const int64_t f = item % groups * group, bands = least(group, in.bands - f);
-    if (args.has_tokens()) {
-      own.points.read(in, item / groups, [&](int64_t n) { return args.point(n); });
-    } else {
-      own.points.read(in, item / groups);
-    }
+    own.points.read(args, item / groups);
     own.points.find_terms(in, tables, f, bands);
     for (int64_t n = 0; n < own.points.count; n += kTileRows) {
       const int64_t offset = (own.points.first + n) * row + f * in.cells;

@@ -1,5 +1,4 @@
-// The grid code's sines and cosines: of the phases at most once per call, and of each point's
-// angles.
+// The grid code's sines and cosines, and the tables that hold those of the phases for one call.
 #pragma once
 
 #include "cpu/tile.h"
@@ -11,21 +10,20 @@ namespace {
 // Points are handled this many at a time.
 constexpr int kBlockPoints = 32;
 
-// The size of the Taylor coefficient of t^power in sin or cos of t quarter turns.
-constexpr double quarter_turn_term(int power) {
+// The Taylor coefficient of t^power in sin or cos of t turns.
+constexpr double turn_term(int power) {
   long double term = 1;
-  for (int i = 1; i <= power; ++i) term *= 1.57079632679489661923132169163975144L / i;
-  return double(term);
+  for (int i = 1; i <= power; ++i) term *= 4 * 1.57079632679489661923132169163975144L / i;
+  return double(power & 2 ? -term : term);
 }
 
 template <class T, int Power, int Last>
-GRIDOOD_INLINE Vec<T> alternating_series(Vec<T> minus_square) {
-  constexpr T term = quarter_turn_term(Power);
+GRIDOOD_INLINE Vec<T> series(Vec<T> square) {
+  constexpr T term = turn_term(Power);
   if constexpr (Power + 2 > Last) {
     return splat(term);
   } else {
-    return multiply_add(alternating_series<T, Power + 2, Last>(minus_square), minus_square,
-                        splat(term));
+    return multiply_add(series<T, Power + 2, Last>(square), square, splat(term));
   }
 }
 
@@ -34,13 +32,25 @@ template <class T>
 GRIDOOD_INLINE void cos_sin(Vec<T> turns, Vec<T>& cosine, Vec<T>& sine) {
   constexpr int kLastPower = sizeof(T) == 4 ? 9 : 16, kSignBit = 8 * sizeof(T) - 1;
   using Unsigned = Vec<std::make_unsigned_t<Bits<T>>>;
-  // Adding this rounds to an integer, and leaves that integer in the low bits.
-  constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
-  const Vec<T> quarters = turns * 4, shifted = quarters + kRounder;
-  const Vec<T> rest = quarters - (shifted - kRounder), minus_square = -rest * rest;
-  const Vec<T> even = alternating_series<T, 0, kLastPower>(minus_square);
-  const Vec<T> odd = alternating_series<T, 1, kLastPower>(minus_square) * rest;
+  // Adding this rounds to a whole number of quarters, and leaves that number in the low bits.
+  constexpr T kRounder = sizeof(T) == 4 ? 0x1.8p21 : 0x1.8p50;
+  const Vec<T> shifted = turns + kRounder, rest = turns - (shifted - kRounder);
+  const Vec<T> even = series<T, 0, kLastPower>(rest * rest);
+  const Vec<T> odd = series<T, 1, kLastPower>(rest * rest) * rest;
   const auto quadrant = Unsigned(shifted);
+#if GRIDOOD_AVX2
+  if constexpr (sizeof(T) == 4) {
+    // The permutation looks up a sign by the two low bits.
+    const auto with_sign = [&](Vec<T> size, Vec<T> signs) {
+      return _mm256_xor_ps(size, _mm256_permutevar_ps(signs, __m256i(quadrant)));
+    };
+    const auto swap = Vec<T>(quadrant << kSignBit);
+    cosine =
+        with_sign(_mm256_blendv_ps(even, odd, swap), Vec<T>{0, -0.f, -0.f, 0, 0, -0.f, -0.f, 0});
+    sine = with_sign(_mm256_blendv_ps(odd, even, swap), Vec<T>{0, 0, -0.f, -0.f, 0, 0, -0.f, -0.f});
+    return;
+  }
+#endif
   const Mask<T> swap = Mask<T>(quadrant << kSignBit) < 0;
   cosine = Vec<T>(Unsigned(swap ? odd : even) ^ (quadrant + 1) >> 1 << kSignBit);
   sine = Vec<T>(Unsigned(swap ? even : odd) ^ quadrant >> 1 << kSignBit);
@@ -51,6 +61,9 @@ GRIDOOD_INLINE Vec<double> part_turn(Vec<double> x, Turns rate) {
   const Vec<double> hi = splat(rate.hi);
   return multiply_add(x, splat(rate.lo), exact_multiply_add(x, hi, -nearest_integer(x * hi)));
 }
+
+// An angle of fewer turns than this is near: one float64 holds it to 2^-32 of a turn.
+constexpr double kNearTurns = 0x1p18;
 
 template <class T>
 GRIDOOD_INLINE void store_doubles(T* to, Vec<double> values) {
@@ -82,6 +95,7 @@ template <class T>
 struct CodeTables {
   int64_t terms, width;     // 2K, and P rounded up to whole vectors
   Turns* rates;             // (F, K, D): the wavevectors in turns
+  float* near_sizes;        // (F, K): a point below this size has a near angle
   T* cell_terms;            // (F, 2K, width): cos(phase) / K and -sin(phase) / K; zero past P
   int64_t band_stride = 0;  // Zero when all bands have the same phases, as is usual.
 
@@ -89,6 +103,7 @@ struct CodeTables {
       : terms(2 * in.waves),
         width(round_up(in.cells, kLanes<T>)),
         rates(arena.take<Turns>(in.bands * in.waves * in.dims)),
+        near_sizes(arena.take<float>(in.bands * in.waves)),
         cell_terms(arena.take<T>(in.bands * terms * width)) {}
 
   T* band(int64_t f) const { return cell_terms + f * band_stride; }
@@ -96,6 +111,7 @@ struct CodeTables {
   void fill(const GridCodeInputs& in, Runtime& runtime, const PhaseEntry* table = nullptr) {
     for (int64_t i = 0; i < in.bands * in.waves * in.dims; ++i)
       rates[i] = to_turns(in.wavevectors[i]);
+    fill_near_sizes(in);
     const auto* phases = static_cast<const char*>(in.phases.data);
     const int64_t bytes = in.cells * in.waves * (in.phases.dtype == Dtype::float32 ? 4 : 8);
     const bool alike = std::memcmp(phases, phases + bytes, (in.bands - 1) * bytes) == 0;
@@ -108,6 +124,17 @@ struct CodeTables {
   }
 
  private:
+  // The route for near angles rounds differently. The studies' codes, which are rectified or have
+  // one wave, do without it, because a seed must go on giving the same weights.
+  void fill_near_sizes(const GridCodeInputs& in) const {
+    const bool allowed = sizeof(T) == 4 && !in.rectify && in.waves > 1;
+    for (int64_t wave = 0; wave < in.bands * in.waves; ++wave) {
+      double size = 0x1p-100;  // Keeps the quotient within float32.
+      for (int64_t d = 0; d < in.dims; ++d) size += __builtin_fabs(rates[wave * in.dims + d].hi);
+      near_sizes[wave] = allowed ? float(kNearTurns / size) : 0;
+    }
+  }
+
   // Whether the table holds all of this band's phases.
   bool copy_band(const GridCodeInputs& in, const PhaseEntry* table, int64_t f) const {
     const Numbers phases = in.phases;
@@ -156,57 +183,6 @@ GRIDOOD_INLINE void sum_waves(Tile<T, Vectors>& tile, const T* point_terms, cons
   tile.add_product(point_terms + 2 * kBlockPoints, kBlockPoints, cell_terms + 2 * width, width,
                    terms - 2);
 }
-
-// One block of points, and the cosines and sines of their angles in a few bands.
-template <class T>
-struct PointBlock {
-  double* coordinates;  // (D, kBlockPoints); places past the last point repeat it
-  T* point_terms;       // (bands, 2K, kBlockPoints)
-  int64_t first = 0, count = 0;
-
-  PointBlock(const GridCodeInputs& in, int64_t bands, Arena& arena)
-      : coordinates(arena.take<double>(in.dims * kBlockPoints)),
-        point_terms(arena.take<T>(bands * 2 * in.waves * kBlockPoints)) {}
-
-  void read(const GridCodeInputs& in, int64_t block) {
-    read(in, block, [&](int64_t n) { return Point{in.points, n * in.dims, 1}; });
-  }
-
-  template <class Locate>
-  void read(const GridCodeInputs& in, int64_t block, Locate locate) {
-    first = block * kBlockPoints;
-    count = least<int64_t>(kBlockPoints, in.count - first);
-    for (int64_t n = 0; n < kBlockPoints; ++n) {
-      const Point point = locate(first + least(n, count - 1));
-      for (int64_t d = 0; d < in.dims; ++d) coordinates[d * kBlockPoints + n] = point[d];
-    }
-  }
-
-  void find_terms(const GridCodeInputs& in, const CodeTables<T>& tables, int64_t first_band,
-                  int64_t bands) const {
-    const int64_t waves = bands * in.waves, dims = in.dims;
-    const int64_t used = round_up(count, most(kLanes<T>, kTileRows));
-    const Turns* rates = tables.rates + first_band * in.waves * dims;
-    for (int64_t wave = 0; wave < waves; ++wave, rates += dims) {
-      for (int64_t n = 0; n < used; n += kLanes<double>) {
-        Vec<double> turns = part_turn(load(coordinates + n), rates[0]);
-        for (int64_t d = 1; d < dims; ++d) {
-          turns += part_turn(load(coordinates + d * kBlockPoints + n), rates[d]);
-        }
-        store_doubles(point_terms + 2 * wave * kBlockPoints + n, turns - nearest_integer(turns));
-      }
-    }
-    for (int64_t wave = 0; wave < waves; ++wave) {
-      T* cosines = point_terms + 2 * wave * kBlockPoints;
-      for (int64_t n = 0; n < used; n += kLanes<T>) {
-        Vec<T> cosine, sine;
-        cos_sin<T>(load(cosines + n), cosine, sine);
-        store(cosines + n, cosine);
-        store(cosines + kBlockPoints + n, sine);
-      }
-    }
-  }
-};
 
 }  // namespace
 }  // namespace gridood::GRIDOOD_LEVEL

@@ -46,6 +46,19 @@ def test_far_integer_points_are_exact(backend, dtype, reach, frequency):
     assert error < (1e-6 if dtype == torch.float32 else 1e-13)
 
 
+def near_and_far_points():
+    """In order of size, so that a few points side by side are all near, all far, or mixed."""
+    return (2 * torch.rand(100, 2).double() - 1) * torch.logspace(0, 9, 100)[:, None]
+
+
+@pytest.mark.parametrize("cells", [4, 40])
+def test_points_of_every_size_are_exact(backend, cells):
+    points, code = near_and_far_points(), random_code(9, cells, 3, 2)
+    exact = reference.grid_code(points, *code, rectify=False)
+    codes = backend("grid_code", points, *code, rectify=False, dtype=torch.float32)
+    assert (codes - exact).abs().max() < 5e-7
+
+
 def test_float32_error_stays_below_a_millionth(backend):
     points = torch.randint(-(2**31), 2**31, (300, 2))
     exact = reference.grid_code(points, *paper_code(), dtype=torch.float64)
@@ -78,6 +91,8 @@ def check_against_plain_cosines(backend, dtype, count, bands, cells, waves, dims
         (6, 3, 1030, 4, 3),
         (9, 2, 17, 37, 11),
         (700, 2, 25, 5, 4),
+        (75, 137, 4, 3, 2),
+        (40, 11, 9, 4, 3),
     ],
     ids=str,
 )
@@ -104,10 +119,10 @@ def test_one_gradient_alone(backend, wanted):
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("cells", [3, 100])
-def test_half_codes_are_rounded_once(native_backend, half, cells):
-    inputs = torch.randint(-(2**31), 2**31, (37, 2)).double(), *random_code(3, cells, 3, 2)
-    weights = (torch.randn(37, 3, cells) * torch.logspace(-7, 2, cells)).to(half)
+@pytest.mark.parametrize(("bands", "cells"), [(3, 3), (11, 3), (3, 100)])
+def test_half_codes_are_rounded_once(native_backend, half, bands, cells):
+    inputs = torch.randint(-(2**31), 2**31, (37, 2)).double(), *random_code(bands, cells, 3, 2)
+    weights = (torch.randn(37, bands, cells) * torch.logspace(-7, 2, cells)).to(half)
     op = functools.partial(native_backend, "grid_code", rectify=False)
     full, *full_grads = with_grads(
         functools.partial(op, dtype=torch.float32), *inputs, weights=weights
@@ -167,6 +182,30 @@ def test_a_code_does_not_depend_on_its_batch(native_backend, dtype):
     codes = native_backend("grid_code", points, *code)
     assert torch.equal(codes[4, 14], native_backend("grid_code", points[4, 14], *code))
     assert torch.equal(codes[2], native_backend("grid_code", points[2], *code))
+
+
+@pytest.mark.parametrize("rectify", [True, False])
+def test_few_cells_do_not_depend_on_their_batch(native_backend, dtype, rectify):
+    points, code = near_and_far_points(), random_code(9, 4, 3, 2)
+    op = functools.partial(native_backend, "grid_code", rectify=rectify, dtype=dtype)
+    codes, order = op(points, *code), torch.randperm(len(points))
+    assert torch.equal(codes[order], op(points[order], *code))
+    assert torch.equal(codes[::9], torch.stack([op(point, *code) for point in points[::9]]))
+
+
+@pytest.mark.parametrize("cells", [1, 4, 9, 16])
+def test_a_narrow_band_has_the_bits_of_a_wide_one(native_backend, dtype, cells):
+    points, (wavevectors, phases) = near_and_far_points(), random_code(9, 70, 3, 2)
+    weights = torch.randn(100, 9, 70, dtype=dtype) * (torch.arange(70) < cells)
+    op = functools.partial(native_backend, "grid_code", dtype=dtype)
+    wide = with_grads(op, points, wavevectors, phases, weights=weights)
+    narrow = with_grads(op, points, wavevectors, phases[:, :cells], weights=weights[..., :cells])
+    assert torch.equal(narrow[0], wide[0][..., :cells])
+    # Stored runs rely on the order of these sums on the CPU.
+    if native_backend.name not in ("cuda", "emulator"):
+        assert torch.equal(narrow[1], wide[1])
+        assert torch.equal(narrow[2], wide[2])
+        assert torch.equal(narrow[3], wide[3][:, :cells])
 
 
 def test_backward_saves_nothing_of_the_size_of_the_code(device_backend):
