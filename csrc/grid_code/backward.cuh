@@ -17,7 +17,7 @@ namespace gridood::cuda {
 constexpr int kTilePoints = kWarp;
 constexpr int kChunkWaves = 4;
 constexpr int kBackwardThreads = kTilePoints * kChunkWaves;
-constexpr int kTileBands = 16;  // At most. Narrow bands share a tile.
+constexpr int kTileBands = 16;  // At most. Bands of up to 64 cells share a tile.
 constexpr int kCellStep = 4;    // Cells per read when summing over them.
 
 // Block (s, g) covers span s of the points and group g of the bands.
@@ -50,6 +50,17 @@ struct BackwardShared {
 // The first visit to a partial sum overwrites it, which saves clearing the workspace.
 __device__ __forceinline__ void accumulate(double& sum, double term, bool first) {
   sum = first ? term : sum + term;
+}
+
+template <class T>
+__device__ __forceinline__ void add_scaled(Wave<T>& sum, T scale, Wave<T> wave) {
+  sum = {fma(scale, wave.cos, sum.cos), fma(scale, wave.sin, sum.sin)};
+}
+
+// The derivative of cos(a + b).
+template <class T>
+__device__ __forceinline__ T slope(Wave<T> a, Wave<T> b) {
+  return -fma(a.sin, b.cos, a.cos * b.sin);
 }
 
 // One thread's share of the tiles that cover some bands and cells, for the block's span of points.
@@ -242,15 +253,6 @@ class BackwardStrip {
       }
       accumulate(row[d], term, first);
     }
-  }
-
-  static __device__ __forceinline__ void add_scaled(Wave<T>& sum, T scale, Wave<T> wave) {
-    sum = {fma(scale, wave.cos, sum.cos), fma(scale, wave.sin, sum.sin)};
-  }
-
-  // The derivative of cos(a + b).
-  static __device__ __forceinline__ T slope(Wave<T> a, Wave<T> b) {
-    return -fma(a.sin, b.cos, a.cos * b.sin);
   }
 
   const GridCodeInputs& in_;

@@ -3,6 +3,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/launchers.cuh"
 #include "grid_code/backward.cuh"
+#include "grid_code/narrow_backward.cuh"
 
 namespace gridood::cuda {
 namespace {
@@ -14,6 +15,7 @@ BackwardPlan plan_backward(const GridCodeInputs& in) {
   const int64_t cell_tiles = ceil_div(in.cells, kBackwardThreads);
   plan.width = static_cast<int>(round_up(ceil_div(in.cells, cell_tiles), kCellStep));
   plan.tile_bands = fitting(in.bands, smaller(kBackwardThreads / plan.width, kTileBands));
+  if (is_narrow(in)) plan.tile_bands = strip_bands(in);
 
   // Each kind of split is held to a byte of partial sums per code.
   constexpr int64_t kSumBytes = sizeof(double);
@@ -49,6 +51,12 @@ void launch_grid_code_backward(const GridCodeBackward& args, Runtime& runtime) {
 
   with_code_type(in.dtype, [&](auto code) {
     using Code = decltype(code);
+    if (is_narrow(in)) {
+      using T = Real<Code>;
+      const Geometry geometry{spans * plan.groups, kNarrowThreads, sizeof(NarrowBackwardShared<T>)};
+      return launch("grid_code_backward_narrow", grid_code_backward_narrow<T>, geometry, runtime,
+                    args, plan);
+    }
     const Geometry geometry{spans * plan.groups, kBackwardThreads,
                             BackwardShared<Real<Code>>::bytes(plan.tile_bands)};
     launch("grid_code_backward_tiles", grid_code_backward_tiles<Code>, geometry, runtime, args,

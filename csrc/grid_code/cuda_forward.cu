@@ -2,6 +2,7 @@
 #include "cuda/launch.cuh"
 #include "cuda/launchers.cuh"
 #include "grid_code/forward.cuh"
+#include "grid_code/narrow.cuh"
 
 namespace gridood::cuda {
 namespace {
@@ -55,11 +56,26 @@ void launch_widest(const GridCodeForward& args, Runtime& runtime) {
   launch_few_waves<Code, 1, kWaves>(args, runtime);
 }
 
+template <class T>
+void launch_narrow(const GridCodeForward& args, Runtime& runtime) {
+  const GridCodeInputs& in = args.in;
+  NarrowPlan plan;
+  plan.strip_bands = strip_bands(in);
+  plan.strips = static_cast<int>(ceil_div(in.bands, plan.strip_bands));
+  const int64_t to_fill = ceil_div(multiprocessors() * kBlocksPerMultiprocessor, plan.strips);
+  plan.span = smaller(ceil_div(in.count, to_fill), kLongestWalk);
+  plan.span = round_up(larger(plan.span, ceil_div(in.count, kMaxBlocks / plan.strips)), kWarp);
+  const Geometry geometry{plan.strips * ceil_div(in.count, plan.span), kNarrowThreads,
+                          sizeof(StripShared<T>)};
+  launch("grid_code_narrow", grid_code_narrow<T>, geometry, runtime, args, plan);
+}
+
 }  // namespace
 
 void launch_grid_code_forward(const GridCodeForward& args, Runtime& runtime) {
   with_code_type(args.in.dtype, [&](auto code) {
     using Code = decltype(code);
+    if (is_narrow(args.in)) return launch_narrow<Real<Code>>(args, runtime);
     if (args.in.waves <= 3) return launch_widest<Code, 3>(args, runtime);
     if (args.in.waves <= 6) return launch_widest<Code, 6>(args, runtime);
     const Geometry geometry{smaller(product_tiles(args.in), kMaxBlocks), kForwardThreads,

@@ -56,6 +56,11 @@ __device__ __forceinline__ Wave<T> wave_at(double turns) {
   }
 }
 
+// x * rate, less its whole turns.
+__device__ __forceinline__ double part_turn(double x, Turns rate) {
+  return fma(rate.lo, x, fma(rate.hi, x, -rint(rate.hi * x)));
+}
+
 // Of the angle wavevectors[band, wave] . point. Zero past the last wave.
 template <class T>
 __device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, Point point, int64_t band,
@@ -66,8 +71,7 @@ __device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, Point po
 #pragma unroll 1
   for (int64_t d = 0; d < in.dims; ++d) {
     const Turns rate = to_turns(in.wavevectors[wavevector * in.dims + d]);
-    const double x = point[d];
-    turns += fma(rate.lo, x, fma(rate.hi, x, -rint(rate.hi * x)));
+    turns += part_turn(point[d], rate);
   }
   return wave_at<T>(turns);
 }

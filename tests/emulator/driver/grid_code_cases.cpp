@@ -31,9 +31,17 @@ constexpr Shape kShapes[] = {
     {65, 2, 5, 12, 4, bf16, i32, true}, {9, 1, 3, 348, 1, f16, i64, false},
     {35, 2, 2, 131, 5, f64, i32, true}, {34, 5, 2, 68, 6, f32, f64, false},
     {67, 2, 2, 65, 7, f32, i64, true},  {5, 2, 1, 3, 35, f64, f32, true},
-    {3, 2, 1, 5, 17, bf16, i64, false}, {6, 2, 270, 1, 2, f32, i32, true},
+    {3, 2, 1, 5, 17, bf16, i64, false}, {6, 5, 270, 1, 2, f32, i32, true},
     {3, 1, 40, 2, 6, f64, i64, false},  {700, 1, 1, 4, 3, f32, f32, true},
     {130, 9, 19, 2, 1, f32, i64, true}, {140, 2, 1, 6, 9, f64, i64, true},
+};
+
+// Bands of few cells: the widest, the most waves to a strip, short last strips and tiles, and a
+// block that takes several strips.
+constexpr Shape kNarrowShapes[] = {
+    {70, 2, 19, 4, 3, f32, f32, false}, {33, 2, 9, 9, 3, f64, i64, true},
+    {17, 4, 9, 16, 4, f32, i32, true},  {34, 4, 41, 1, 4, f32, i64, true},
+    {35, 1, 50, 2, 1, f16, f64, true},  {45, 3, 8, 3, 2, bf16, i32, false},
 };
 
 struct Problem {
@@ -127,15 +135,28 @@ void check_forward(const Problem& problem) {
 
 const Case forward("grid_code/forward/shapes", [] {
   for (const Shape& shape : kShapes) check_forward(Problem(shape));
+  for (const Shape& shape : kNarrowShapes) check_forward(Problem(shape));
   // Long enough for wide tiles, for a block to refill its angles, and for a short last refill.
-  check_forward(Problem({390, 1, 52, 5, 1, f32, i32, true}));
+  check_forward(Problem({390, 5, 52, 5, 1, f32, i32, true}));
 });
 
-// Every instance of the forward kernels: each dtype, with wide and narrow stores, in each range of
-// K.
+// Sizes run from 1 to 2^31, so blocks hold near angles, far ones, and both.
+const Case forward_near("grid_code/forward/near_and_far", [] {
+  for (const int64_t dims : {2, 3}) {
+    Problem problem({124, dims, 9, 3, 3, f32, f64, false});
+    for (int64_t i = 0; i < problem.points.size(); ++i) {
+      problem.points.set(i, ldexpl(problem.points[i], i / dims / 4 - 30));
+    }
+    check_forward(problem);
+  }
+});
+
+// Every instance of the forward kernels: each dtype, in narrow bands, and with wide and single
+// stores in each range of K.
 template <class Check>
 void on_every_instance(std::initializer_list<Dtype> dtypes, Check check) {
   for (const Dtype dtype : dtypes) {
+    check(Problem({14, 2, 8, 3, 3, dtype, i64, true}));
     for (const int64_t waves : {3, 5, 7}) {
       for (const int64_t cells : {8, 5}) check(Problem({14, 2, 2, cells, waves, dtype, i64, true}));
     }
@@ -180,8 +201,10 @@ const Case forward_tokens("grid_code/forward/tokens", [] {
 });
 
 const Case forward_not_finite("grid_code/forward/not_finite", [] {
-  for (const int64_t waves : {3, 8}) {
-    Problem problem({5, 2, 2, 8, waves, f32, f32, true});
+  for (const Shape& shape :
+       {Shape{5, 2, 2, 8, 3, f32, f32, true}, Shape{5, 2, 2, 8, 8, f32, f32, true},
+        Shape{17, 2, 8, 2, 3, f32, f32, true}}) {
+    Problem problem(shape);
     problem.points.set(2, NAN);
     problem.points.set(7, INFINITY);
     check_forward(problem);
@@ -230,23 +253,27 @@ void check_backward(const Shape& s) {
 
 const Case backward("grid_code/backward/shapes", [] {
   for (const Shape& shape : kShapes) check_backward(shape);
+  for (const Shape& shape : kNarrowShapes) check_backward(shape);
 });
 
 const Case backward_alone("grid_code/backward/one_gradient", [] {
-  const Problem problem({100, 2, 2, 70, 5, f32, i32, true});
-  Array codes_grad = Array::input(f32, problem.size());
-  codes_grad.fill_uniform(-1, 1);
-  const std::vector<Array> together = problem.backward(codes_grad);
-  for (int g = 0; g < 3; ++g) {
-    expect(problem.backward(codes_grad, 1 << g, 1)[g].same_bits(together[g]),
-           "the same bits alone and on one thread", g);
+  for (const Shape& shape :
+       {Shape{100, 2, 2, 70, 5, f32, i32, true}, Shape{140, 2, 9, 4, 3, f32, i32, true}}) {
+    const Problem problem(shape);
+    Array codes_grad = Array::input(f32, problem.size());
+    codes_grad.fill_uniform(-1, 1);
+    const std::vector<Array> together = problem.backward(codes_grad);
+    for (int g = 0; g < 3; ++g) {
+      expect(problem.backward(codes_grad, 1 << g, 1)[g].same_bits(together[g]),
+             "the same bits alone and on one thread", g);
+    }
   }
 });
 
 // Waves cancel in pairs, so rounding alone decides which cells are above zero.
 const Case backward_mask("grid_code/backward/rectifier_agrees", [] {
-  for (const int64_t waves : {2, 6, 10}) {
-    Problem problem({20, 2, 1, 12, waves, f32, i32, true});
+  for (const int64_t waves : {2, 4, 6, 10}) {
+    Problem problem({20, 2, waves == 4 ? 8 : 1, 12, waves, f32, i32, true});
     for (int64_t i = 2; i < problem.wavevectors.size(); ++i) {
       problem.wavevectors.set(i, problem.wavevectors[i % 2]);
     }
@@ -269,7 +296,8 @@ const Case backward_mask("grid_code/backward/rectifier_agrees", [] {
 });
 
 const Case brief_forward("brief/grid_code_forward", [] {
-  check_forward(Problem({200, 2, 70, 1, 1, f32, i32, true}));
+  check_forward(Problem({200, 5, 70, 1, 1, f32, i32, true}));
+  check_forward(Problem({300, 1, 50, 1, 1, f32, i32, true}));
   check_forward(Problem({9, 2, 3, 12, 3, f32, i32, true}));
   check_forward(Problem({5, 2, 2, 20, 18, f32, i32, true}));
 });
@@ -277,6 +305,7 @@ const Case brief_forward("brief/grid_code_forward", [] {
 const Case brief_backward("brief/grid_code_backward", [] {
   check_backward({70, 2, 2, 131, 3, f32, i32, true});
   check_backward({100, 2, 3, 7, 5, f32, i32, true});
+  check_backward({40, 3, 20, 1, 4, f32, i32, true});
 });
 
 }  // namespace
