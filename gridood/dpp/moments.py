@@ -29,6 +29,13 @@ def merged_moments(
     return old[0].lerp(new[0], share), covariance
 
 
+def nearest_semidefinite(covariance: Tensor) -> Tensor:
+    """Symmetric matrices (G, P, P), with their negative eigenvalues raised to zero."""
+    values, vectors = torch.linalg.eigh(covariance)
+    roots = vectors * values.clamp(min=0).sqrt()[:, None]
+    return roots @ roots.mT
+
+
 def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Tensor:
     """Each group's covariance (G, P, P), in units of `threshold` times its typical variance."""
     varies = covariance.diagonal(dim1=-2, dim2=-1) > (_ROUNDING * mean).square()

@@ -15,6 +15,7 @@ from gridood.dpp.moments import (
     batch_moments,
     greedy_gates,
     merged_moments,
+    nearest_semidefinite,
     outer,
     scale_free_kernel,
 )
@@ -305,13 +306,39 @@ class DPPAttention(nn.Module):
             )
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        members = state.get(prefix + "members")
-        if members is not None and members.tolist() != self._member_table().tolist():
-            args[-1].append(f"{prefix}members: the saved DPPAttention has other groups")
-            return
+        for name, own in self.named_buffers():
+            if isinstance(saved := state.get(prefix + name), Tensor):
+                try:
+                    state[prefix + name] = self._restored(name, saved).to(own.dtype)
+                except ValueError as error:
+                    args[-1].append(f"{prefix}{name}: {error}")
+                    return
         super()._load_from_state_dict(state, prefix, *args)
         if not self.rows_seen.is_meta:
             self._note_choice()
+
+    def _restored(self, name: str, saved: Tensor) -> Tensor:
+        """A buffer from a checkpoint that may have been cast, integers and all."""
+        if saved.is_meta:
+            return saved
+        if name == "members":
+            table = self._member_table().to(saved.device)
+            if not torch.equal(saved, table.to(saved.dtype)):
+                raise ValueError("the saved DPPAttention has other groups")
+            return table
+        if not saved.is_floating_point() or saved.dtype == torch.float64:
+            return saved
+        limits = torch.finfo(saved.dtype)
+        if name == "rows_seen":
+            return saved.clamp(max=limits.max)
+        is_running = name in ("mean", "covariance") and self.logits is not None
+        is_rounded_index = name == "choice" and bool((saved >= 2 / limits.eps).any())
+        if is_rounded_index or (is_running and not saved.isfinite().all()):
+            raise ValueError(f"too large for {saved.dtype}; leave this tensor out of the cast")
+        if is_running and name == "covariance" and saved.shape == self.covariance.shape:
+            # Rounding makes a singular covariance indefinite, and so the penalty NaN.
+            return nearest_semidefinite(saved.double())
+        return saved
 
     def __getstate__(self) -> dict[str, Any]:
         # A tensor inside an autograd graph cannot be copied.

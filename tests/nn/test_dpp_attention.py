@@ -234,6 +234,28 @@ def test_copies_casts_and_autocast(learn):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_checkpoint_that_was_cast_whole_trains_on(dtype, assign):
+    data = of_ranks(256, size=80)  # bfloat16 rounds the indices of features past 256.
+    saved, loaded = DPPAttention(320, 4, learn=True).fit(data), DPPAttention(320, 4, learn=True)
+    saved.logits.data.fill_(30)
+    saved.rows_seen.fill_(10**6)  # Past the largest float16.
+    loaded.load_state_dict({k: v.to(dtype) for k, v in saved.state_dict().items()}, assign=assign)
+    assert [b.dtype for b in loaded.buffers()] == [b.dtype for b in saved.buffers()]
+    assert loaded.penalty().isfinite()
+    assert torch.equal(loaded(data[:1]), saved(data[:1]))
+    torch.testing.assert_close(loaded.scores, saved.scores, rtol=0.05, atol=0)
+
+
+def test_a_cast_that_lost_the_kernel_or_the_choice_is_refused():
+    loud = DPPAttention(128, 4, learn=True).fit(1000 * of_ranks(128))
+    many = DPPAttention(300, 300).fit(torch.randn(8, 300))
+    for saved, dtype, name in (loud, torch.float16, "covariance"), (many, torch.bfloat16, "choice"):
+        with pytest.raises(RuntimeError, match=f"{name}: too large for {dtype}"):
+            saved.load_state_dict({k: v.to(dtype) for k, v in saved.state_dict().items()})
+
+
 def test_it_compiles_whole_and_exports():
     data = of_ranks(64, size=4)
     eager = DPPAttention(16, 4, learn=True)
