@@ -16,6 +16,8 @@ _PAPER_REGION = 100
 
 def preset_ladder(name: str, count: int) -> tuple[float, ...]:
     """The first `count` frequencies of a preset, which goes on past its end in steps of √2."""
+    if arguments.integer("count", count) < 0:
+        raise ValueError(f"count: expected 0 or more, got {count}")
     ladder = PRESETS[name]
     beyond = (ladder[-1] * 2 ** (step / 2) for step in range(1, count - len(ladder) + 1))
     return (*ladder[:count], *beyond)

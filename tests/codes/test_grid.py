@@ -250,6 +250,12 @@ def test_numpy_integers_give_the_same_code(build):
     assert torch.equal(build(np.int32)(FAR), build(int)(FAR))
 
 
+def test_a_preset_ladder_refuses_a_negative_count():
+    assert preset_ladder("paper", 0) == ()
+    with pytest.raises(ValueError, match="count: expected 0 or more"):
+        preset_ladder("paper", -2)
+
+
 def test_a_fitting_ladder_takes_a_region_smaller_than_one():
     assert fitting_ladder(0.5) == pytest.approx([200 * f for f in PRESETS["paper"]])
     for size in (0, -1, math.nan):
