@@ -70,7 +70,9 @@ def test_training_on_another_relation_yields_that_relation(tmp_path):
     # With A and B exchanged, the same answers are C - B + A.
     arrays = {"ABC": problems.context[:, [1, 0, 2]], "D_choices": problems.choices}
     np.savez(tmp_path / "other.npz", D_correct=problems.correct, **arrays)
-    spec = BRIEF.replace(readout="exact", data=str(tmp_path / "other.npz"))
+    spec = BRIEF.replace(
+        readout="exact", data=str(tmp_path / "other.npz"), validation_problems=12000
+    )
     answers = gridood.run(spec, device="cpu")[0].answer(FAR)
     assert share_right(answers, C - B + A) > 0.95
     assert share_right(answers, C + B - A) == 0
