@@ -92,7 +92,7 @@ def run(
         raise SpecError("out", "a folder, with overwrite, checkpoint_seconds or tensorboard", out)
     folder, place = None if out is None else folder_from(out), rank_device(device)
     config.check()
-    config.warn_of_unused()  # those that `replace` brought
+    config.warn_of_unused(stacklevel=3)  # those that `replace` brought
     config, inputs = config.study.read_inputs(config)
 
     model: nn.Module | None
