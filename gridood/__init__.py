@@ -4,10 +4,11 @@ Names load on first use, so that `import gridood.ops` brings in torch and nothin
 """
 
 import importlib
-import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
+
+from gridood._runtime.lazy import submodules_of as _submodules_of
 
 if TYPE_CHECKING:
     from gridood import codes, dpp, nn, ops, parts, tasks
@@ -85,10 +86,7 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(home), name)
-        is_public = name.isidentifier() and not name.startswith("_")
-        if is_public and importlib.util.find_spec(f"gridood.{name}"):
-            return importlib.import_module(f"gridood.{name}")
-        raise AttributeError(f"module 'gridood' has no attribute {name!r}")
+        return _submodules_of(__name__)(name)
 
 
 def __dir__() -> list[str]:
