@@ -38,9 +38,44 @@ struct EncoderBackward {
   float *tokens_grad, *parameters_grad;
 };
 
+// An LSTM reads N contexts of T tokens, and then each of C last tokens. Tokens have E numbers.
+struct LstmShape {
+  int64_t steps, count, choices, inputs, width;  // T, N, C, E, H
+};
+
+struct LstmTokens {
+  const float *context, *last;  // (T, N, E), (N, C, E)
+};
+
+// Whole vectors on every level, and one more, so that rows do not share their places in the cache.
+GRIDOOD_INLINE static int64_t tape_stride(const LstmShape& shape) {
+  return round_up(shape.width, 16) + 16;
+}
+
+// What the backward pass needs of one sequence: the contexts' two states, and every token's gates.
+GRIDOOD_INLINE static int64_t tape_floats(const LstmShape& shape) {
+  return (6 * shape.steps + 4 * shape.choices) * tape_stride(shape);
+}
+
+struct LstmLayerForward {
+  LstmShape shape;
+  LstmTokens tokens;
+  const float *input_weights, *hidden_weights, *bias;  // (4H, E), (4H, H), (4H)
+  float *hidden, *tape;                                // (N, C, H), (N, tape_floats) or null
+};
+
+struct LstmLayerBackward {
+  LstmShape shape;
+  LstmTokens tokens;
+  const float *hidden_weights, *tape, *hidden_grad;
+  float *input_weights_grad, *hidden_weights_grad, *bias_grad;
+};
+
 struct ReasonerKernels {
   void (*encoder_forward)(const EncoderForward&, Runtime&);
   void (*encoder_backward)(const EncoderBackward&, Runtime&);
+  void (*lstm_forward)(const LstmLayerForward&, Runtime&);
+  void (*lstm_backward)(const LstmLayerBackward&, Runtime&);
 };
 
 // Those of the SIMD level in use.

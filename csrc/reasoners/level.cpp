@@ -1,9 +1,11 @@
 // One SIMD level's reasoner kernels. The build compiles this file once per level.
 #include "reasoners/encoder.h"
+#include "reasoners/lstm_backward.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 
 extern const ReasonerKernels reasoners;
-const ReasonerKernels reasoners{encoder_forward, encoder_backward};
+const ReasonerKernels reasoners{encoder_forward, encoder_backward, lstm_layer_forward,
+                                lstm_layer_backward};
 
 }  // namespace gridood::GRIDOOD_LEVEL

@@ -70,11 +70,78 @@ std::tuple<Tensor, Tensor> encoder_layer_backward(Tensor tokens, Tensor paramete
   return {tokens_grad, parameters_grad};
 }
 
+constexpr const char* kLstm = "lstm_layer";
+
+struct LstmInputs {
+  Tensor context, last, hidden_weights;
+  LstmShape shape;
+  Shape output;
+
+  LstmInputs(const Tensor& steps, const Tensor& choices, const Tensor& weights) {
+    if (steps.dim() != 3 || steps.numel() == 0)
+      refuse_shape(kLstm, "context", steps, "(T, N, E) with no size of 0");
+    if (choices.dim() != 3 || choices.size(1) == 0 || choices.size(1) >= 1 << 24)
+      refuse_shape(kLstm, "last", choices, "(N, C, E) with C above 0 and below 2^24");
+    if (weights.dim() != 2 || weights.numel() == 0)
+      refuse_shape(kLstm, "hidden_weights", weights, "(4H, H) with H above 0");
+    shape = {steps.size(0), steps.size(1), choices.size(1), steps.size(2), weights.size(1)};
+    context = floats(kLstm, "context", steps, shape_of(steps));
+    last = floats(kLstm, "last", choices, {shape.count, shape.choices, shape.inputs});
+    hidden_weights = floats(kLstm, "hidden_weights", weights, {4 * shape.width, shape.width});
+    output = {shape.count, shape.choices, shape.width};
+  }
+};
+
+std::tuple<Tensor, Tensor> lstm_layer(Tensor context, Tensor last, Tensor input_weights,
+                                      Tensor hidden_weights, Tensor bias, bool keep) {
+  const LstmInputs inputs(context, last, hidden_weights);
+  const LstmShape& shape = inputs.shape;
+  input_weights = floats(kLstm, "input_weights", input_weights, {4 * shape.width, shape.inputs});
+  bias = floats(kLstm, "bias", bias, {4 * shape.width});
+  Call call(kLstm, context);
+  const Tensor hidden = call.empty(inputs.output, ScalarType::Float);
+  const Tensor tape = call.empty({keep ? shape.count : 0, tape_floats(shape)}, ScalarType::Float);
+  reasoner_kernels().lstm_forward({shape,
+                                   {in(inputs.context), in(inputs.last)},
+                                   in(input_weights),
+                                   in(inputs.hidden_weights),
+                                   in(bias),
+                                   out(hidden),
+                                   keep ? out(tape) : nullptr},
+                                  call);
+  return {hidden, tape};
+}
+
+std::tuple<Tensor, Tensor, Tensor> lstm_layer_backward(Tensor context, Tensor last,
+                                                       Tensor hidden_weights, Tensor tape,
+                                                       Tensor hidden_grad) {
+  const LstmInputs inputs(context, last, hidden_weights);
+  const LstmShape& shape = inputs.shape;
+  tape = floats(kLstm, "tape", tape, {shape.count, tape_floats(shape)});
+  hidden_grad = floats(kLstm, "hidden_grad", hidden_grad, inputs.output);
+  Call call(kLstm, context);
+  const Tensor input_grad = call.empty({4 * shape.width, shape.inputs}, ScalarType::Float);
+  const Tensor weights_grad = call.empty({4 * shape.width, shape.width}, ScalarType::Float);
+  const Tensor bias_grad = call.empty({4 * shape.width}, ScalarType::Float);
+  reasoner_kernels().lstm_backward({shape,
+                                    {in(inputs.context), in(inputs.last)},
+                                    in(inputs.hidden_weights),
+                                    in(tape),
+                                    in(hidden_grad),
+                                    out(input_grad),
+                                    out(weights_grad),
+                                    out(bias_grad)},
+                                   call);
+  return {input_grad, weights_grad, bias_grad};
+}
+
 }  // namespace
 
 GRIDOOD_REGISTER_KERNELS(m) {
   m.impl("encoder_layer", TORCH_BOX(&encoder_layer));
   m.impl("encoder_layer_backward", TORCH_BOX(&encoder_layer_backward));
+  m.impl("lstm_layer", TORCH_BOX(&lstm_layer));
+  m.impl("lstm_layer_backward", TORCH_BOX(&lstm_layer_backward));
 }
 
 }  // namespace gridood

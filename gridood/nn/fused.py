@@ -15,6 +15,8 @@ from gridood.ops.lstm import eager_lstm_step
 # Where an LSTM takes its sequences whole, in the fewest launches. On the CPU launches cost little,
 # and going step by step keeps the order of sums that stored runs were trained with.
 SEQUENCE_DEVICES = {"cuda"}
+# From this width on, the CPU takes a whole LSTM in one kernel.
+_LAYER_WIDTH = 256
 _CPU_LOADED = native.has_kernel("lstm_step", "cpu")
 
 
@@ -41,6 +43,15 @@ def serves(*tensors: Tensor) -> bool:
         and _CPU_LOADED
         and not torch.is_autocast_enabled("cpu")
         and all(tensor.is_cpu for tensor in tensors)
+    )
+
+
+def serves_layer(tokens: tuple[Tensor, ...], input_weights: Tensor, hidden_weights: Tensor) -> bool:
+    """Whether `lstm_layer` can run an LSTM on these, and is the faster way."""
+    return (
+        serves(*tokens, input_weights, hidden_weights)
+        and hidden_weights.shape[1] >= _LAYER_WIDTH
+        and not any(tensor.requires_grad for tensor in tokens)
     )
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood.nn.fused import lstm_step, plain_lstm_step, sequence_dtype
+from gridood.nn.fused import lstm_step, plain_lstm_step, sequence_dtype, serves_layer
+from gridood.ops.lstm_layer import lstm_layer
 from gridood.ops.lstm_sequence import lstm_sequence, lstm_states
 
 
@@ -99,6 +100,11 @@ class LSTMReasoner(Reasoner):
         if dtype := sequence_dtype((steps, last), (input_weights, self.weight_hh, *biases)):
             drives = self._drive(_joined(steps, last), input_weights).to(dtype)
             states = lstm_sequence(drives, self.weight_hh.to(dtype), *biases, len(steps), count)
+            return states.view(*choices.shape[:2], self.width)
+
+        weights = input_weights, self.weight_hh
+        if type(self)._drive is LSTMReasoner._drive and serves_layer((steps, last), *weights):
+            states = lstm_layer(steps[:, :, 0], last, *weights, self.bias_ih + self.bias_hh)
             return states.view(*choices.shape[:2], self.width)
 
         first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)

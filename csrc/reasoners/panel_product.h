@@ -1,0 +1,126 @@
+// Matrix products whose right factor is a panel: rows of four vectors, one after another.
+#pragma once
+
+#include "reasoners/activations.h"
+
+namespace gridood::GRIDOOD_LEVEL {
+namespace {
+
+constexpr int kUnits = kLanes<float>, kPanel = 4 * kUnits;
+// As many rows of sums as the registers hold.
+constexpr int kProductRows = kUnits == 16 ? 6 : kUnits == 8 ? 3 : 2;
+
+// A left factor. Item (row, k) of run r is at row * row_stride + k * k_stride + r * run_stride.
+struct Factor {
+  const float* data;
+  int64_t row_stride, k_stride, depth;
+  int64_t runs = 1, run_stride = 0;
+};
+
+// Memory for later work, which products fetch a line at a time while they compute.
+struct Upcoming {
+  const float *next = nullptr, *end = nullptr;
+
+  GRIDOOD_INLINE void fetch() {
+    if (next == end) return;
+    __builtin_prefetch(next, 0, 2);
+    next += 16;
+  }
+};
+
+GRIDOOD_INLINE Upcoming upcoming(const float* data, int64_t count) {
+  return {data, data + count / 16 * 16};
+}
+
+// Rows `first` to `first + rows` of left times panel, written or added to sums (rows, kPanel).
+__attribute__((noinline)) void product_rows(const Factor& left, int64_t first, int rows,
+                                            const float* panel, float* sums, bool add,
+                                            Upcoming& later) {
+  Floats tile[kProductRows][4];
+  const float* from[kProductRows];
+  GRIDOOD_UNROLL
+  for (int r = 0; r < kProductRows; ++r) {
+    const int row = least(r, rows - 1);  // Spare rows repeat the last one.
+    from[r] = left.data + (first + row) * left.row_stride;
+    GRIDOOD_UNROLL
+    for (int v = 0; v < 4; ++v)
+      tile[r][v] = add ? load(sums + row * kPanel + v * kUnits) : Floats{};
+  }
+  Upcoming ahead = later;
+  const int64_t stride = left.k_stride, depth = left.depth;
+  for (int64_t run = 0; run < left.runs; ++run) {
+    int64_t at = run * left.run_stride;
+    const auto add_term = [&]() GRIDOOD_INLINE_LAMBDA {
+      Floats terms[4];
+      GRIDOOD_UNROLL
+      for (int v = 0; v < 4; ++v) terms[v] = load(panel + v * kUnits);
+      GRIDOOD_UNROLL
+      for (int r = 0; r < kProductRows; ++r) {
+        const Floats factor = splat(from[r][at]);
+        GRIDOOD_UNROLL
+        for (int v = 0; v < 4; ++v) tile[r][v] = multiply_add(factor, terms[v], tile[r][v]);
+      }
+      panel += kPanel, at += stride;
+      asm volatile("" ::: "memory");  // No register is free for the next term's loads.
+    };
+    int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      ahead.fetch();
+      add_term(), add_term(), add_term(), add_term();
+    }
+    for (; k < depth; ++k) add_term();
+  }
+  later = ahead;
+  GRIDOOD_UNROLL
+  for (int r = 0; r < kProductRows; ++r) {
+    if (r >= rows) break;
+    GRIDOOD_UNROLL
+    for (int v = 0; v < 4; ++v) store(sums + r * kPanel + v * kUnits, tile[r][v]);
+  }
+}
+
+// Calls visit(first, count) for the groups of rows that product_rows takes.
+template <class Visit>
+GRIDOOD_INLINE void each_row_group(int64_t rows, Visit visit) {
+  for (int64_t first = 0; first < rows; first += kProductRows) {
+    visit(first, int(least<int64_t>(kProductRows, rows - first)));
+  }
+}
+
+GRIDOOD_INLINE void product(const Factor& left, int64_t rows, const float* panel, float* sums,
+                            bool add, Upcoming& later) {
+  each_row_group(rows, [&](int64_t first, int count) {
+    product_rows(left, first, count, panel, sums + first * kPanel, add, later);
+  });
+}
+
+GRIDOOD_INLINE Floats load_some(const float* from, int64_t count) {
+  return count >= kUnits ? load(from) : count > 0 ? load_first(from, int(count)) : Floats{};
+}
+
+GRIDOOD_INLINE void store_some(float* to, Floats x, int64_t count) {
+  count >= kUnits ? store(to, x) : store_first(to, x, int(count));
+}
+
+// to (columns, rows) = from (rows, columns) transposed. With `pad`, zeros fill each last vector.
+void copy_transposed(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                     float* to, int64_t to_stride, bool pad) {
+  for (int64_t row = 0; row < rows; row += kUnits) {
+    for (int64_t column = 0; column < columns; column += kUnits) {
+      Floats square[kUnits];
+      GRIDOOD_UNROLL
+      for (int r = 0; r < kUnits; ++r) {
+        square[r] = row + r < rows
+                        ? load_some(from + (row + r) * from_stride + column, columns - column)
+                        : Floats{};
+      }
+      transpose<float>(square);
+      for (int c = 0; c < least<int64_t>(kUnits, columns - column); ++c) {
+        store_some(to + (column + c) * to_stride + row, square[c], pad ? kUnits : rows - row);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gridood::GRIDOOD_LEVEL
