@@ -19,6 +19,7 @@ struct LstmGradients {
   float* cells;          // (panels, size, units)
   float* hiddens;        // (parts, columns, size, kPanel)
   float* turned_states;  // (H, turned_stride): one step's hidden states, transposed
+  float* turned_inputs;  // (runs, E, kTokenRun): its tokens, likewise
 
   LstmGradients(const LstmShape& shape, Arena& arena)
       : panels(ceil_div(shape.width, kUnits)),
@@ -32,6 +33,7 @@ struct LstmGradients {
     cells = arena.take<float>(panels * size * kUnits);
     hiddens = arena.take<float>(parts * columns * size * kPanel);
     turned_states = arena.take<float>(shape.width * turned_stride);
+    turned_inputs = arena.take<float>(round_up(size * shape.choices, kTokenRun) * shape.inputs);
   }
 };
 
@@ -62,6 +64,28 @@ void unpack_panel(const LstmLayerBackward& args, int64_t panel, const float* fro
   }
 }
 
+void turn_inputs(const LstmLayerBackward& args, const LstmBlock& block, const LstmGradients& grads,
+                 int64_t step, int64_t first) {
+  const int64_t rows = least(kTokenRun, block.size * block.tokens_of(step) - first);
+  copy_transposed(block.inputs_of(args.tokens, step) + first * block.inputs, block.inputs, rows,
+                  block.inputs, grads.turned_inputs + first * block.inputs, kTokenRun, true);
+}
+
+void turn_states(const LstmBlock& block, const LstmGradients& grads, int64_t step, int64_t unit) {
+  copy_transposed(block.hiddens_of(step) + unit, block.stride, block.size,
+                  least<int64_t>(kUnits, block.width - unit),
+                  grads.turned_states + unit * grads.turned_stride, grads.turned_stride, true);
+}
+
+// Calls visit(row, state) for rows that come `tokens` to a state.
+template <class Visit>
+GRIDOOD_INLINE void each_token(int64_t first, int64_t end, int64_t tokens, Visit visit) {
+  for (int64_t row = first, state = first / tokens; row < end; ++row) {
+    visit(row, state);
+    state += row + 1 == (state + 1) * tokens;
+  }
+}
+
 // One step of one panel. `run` (kTokenRun, kPanel) is room for its gates' gradients.
 void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
                     const LstmGradients& grads, int64_t step, int64_t panel, float* run) {
@@ -79,8 +103,15 @@ void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
 
   for (int64_t first = 0; first < rows; first += kTokenRun) {
     const int64_t end = least(rows, first + kTokenRun);
-    for (int64_t row = first; row < end; ++row) {
-      const int64_t state = uint32_t(row) / uint32_t(tokens), soon = least(row + 16, rows - 1);
+    // The cells' tanh has a pass of its own, in which the rows do not wait for each other.
+    each_token(first, end, tokens, [&](int64_t row, int64_t state) GRIDOOD_INLINE_LAMBDA {
+      const float* const gate = gates + row * kPanel;
+      const Floats before = cells ? load(cells + state * kUnits) : Floats{};
+      const Floats cell = load(gate) * load(gate + 2 * kUnits) + load(gate + kUnits) * before;
+      store(run + (row - first) * kPanel, hyperbolic_tangent(cell));
+    });
+    each_token(first, end, tokens, [&](int64_t row, int64_t state) GRIDOOD_INLINE_LAMBDA {
+      const int64_t soon = least(row + 16, rows - 1);
       const bool adds = row > state * tokens;
       Floats hidden_grad{};
       if (is_last) {
@@ -96,7 +127,7 @@ void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
       const Floats input = load(gate), forget = load(gate + kUnits);
       const Floats candidate = load(gate + 2 * kUnits), output = load(gate + 3 * kUnits);
       const Floats before = cells ? load(cells + state * kUnits) : Floats{};
-      const Floats squashed = hyperbolic_tangent(input * candidate + forget * before);
+      const Floats squashed = load(run + (row - first) * kPanel);
       Floats total = hidden_grad * output * (1.0f - squashed * squashed);
       if (!is_last) total += load(cell_grads + state * kUnits);
 
@@ -110,11 +141,10 @@ void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
       emit(2, total * input * (1.0f - candidate * candidate));
       emit(3, hidden_grad * squashed * output * (1.0f - output));
       sum_into(cell_grads + state * kUnits, total * forget);
-    }
+    });
     Upcoming later = upcoming(gates + end * kPanel, least(kTokenRun, rows - end) * kPanel);
-    const float* const inputs = block.inputs_of(args.tokens, step) + first * block.inputs;
-    product({inputs, 1, block.inputs, end - first}, block.inputs, run, weights,
-            started || first > 0, later);
+    product({grads.turned_inputs + first * block.inputs, kTokenRun, end - first}, block.inputs, run,
+            weights, started || first > 0, later);
   }
 
   float* const bias = weights + (block.inputs + block.width) * kPanel;
@@ -125,7 +155,7 @@ void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
   }
   if (step == 0) return;
   Upcoming later = upcoming(weights + block.inputs * kPanel, block.width * kPanel);
-  product({grads.turned_states, grads.turned_stride, 1, size}, block.width, terms,
+  product({grads.turned_states, grads.turned_stride, size}, block.width, terms,
           weights + block.inputs * kPanel, started, later);
 }
 
@@ -137,7 +167,7 @@ void backward_hidden(const LstmGradients& grads, int64_t size, int64_t item) {
   Upcoming later = column + 1 < grads.columns
                        ? upcoming(weights + grads.panels * floats, panels * floats)
                        : Upcoming{};
-  product({grads.terms + first * size * kPanel, kPanel, 1, kPanel, panels, size * kPanel}, size,
+  product({grads.terms + first * size * kPanel, kPanel, kPanel, panels, size * kPanel}, size,
           weights, grads.hiddens + item * size * kPanel, false, later);
 }
 
@@ -159,12 +189,10 @@ void lstm_layer_backward(const LstmLayerBackward& args, Runtime& runtime) {
   for (int64_t first = 0; first < shape.count; first += kLstmBlock) {
     const LstmBlock block(shape, first, const_cast<float*>(args.tape) + first * tape_floats(shape));
     for (int64_t step = shape.steps; step >= 0; --step) {
-      each(step > 0 ? grads.panels : 0, [&](int64_t panel, int) {
-        const int64_t unit = panel * kUnits;
-        copy_transposed(block.hiddens_of(step - 1) + unit, block.stride, block.size,
-                        least<int64_t>(kUnits, shape.width - unit),
-                        grads.turned_states + unit * grads.turned_stride, grads.turned_stride,
-                        true);
+      const int64_t runs = ceil_div(block.size * block.tokens_of(step), kTokenRun);
+      each(runs + (step > 0 ? grads.panels : 0), [&](int64_t item, int) {
+        item < runs ? turn_inputs(args, block, grads, step, item * kTokenRun)
+                    : turn_states(block, grads, step - 1, (item - runs) * kUnits);
       });
       each(grads.panels, [&](int64_t panel, int worker) {
         backward_panel(args, block, grads, step, panel, scratch.own(worker));

@@ -78,24 +78,27 @@ void forward_panel(const LstmLayerForward& args, const LstmBlock& block, int64_t
                 kPanel * sizeof(float));
   }
   if (step > 0) {
-    product({block.hiddens_of(step - 1), block.stride, 1, block.width}, block.size,
+    product({block.hiddens_of(step - 1), block.stride, block.width}, block.size,
             weights + block.inputs * kPanel, terms, true, later);
   }
 
-  const Factor inputs{block.inputs_of(args.tokens, step), block.inputs, 1, block.inputs};
+  const Factor inputs{block.inputs_of(args.tokens, step), block.inputs, block.inputs};
   const float* const cells = step > 0 ? block.cells_of(step - 1, panel) : nullptr;
   float* const gates = args.tape ? block.gates_of(step, panel) : nullptr;
   const int64_t stride = is_last ? block.width : block.stride;
   float* const hiddens =
       (is_last ? args.hidden + block.first * tokens * stride : block.hiddens_of(step)) +
       panel * kUnits;
+  int64_t state = 0;
   each_row_group(block.size * tokens, [&](int64_t first, int rows) {
     alignas(64) float drives[kProductRows * kPanel];
     for (int r = 0; r < rows; ++r) __builtin_prefetch(hiddens + (first + r) * stride, 1, 2);
     Upcoming written = gates ? upcoming(gates + first * kPanel, rows * kPanel) : Upcoming{};
     product_rows(inputs, first, rows, weights, drives, false, gates ? written : later);
+    // Two passes, since in one each row would wait for its gates before its cell's tanh.
+    Floats new_cells[kProductRows] = {};
     for (int r = 0; r < rows; ++r) {
-      const int64_t row = first + r, state = uint32_t(row) / uint32_t(tokens);
+      const int64_t row = first + r;
       Floats gate[4];
       GRIDOOD_UNROLL
       for (int g = 0; g < 4; ++g) {
@@ -104,10 +107,16 @@ void forward_panel(const LstmLayerForward& args, const LstmBlock& block, int64_t
         gate[g] = g == 2 ? hyperbolic_tangent(sum) : sigmoid(sum);
         if (gates) store(gates + row * kPanel + g * kUnits, gate[g]);
       }
-      const Floats before = cells ? load(cells + state * kUnits) : Floats{};
-      const Floats cell = gate[0] * gate[2] + gate[1] * before;
-      if (!is_last) store(block.cells_of(step, panel) + row * kUnits, cell);
-      store_some(hiddens + row * stride, gate[3] * hyperbolic_tangent(cell), units);
+      new_cells[r] =
+          gate[0] * gate[2] + gate[1] * (cells ? load(cells + state * kUnits) : Floats{});
+      store(drives + r * kPanel, gate[3]);
+      if (!is_last) store(block.cells_of(step, panel) + row * kUnits, new_cells[r]);
+      state += row + 1 == (state + 1) * tokens;
+    }
+    GRIDOOD_UNROLL
+    for (Floats& cell : new_cells) cell = hyperbolic_tangent(cell);
+    for (int r = 0; r < rows; ++r) {
+      store_some(hiddens + (first + r) * stride, load(drives + r * kPanel) * new_cells[r], units);
     }
   });
 }

@@ -80,8 +80,8 @@ struct LstmInputs {
   LstmInputs(const Tensor& steps, const Tensor& choices, const Tensor& weights) {
     if (steps.dim() != 3 || steps.numel() == 0)
       refuse_shape(kLstm, "context", steps, "(T, N, E) with no size of 0");
-    if (choices.dim() != 3 || choices.size(1) == 0 || choices.size(1) >= 1 << 24)
-      refuse_shape(kLstm, "last", choices, "(N, C, E) with C above 0 and below 2^24");
+    if (choices.dim() != 3 || choices.size(1) == 0)
+      refuse_shape(kLstm, "last", choices, "(N, C, E) with C above 0");
     if (weights.dim() != 2 || weights.numel() == 0)
       refuse_shape(kLstm, "hidden_weights", weights, "(4H, H) with H above 0");
     shape = {steps.size(0), steps.size(1), choices.size(1), steps.size(2), weights.size(1)};

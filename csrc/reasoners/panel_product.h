@@ -10,26 +10,36 @@ constexpr int kUnits = kLanes<float>, kPanel = 4 * kUnits;
 // As many rows of sums as the registers hold.
 constexpr int kProductRows = kUnits == 16 ? 6 : kUnits == 8 ? 3 : 2;
 
-// A left factor. Item (row, k) of run r is at row * row_stride + k * k_stride + r * run_stride.
+// A left factor. Item (row, k) of run r is at row * row_stride + k + r * run_stride.
 struct Factor {
   const float* data;
-  int64_t row_stride, k_stride, depth;
+  int64_t row_stride, depth;
   int64_t runs = 1, run_stride = 0;
 };
 
-// Memory for later work, which products fetch a line at a time while they compute.
+// Memory for later work, which products fetch two lines at a time while they compute.
 struct Upcoming {
   const float *next = nullptr, *end = nullptr;
 
   GRIDOOD_INLINE void fetch() {
-    if (next == end) return;
+    if (next >= end) return;
     __builtin_prefetch(next, 0, 2);
-    next += 16;
+    __builtin_prefetch(next + 16, 0, 2);
+    next += 32;
   }
 };
 
 GRIDOOD_INLINE Upcoming upcoming(const float* data, int64_t count) {
-  return {data, data + count / 16 * 16};
+  return {data, data + count / 32 * 32};
+}
+
+// sum += a * b. Left to itself, GCC moves the sums from register to register as it adds to them.
+GRIDOOD_INLINE void add_in_place(Floats& sum, Floats a, Floats b) {
+#if GRIDOOD_AVX512 || GRIDOOD_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = multiply_add(a, b, sum);
+#endif
 }
 
 // Rows `first` to `first + rows` of left times panel, written or added to sums (rows, kPanel).
@@ -47,28 +57,28 @@ __attribute__((noinline)) void product_rows(const Factor& left, int64_t first, i
       tile[r][v] = add ? load(sums + row * kPanel + v * kUnits) : Floats{};
   }
   Upcoming ahead = later;
-  const int64_t stride = left.k_stride, depth = left.depth;
   for (int64_t run = 0; run < left.runs; ++run) {
-    int64_t at = run * left.run_stride;
-    const auto add_term = [&]() GRIDOOD_INLINE_LAMBDA {
+    const auto add_term = [&](int64_t k) GRIDOOD_INLINE_LAMBDA {
       Floats terms[4];
       GRIDOOD_UNROLL
       for (int v = 0; v < 4; ++v) terms[v] = load(panel + v * kUnits);
       GRIDOOD_UNROLL
       for (int r = 0; r < kProductRows; ++r) {
-        const Floats factor = splat(from[r][at]);
+        const Floats factor = splat(from[r][k]);
         GRIDOOD_UNROLL
-        for (int v = 0; v < 4; ++v) tile[r][v] = multiply_add(factor, terms[v], tile[r][v]);
+        for (int v = 0; v < 4; ++v) add_in_place(tile[r][v], factor, terms[v]);
       }
-      panel += kPanel, at += stride;
+      panel += kPanel;
       asm volatile("" ::: "memory");  // No register is free for the next term's loads.
     };
-    int64_t k = 0;
-    for (; k + 4 <= depth; k += 4) {
+    int64_t k = run * left.run_stride;
+    const int64_t end = k + left.depth;
+    for (; k + 8 <= end; k += 8) {
       ahead.fetch();
-      add_term(), add_term(), add_term(), add_term();
+      GRIDOOD_UNROLL
+      for (int i = 0; i < 8; ++i) add_term(k + i);
     }
-    for (; k < depth; ++k) add_term();
+    for (; k < end; ++k) add_term(k);
   }
   later = ahead;
   GRIDOOD_UNROLL
