@@ -1,4 +1,7 @@
 // The gradients of lstm_forward.h's weights, from the gates and states that it left on the tape.
+//
+// A choice that is ruled out has a gradient of exactly zero, as has every choice of a problem that
+// is solved beyond doubt. In a trained model that is most of them, so only the others are visited.
 #pragma once
 
 #include "reasoners/lstm_forward.h"
@@ -11,6 +14,18 @@ constexpr int64_t kPartPanels = 512 / kPanel;
 // The gates' gradients are multiplied by their inputs this many tokens at a time.
 constexpr int64_t kTokenRun = 96;
 
+// The tokens of one step that have a gradient, and the sequences that they belong to.
+struct LiveTokens {
+  int64_t count, states;
+  const int64_t* rows;       // (count): in the step's tokens
+  const int64_t* owners;     // (count): in `sequences`, or null where each token has its own
+  const int64_t* sequences;  // (states): in the block
+
+  int64_t owner(int64_t token) const { return owners ? owners[token] : token; }
+  LiveTokens in_context() const { return {states, states, sequences, nullptr, sequences}; }
+};
+
+// In these arrays, `size` counts only the live sequences.
 struct LstmGradients {
   int64_t panels, parts, columns, turned_stride;
   float* weights;        // (panels, E + H + 1, kPanel): the result so far
@@ -20,6 +35,7 @@ struct LstmGradients {
   float* hiddens;        // (parts, columns, size, kPanel)
   float* turned_states;  // (H, turned_stride): one step's hidden states, transposed
   float* turned_inputs;  // (runs, E, kTokenRun): its tokens, likewise
+  int64_t *rows, *owners, *sequences;  // for LiveTokens
 
   LstmGradients(const LstmShape& shape, Arena& arena)
       : panels(ceil_div(shape.width, kUnits)),
@@ -34,6 +50,9 @@ struct LstmGradients {
     hiddens = arena.take<float>(parts * columns * size * kPanel);
     turned_states = arena.take<float>(shape.width * turned_stride);
     turned_inputs = arena.take<float>(round_up(size * shape.choices, kTokenRun) * shape.inputs);
+    rows = arena.take<int64_t>(size * shape.choices);
+    owners = arena.take<int64_t>(size * shape.choices);
+    sequences = arena.take<int64_t>(size);
   }
 };
 
@@ -64,85 +83,108 @@ void unpack_panel(const LstmLayerBackward& args, int64_t panel, const float* fro
   }
 }
 
-void turn_inputs(const LstmLayerBackward& args, const LstmBlock& block, const LstmGradients& grads,
-                 int64_t step, int64_t first) {
-  const int64_t rows = least(kTokenRun, block.size * block.tokens_of(step) - first);
-  copy_transposed(block.inputs_of(args.tokens, step) + first * block.inputs, block.inputs, rows,
-                  block.inputs, grads.turned_inputs + first * block.inputs, kTokenRun, true);
-}
-
-void turn_states(const LstmBlock& block, const LstmGradients& grads, int64_t step, int64_t unit) {
-  copy_transposed(block.hiddens_of(step) + unit, block.stride, block.size,
-                  least<int64_t>(kUnits, block.width - unit),
-                  grads.turned_states + unit * grads.turned_stride, grads.turned_stride, true);
-}
-
-// Calls visit(row, state) for rows that come `tokens` to a state.
-template <class Visit>
-GRIDOOD_INLINE void each_token(int64_t first, int64_t end, int64_t tokens, Visit visit) {
-  for (int64_t row = first, state = first / tokens; row < end; ++row) {
-    visit(row, state);
-    state += row + 1 == (state + 1) * tokens;
+// Sets `rows` to 1 for each of a sequence's last tokens that has a gradient, and otherwise to 0.
+void mark_live(const LstmLayerBackward& args, const LstmBlock& block, int64_t state,
+               int64_t* rows) {
+  for (int64_t row = state * block.choices; row < (state + 1) * block.choices; ++row) {
+    const float* const grad = args.hidden_grad + (block.first * block.choices + row) * block.width;
+    Mask<float> found{};
+    for (int64_t at = 0; at < block.width; at += kUnits) {
+      found |= load_some(grad + at, block.width - at) != 0.0f;
+    }
+    rows[row] = any(found);
   }
 }
 
+LiveTokens list_live(const LstmBlock& block, const LstmGradients& grads) {
+  LiveTokens live{0, 0, grads.rows, grads.owners, grads.sequences};
+  const int64_t rows = block.size * block.choices;
+  for (int64_t row = 0; row < rows; ++row) {
+    // One token always stays, so that every sum has a first term.
+    if (!grads.rows[row] && (live.count > 0 || row + 1 < rows)) continue;
+    const int64_t state = row / block.choices;
+    if (live.states == 0 || grads.sequences[live.states - 1] != state) {
+      grads.sequences[live.states++] = state;
+    }
+    grads.owners[live.count] = live.states - 1;
+    grads.rows[live.count++] = row;
+  }
+  return live;
+}
+
+void turn_inputs(const float* inputs, int64_t width, const LiveTokens& live,
+                 const LstmGradients& grads, int64_t first) {
+  copy_transposed(inputs, width, least(kTokenRun, live.count - first), width,
+                  grads.turned_inputs + first * width, kTokenRun, true, live.rows + first);
+}
+
+void turn_states(const LstmBlock& block, int64_t step, const LiveTokens& live,
+                 const LstmGradients& grads, int64_t unit) {
+  copy_transposed(block.hiddens_of(step) + unit, block.stride, live.states,
+                  least<int64_t>(kUnits, block.width - unit),
+                  grads.turned_states + unit * grads.turned_stride, grads.turned_stride, true,
+                  live.sequences);
+}
+
 // One step of one panel. `run` (kTokenRun, kPanel) is room for its gates' gradients.
-void backward_panel(const LstmLayerBackward& args, const LstmBlock& block,
-                    const LstmGradients& grads, int64_t step, int64_t panel, float* run) {
-  const int64_t tokens = block.tokens_of(step), rows = block.size * tokens, size = block.size;
-  const int64_t units = block.width - panel * kUnits;
+void backward_panel(const LstmLayerBackward& args, const LstmBlock& block, int64_t step,
+                    const LiveTokens live, const LstmGradients& grads, int64_t panel, float* run) {
+  const int64_t size = live.states, units = block.width - panel * kUnits;
   const bool is_last = step == block.steps, started = !is_last || block.first > 0;
   const float* const gates = block.gates_of(step, panel);
   const float* const cells = step > 0 ? block.cells_of(step - 1, panel) : nullptr;
-  const float* const given = args.hidden_grad + block.first * tokens * block.width + panel * kUnits;
+  const float* const given =
+      args.hidden_grad + block.first * block.choices * block.width + panel * kUnits;
   const float* const parts = grads.hiddens + panel / 4 * size * kPanel + panel % 4 * kUnits;
   const int64_t part_stride = grads.columns * size * kPanel;
   float* const weights = grads.weights + panel * panel_floats(block);
   float* const terms = grads.terms + panel * size * kPanel;
   float* const cell_grads = grads.cells + panel * size * kUnits;
+  const auto cell_before = [&](int64_t token) GRIDOOD_INLINE_LAMBDA {
+    return cells ? load(cells + live.sequences[live.owner(token)] * kUnits) : Floats{};
+  };
 
-  for (int64_t first = 0; first < rows; first += kTokenRun) {
-    const int64_t end = least(rows, first + kTokenRun);
-    // The cells' tanh has a pass of its own, in which the rows do not wait for each other.
-    each_token(first, end, tokens, [&](int64_t row, int64_t state) GRIDOOD_INLINE_LAMBDA {
+  for (int64_t first = 0; first < live.count; first += kTokenRun) {
+    const int64_t end = least(live.count, first + kTokenRun);
+    // The cells' tanh has a pass of its own, in which the tokens do not wait for each other.
+    for (int64_t token = first; token < end; ++token) {
+      prefetch(gates + live.rows[least(token + 8, live.count - 1)] * kPanel, kPanel);
+      const int64_t row = live.rows[token];
+      for (int64_t part = 0; part < (is_last ? 1 : grads.parts); ++part) {
+        prefetch(is_last ? given + row * block.width : parts + part * part_stride + token * kPanel,
+                 1);
+      }
       const float* const gate = gates + row * kPanel;
-      const Floats before = cells ? load(cells + state * kUnits) : Floats{};
-      const Floats cell = load(gate) * load(gate + 2 * kUnits) + load(gate + kUnits) * before;
-      store(run + (row - first) * kPanel, hyperbolic_tangent(cell));
-    });
-    each_token(first, end, tokens, [&](int64_t row, int64_t state) GRIDOOD_INLINE_LAMBDA {
-      const int64_t soon = least(row + 16, rows - 1);
-      const bool adds = row > state * tokens;
-      Floats hidden_grad{};
-      if (is_last) {
-        __builtin_prefetch(given + soon * block.width, 0, 2);
-        hidden_grad = load_some(given + row * block.width, units);
-      } else {
-        for (int64_t part = 0; part < grads.parts; ++part) {
-          __builtin_prefetch(parts + part * part_stride + soon * kPanel, 0, 2);
-          hidden_grad += load(parts + part * part_stride + row * kPanel);
-        }
+      const Floats cell =
+          load(gate) * load(gate + 2 * kUnits) + load(gate + kUnits) * cell_before(token);
+      store(run + (token - first) * kPanel, hyperbolic_tangent(cell));
+    }
+    for (int64_t token = first; token < end; ++token) {
+      const int64_t row = live.rows[token], state = live.owner(token);
+      const bool adds = token > 0 && live.owner(token - 1) == state;
+      Floats hidden_grad = is_last ? load_some(given + row * block.width, units) : Floats{};
+      for (int64_t part = 0; !is_last && part < grads.parts; ++part) {
+        hidden_grad += load(parts + part * part_stride + token * kPanel);
       }
       const float* const gate = gates + row * kPanel;
       const Floats input = load(gate), forget = load(gate + kUnits);
       const Floats candidate = load(gate + 2 * kUnits), output = load(gate + 3 * kUnits);
-      const Floats before = cells ? load(cells + state * kUnits) : Floats{};
-      const Floats squashed = load(run + (row - first) * kPanel);
+      const Floats squashed = load(run + (token - first) * kPanel);
       Floats total = hidden_grad * output * (1.0f - squashed * squashed);
       if (!is_last) total += load(cell_grads + state * kUnits);
 
       const auto sum_into = [&](float* to, Floats x) { store(to, adds ? load(to) + x : x); };
       const auto emit = [&](int g, Floats grad) {
-        store(run + (row - first) * kPanel + g * kUnits, grad);
+        store(run + (token - first) * kPanel + g * kUnits, grad);
         sum_into(terms + state * kPanel + g * kUnits, grad);
       };
       emit(0, total * candidate * input * (1.0f - input));
-      emit(1, total * before * forget * (1.0f - forget));
+      emit(1, total * cell_before(token) * forget * (1.0f - forget));
       emit(2, total * input * (1.0f - candidate * candidate));
       emit(3, hidden_grad * squashed * output * (1.0f - output));
       sum_into(cell_grads + state * kUnits, total * forget);
-    });
-    Upcoming later = upcoming(gates + end * kPanel, least(kTokenRun, rows - end) * kPanel);
+    }
+    Upcoming later = upcoming(weights, first == 0 ? block.inputs * kPanel : 0);
     product({grads.turned_inputs + first * block.inputs, kTokenRun, end - first}, block.inputs, run,
             weights, started || first > 0, later);
   }
@@ -188,20 +230,23 @@ void lstm_layer_backward(const LstmLayerBackward& args, Runtime& runtime) {
   each(grads.panels, [&](int64_t panel, int) { pack_back_weights(args, grads, panel); });
   for (int64_t first = 0; first < shape.count; first += kLstmBlock) {
     const LstmBlock block(shape, first, const_cast<float*>(args.tape) + first * tape_floats(shape));
-    for (int64_t step = shape.steps; step >= 0; --step) {
-      const int64_t runs = ceil_div(block.size * block.tokens_of(step), kTokenRun);
+    each(block.size, [&](int64_t state, int) { mark_live(args, block, state, grads.rows); });
+    LiveTokens live = list_live(block, grads);
+    for (int64_t step = shape.steps; step >= 0; --step, live = live.in_context()) {
+      const float* const inputs = block.inputs_of(args.tokens, step);
+      const int64_t runs = ceil_div(live.count, kTokenRun);
       each(runs + (step > 0 ? grads.panels : 0), [&](int64_t item, int) {
-        item < runs ? turn_inputs(args, block, grads, step, item * kTokenRun)
-                    : turn_states(block, grads, step - 1, (item - runs) * kUnits);
+        item < runs ? turn_inputs(inputs, shape.inputs, live, grads, item * kTokenRun)
+                    : turn_states(block, step - 1, live, grads, (item - runs) * kUnits);
       });
       each(grads.panels, [&](int64_t panel, int worker) {
-        backward_panel(args, block, grads, step, panel, scratch.own(worker));
+        backward_panel(args, block, step, live, grads, panel, scratch.own(worker));
         if (step == 0 && first + block.size == shape.count) {
           unpack_panel(args, panel, grads.weights + panel * panel_floats(shape));
         }
       });
       each(step > 0 ? grads.parts * grads.columns : 0,
-           [&](int64_t item, int) { backward_hidden(grads, block.size, item); });
+           [&](int64_t item, int) { backward_hidden(grads, live.states, item); });
     }
   }
 }

@@ -113,16 +113,18 @@ GRIDOOD_INLINE void store_some(float* to, Floats x, int64_t count) {
 }
 
 // to (columns, rows) = from (rows, columns) transposed. With `pad`, zeros fill each last vector.
+// If `picked` is given, it lists the rows to take.
 void copy_transposed(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
-                     float* to, int64_t to_stride, bool pad) {
+                     float* to, int64_t to_stride, bool pad, const int64_t* picked = nullptr) {
   for (int64_t row = 0; row < rows; row += kUnits) {
     for (int64_t column = 0; column < columns; column += kUnits) {
       Floats square[kUnits];
       GRIDOOD_UNROLL
       for (int r = 0; r < kUnits; ++r) {
-        square[r] = row + r < rows
-                        ? load_some(from + (row + r) * from_stride + column, columns - column)
-                        : Floats{};
+        square[r] = Floats{};
+        if (row + r >= rows) continue;
+        const int64_t source = picked ? picked[row + r] : row + r;
+        square[r] = load_some(from + source * from_stride + column, columns - column);
       }
       transpose<float>(square);
       for (int c = 0; c < least<int64_t>(kUnits, columns - column); ++c) {
