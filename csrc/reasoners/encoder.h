@@ -198,6 +198,7 @@ void encoder_backward(const EncoderBackward& args, Runtime& runtime) {
   };
   std::memset(args.parameters_grad, 0, offsets_of(shape).total * sizeof(float));
   each_bundle(shape, args.tokens, args.parameters, runtime, visit, [&](const EncoderBundle& b) {
+    [[maybe_unused]] const IgnoreSubnormals mode;
     for (int64_t i = 0; i < b.at.total; ++i) args.parameters_grad[i] += b.grad[i];
   });
 }

@@ -59,14 +59,14 @@ __attribute__((noinline)) void product_rows(const Factor& left, int64_t first, i
   Upcoming ahead = later;
   for (int64_t run = 0; run < left.runs; ++run) {
     const auto add_term = [&](int64_t k) GRIDOOD_INLINE_LAMBDA {
-      Floats terms[4];
+      Floats factors[kProductRows];
       GRIDOOD_UNROLL
-      for (int v = 0; v < 4; ++v) terms[v] = load(panel + v * kUnits);
+      for (int r = 0; r < kProductRows; ++r) factors[r] = splat(from[r][k]);
       GRIDOOD_UNROLL
-      for (int r = 0; r < kProductRows; ++r) {
-        const Floats factor = splat(from[r][k]);
+      for (int v = 0; v < 4; ++v) {
+        const Floats term = load(panel + v * kUnits);
         GRIDOOD_UNROLL
-        for (int v = 0; v < 4; ++v) add_in_place(tile[r][v], factor, terms[v]);
+        for (int r = 0; r < kProductRows; ++r) add_in_place(tile[r][v], factors[r], term);
       }
       panel += kPanel;
       asm volatile("" ::: "memory");  // No register is free for the next term's loads.

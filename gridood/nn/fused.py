@@ -15,9 +15,12 @@ from gridood.ops.lstm import eager_lstm_step
 # Where an LSTM takes its sequences whole, in the fewest launches. On the CPU launches cost little,
 # and going step by step keeps the order of sums that stored runs were trained with.
 SEQUENCE_DEVICES = {"cuda"}
-# From this width on, the CPU takes a whole LSTM in one kernel.
-_LAYER_WIDTH = 256
 _CPU_LOADED = native.has_kernel("lstm_step", "cpu")
+# `lstm_layer` takes an LSTM this wide. Narrower ones keep the stored runs' order of sums.
+_LAYER_WIDTH = 256
+_UNITS_TO_A_THREAD = 16  # A thread with fewer would have no work.
+# With narrower vectors, it would lose to a good BLAS.
+_HAS_LAYER = native.backend("lstm_step").name in ("cpu-avx2", "cpu-avx512")
 
 
 def _eager(tensors: tuple[Tensor, ...], *dtypes: torch.dtype) -> bool:
@@ -46,12 +49,13 @@ def serves(*tensors: Tensor) -> bool:
     )
 
 
-def serves_layer(tokens: tuple[Tensor, ...], input_weights: Tensor, hidden_weights: Tensor) -> bool:
-    """Whether `lstm_layer` can run an LSTM on these, and is the faster way."""
+def serves_layer(context: Tensor, last: Tensor, *weights: Tensor) -> bool:
+    """Whether `lstm_layer` can run an LSTM with these weights (4H, ...), and is the faster way."""
     return (
-        serves(*tokens, input_weights, hidden_weights)
-        and hidden_weights.shape[1] >= _LAYER_WIDTH
-        and not any(tensor.requires_grad for tensor in tokens)
+        serves(context, last, *weights)
+        and _HAS_LAYER
+        and len(weights[0]) // 4 >= max(_LAYER_WIDTH, _UNITS_TO_A_THREAD * torch.get_num_threads())
+        and not (context.requires_grad or last.requires_grad)
     )
 
 

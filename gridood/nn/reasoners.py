@@ -103,7 +103,7 @@ class LSTMReasoner(Reasoner):
             return states.view(*choices.shape[:2], self.width)
 
         weights = input_weights, self.weight_hh
-        if type(self)._drive is LSTMReasoner._drive and serves_layer((steps, last), *weights):
+        if type(self)._drive is LSTMReasoner._drive and serves_layer(steps, last, *weights):
             states = lstm_layer(steps[:, :, 0], last, *weights, self.bias_ih + self.bias_hh)
             return states.view(*choices.shape[:2], self.width)
 

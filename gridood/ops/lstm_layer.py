@@ -49,10 +49,12 @@ def _step_by_step(
     context: Tensor, last: Tensor, input_weights: Tensor, hidden_weights: Tensor, bias: Tensor
 ) -> Tensor:
     """The same states through ordinary ops, which have every derivative."""
-    hidden = cell = bias.new_zeros(len(last), 1, hidden_weights.shape[1])
-    for tokens in (*context[:, :, None], last):
-        recurrent = functional.linear(hidden, hidden_weights, bias)
-        hidden, cell = lstm_step(functional.linear(tokens, input_weights), recurrent, cell)
+    drives = [functional.linear(tokens, input_weights) for tokens in (context[:, :, None], last)]
+    first, *later = *drives[0], drives[1]
+    at_rest = bias.new_zeros(len(last), 1, hidden_weights.shape[1])
+    hidden, cell = lstm_step(first, bias.expand(len(last), 1, -1), at_rest)
+    for drive in later:
+        hidden, cell = lstm_step(drive, functional.linear(hidden, hidden_weights, bias), cell)
     return hidden
 
 

@@ -7,9 +7,19 @@ import test_contract as contract
 import torch
 
 from gridood import ops
+from gridood.ops.lstm_layer import lstm_layer
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has these modes")
 SMALLEST = torch.finfo(torch.float32).tiny
+
+
+@pytest.fixture(autouse=True)
+def _two_threads():
+    """Each thread has its own mode, and their sums are added outside them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 def encoder_gradients(size):
@@ -26,7 +36,13 @@ def lstm_gradients(size):
     return torch.autograd.grad(hidden, drive, torch.full_like(hidden, size))[0]
 
 
-@pytest.mark.parametrize("gradients", [encoder_gradients, lstm_gradients])
+def wide_lstm_gradients(size):
+    weights = [torch.randn(128, 8, requires_grad=True), torch.randn(128, 32), torch.randn(128)]
+    hidden = lstm_layer(torch.randn(3, 256, 8), torch.randn(256, 7, 8), *weights)
+    return torch.autograd.grad(hidden, weights[0], torch.full_like(hidden, size))[0]
+
+
+@pytest.mark.parametrize("gradients", [encoder_gradients, lstm_gradients, wide_lstm_gradients])
 class TestGradients:
     def test_a_subnormal_one_counts_as_zero(self, gradients):
         assert not gradients(SMALLEST / 2).any()
