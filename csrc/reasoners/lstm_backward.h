@@ -41,18 +41,19 @@ struct LstmGradients {
       : panels(ceil_div(shape.width, kUnits)),
         parts(ceil_div(panels, kPartPanels)),
         columns(ceil_div(panels, 4)) {
-    const int64_t size = least(kLstmBlock, shape.count);
-    turned_stride = round_up(size, 16) + 16;
+    const int64_t most_states = least(kLstmBlock, shape.count);
+    turned_stride = round_up(most_states, 16) + 16;
     weights = arena.take<float>(panels * panel_floats(shape));
     back_weights = arena.take<float>(columns * panels * kPanel * kPanel);
-    terms = arena.take<float>(panels * size * kPanel);
-    cells = arena.take<float>(panels * size * kUnits);
-    hiddens = arena.take<float>(parts * columns * size * kPanel);
+    terms = arena.take<float>(panels * most_states * kPanel);
+    cells = arena.take<float>(panels * most_states * kUnits);
+    hiddens = arena.take<float>(parts * columns * most_states * kPanel);
     turned_states = arena.take<float>(shape.width * turned_stride);
-    turned_inputs = arena.take<float>(round_up(size * shape.choices, kTokenRun) * shape.inputs);
-    rows = arena.take<int64_t>(size * shape.choices);
-    owners = arena.take<int64_t>(size * shape.choices);
-    sequences = arena.take<int64_t>(size);
+    turned_inputs =
+        arena.take<float>(round_up(most_states * shape.choices, kTokenRun) * shape.inputs);
+    rows = arena.take<int64_t>(most_states * shape.choices);
+    owners = arena.take<int64_t>(most_states * shape.choices);
+    sequences = arena.take<int64_t>(most_states);
   }
 };
 
@@ -96,6 +97,7 @@ void mark_live(const LstmLayerBackward& args, const LstmBlock& block, int64_t st
   }
 }
 
+// Replaces those marks, in place, with the numbers of the marked rows.
 LiveTokens list_live(const LstmBlock& block, const LstmGradients& grads) {
   LiveTokens live{0, 0, grads.rows, grads.owners, grads.sequences};
   const int64_t rows = block.size * block.choices;

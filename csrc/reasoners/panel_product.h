@@ -10,11 +10,11 @@ constexpr int kUnits = kLanes<float>, kPanel = 4 * kUnits;
 // As many rows of sums as the registers hold.
 constexpr int kProductRows = kUnits == 16 ? 6 : kUnits == 8 ? 3 : 2;
 
-// A left factor. Item (row, k) of run r is at row * row_stride + k + r * run_stride.
+// A left factor. Item (row, k) of piece p is at row * row_stride + k + p * piece_stride.
 struct Factor {
   const float* data;
   int64_t row_stride, depth;
-  int64_t runs = 1, run_stride = 0;
+  int64_t pieces = 1, piece_stride = 0;
 };
 
 // Memory for later work, which products fetch two lines at a time while they compute.
@@ -57,7 +57,7 @@ __attribute__((noinline)) void product_rows(const Factor& left, int64_t first, i
       tile[r][v] = add ? load(sums + row * kPanel + v * kUnits) : Floats{};
   }
   Upcoming ahead = later;
-  for (int64_t run = 0; run < left.runs; ++run) {
+  for (int64_t piece = 0; piece < left.pieces; ++piece) {
     const auto add_term = [&](int64_t k) GRIDOOD_INLINE_LAMBDA {
       Floats factors[kProductRows];
       GRIDOOD_UNROLL
@@ -71,7 +71,7 @@ __attribute__((noinline)) void product_rows(const Factor& left, int64_t first, i
       panel += kPanel;
       asm volatile("" ::: "memory");  // No register is free for the next term's loads.
     };
-    int64_t k = run * left.run_stride;
+    int64_t k = piece * left.piece_stride;
     const int64_t end = k + left.depth;
     for (; k + 8 <= end; k += 8) {
       ahead.fetch();

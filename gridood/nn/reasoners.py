@@ -97,14 +97,14 @@ class LSTMReasoner(Reasoner):
         # The recurrent term is computed once per context, for all the choices that share it.
         last = choices.reshape(count, choices.shape[1] // context.shape[1], choices.shape[2])
         biases = self.bias_ih, self.bias_hh
-        if dtype := sequence_dtype((steps, last), (input_weights, self.weight_hh, *biases)):
+        weights = input_weights, self.weight_hh, *biases
+        if dtype := sequence_dtype((steps, last), weights):
             drives = self._drive(_joined(steps, last), input_weights).to(dtype)
             states = lstm_sequence(drives, self.weight_hh.to(dtype), *biases, len(steps), count)
             return states.view(*choices.shape[:2], self.width)
 
-        weights = input_weights, self.weight_hh
         if type(self)._drive is LSTMReasoner._drive and serves_layer(steps, last, *weights):
-            states = lstm_layer(steps[:, :, 0], last, *weights, self.bias_ih + self.bias_hh)
+            states = lstm_layer(steps[:, :, 0], last, *weights[:2], torch.add(*biases))
             return states.view(*choices.shape[:2], self.width)
 
         first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)

@@ -1,6 +1,6 @@
 """A whole LSTM on the CPU, products included, for plain tensors outside tracers and transforms.
 
-Each token's term in the gates is used while it is in cache, and no matrix of them is ever stored.
+Each token's term in the gates is used while it is in cache, and only the gates are kept.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from torch.nn import functional
 from gridood._runtime.profiling import marked
 from gridood.ops import usage
 from gridood.ops.lstm import lstm_step
-from gridood.ops.lstm_sequence import _has_memory
+from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
 
 _forward = declare(
@@ -69,8 +69,7 @@ class _Layer(torch.autograd.Function):
     @marked("lstm_step_backward")
     def backward(ctx: Any, hidden_grad: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, tape = ctx.saved_tensors
-        if torch.is_grad_enabled() or any(ctx.needs_input_grad[:2]) or not _has_memory(hidden_grad):
-            with torch.autocast("cpu", enabled=False):
-                return torch.func.vjp(_step_by_step, *inputs)[1](hidden_grad)
+        if torch.is_grad_enabled() or any(ctx.needs_input_grad[:2]) or not has_memory(hidden_grad):
+            return recomputed_gradients(_step_by_step, inputs, hidden_grad)
         context, last, _, hidden_weights, _ = inputs
         return None, None, *_backward(context, last, hidden_weights, tape, hidden_grad)

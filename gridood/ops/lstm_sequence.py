@@ -13,6 +13,7 @@ from torch import Tensor
 from gridood._runtime.profiling import marked
 from gridood.ops import usage
 from gridood.ops.lstm import lstm_step
+from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
 
 # None stands for zeros. They allocate nothing, and have no derivatives of their own.
@@ -78,15 +79,6 @@ def _step_by_step(
     return hidden, torch.stack(hiddens[:-1])
 
 
-def _has_memory(tensor: Tensor) -> bool:
-    """False for a batch of gradients under vmap, which no kernel can write a slice for."""
-    try:
-        tensor.untyped_storage()
-    except NotImplementedError:
-        return False
-    return True
-
-
 class _Sequence(torch.autograd.Function):
     """Gives the last states (N, C, H), and those of the contexts (T, N, 1, H).
 
@@ -122,12 +114,11 @@ class _Sequence(torch.autograd.Function):
         steps, count, _, width = hiddens.shape
         if hidden_grad is None:
             hidden_grad = hiddens.new_zeros(count, len(drive) // count - steps, width)
-        if torch.is_grad_enabled() or not _has_memory(hidden_grad):
+        if torch.is_grad_enabled() or not has_memory(hidden_grad):
             inputs = drive, weight, input_bias, hidden_bias
             states_of = functools.partial(_step_by_step, steps=steps, count=count)
-            pull_back = torch.func.vjp(states_of, *inputs)[1]
             earlier_grad = torch.zeros_like(hiddens) if earlier_grad is None else earlier_grad
-            return *pull_back((hidden_grad, earlier_grad)), None, None
+            return *recomputed_gradients(states_of, inputs, hidden_grad, earlier_grad), None, None
 
         drive_grad = drive.new_empty(drive.shape)
         drives, drive_grads = _by_step(drive, steps, count), _by_step(drive_grad, steps, count)

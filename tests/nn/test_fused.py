@@ -102,3 +102,14 @@ def test_threads_repeat_bit_for_bit():
 def test_wrong_shapes_are_refused():
     with pytest.raises(RuntimeError, match="recurrent must"):
         fused.lstm_step(torch.ones(2, 3, 8), torch.ones(3, 1, 8), torch.ones(2, 1, 2))
+
+
+@pytest.mark.parametrize("name", ["wide", "sequence"])
+def test_a_gradient_with_a_graph_works_under_hooks_on_saved_tensors(name, monkeypatch):
+    monkeypatch.setattr(fused, "SEQUENCE_DEVICES", {"cpu"} if name == "sequence" else set())
+    reasoner = LSTMReasoner(5, 256)
+    tokens, weights = (torch.randn(4, 1, 3, 5), torch.randn(4, 2, 5)), list(reasoner.parameters())
+    expected = torch.autograd.grad(reasoner(*tokens).sin().sum(), weights)
+    with torch.autograd.graph.save_on_cpu():
+        found = torch.autograd.grad(reasoner(*tokens).sin().sum(), weights, create_graph=True)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -5,11 +5,13 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from gridood.nn import fused, reasoners
 from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
 from gridood.ops.lstm_layer import lstm_layer
 
+pytestmark = pytest.mark.skipif(not fused.serves(torch.ones(1)), reason="no native CPU library")
 on_each_level = pytest.mark.parametrize(
     "native_backend", ["avx512", "avx2", "baseline"], indirect=True
 )
@@ -27,7 +29,6 @@ def calls(monkeypatch, threads):
     """Lists each call that a reasoner makes to the kernel."""
     made = []
     threads(1)
-    monkeypatch.setattr(fused, "_HAS_LAYER", True)
     monkeypatch.setattr(reasoners, "lstm_layer", lambda *x: made.append(x) or lstm_layer(*x))
     return made
 
@@ -138,6 +139,7 @@ def test_a_bad_argument_is_named(position, name):
             lstm_layer(*inputs)
 
 
+@pytest.mark.simd("avx2")
 @pytest.mark.parametrize("contexts", [1, 2])
 def test_a_wide_reasoner_uses_it_with_gates(calls, contexts):
     lstm, found = LSTMReasoner(5, 256), []
@@ -158,3 +160,15 @@ def test_other_reasoners_go_step_by_step(calls, monkeypatch, case):
     with torch.autocast("cpu", enabled=case == "autocast"):
         assert lstm(tokens[:, None, :3], tokens[:, 3:]).shape == (4, 2, lstm.width)
     assert not calls
+
+
+def test_a_tangent_on_the_bias_alone_comes_through():
+    lstm, tokens = LSTMReasoner(5, 256), (torch.randn(4, 1, 3, 5), torch.randn(4, 2, 5))
+    bias, tangent = lstm.bias_ih.detach(), torch.randn(1024)
+
+    def states(bias):
+        return torch.func.functional_call(lstm, {"bias_ih": bias}, tokens)
+
+    with forward_ad.dual_level():
+        found = forward_ad.unpack_dual(states(forward_ad.make_dual(bias, tangent))).tangent
+    torch.testing.assert_close(found, torch.func.jvp(states, (bias,), (tangent,))[1])

@@ -15,7 +15,7 @@ SMALLEST = torch.finfo(torch.float32).tiny
 
 @pytest.fixture(autouse=True)
 def _two_threads():
-    """Each thread has its own mode, and their sums are added outside them."""
+    """So that the encoder's sum over its threads is tested too."""
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
