@@ -117,3 +117,11 @@ def test_every_kept_result_is_read_and_found_by_its_figure():
         assert any(runs <= store.runs.keys() for runs in needed), f"figure {name} lacks runs"
         found.update(*needed)
     assert store.runs.keys() <= found
+
+
+def test_the_kept_run_at_the_papers_budget_is_whole_and_found_by_its_figure():
+    store = read_store(RESULTS.with_name("results-paper"))
+    spec = gridood.spec("analogy", budget="paper")
+    assert not store.unreadable
+    assert spec in runs_needed([all_plans("paper")["3"]])
+    assert store.runs[spec].history[-1].step == 127_600
