@@ -26,6 +26,7 @@ class Runtime {
   // CPU: how many threads parallel_for may use.
   virtual int threads() = 0;
   // CPU: splits [0, count) into ranges and runs them on torch's threads. Tasks must not throw.
+  // A task that flushes subnormals sets that mode itself, since the kernel's is not passed on.
   virtual void parallel_for(int64_t count, Task task, const void* state) = 0;
 
  protected:

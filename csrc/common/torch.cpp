@@ -26,6 +26,21 @@ int32_t shim_dtype(ScalarType type) {
                            " tensor of shape " + show(shape));
 }
 
+// This thread's MXCSR register, which cpu/subnormals.h changes on x86 alone.
+#ifdef __SSE2__
+unsigned float_mode() {
+  return __builtin_ia32_stmxcsr();
+}
+void set_float_mode(unsigned mode) {
+  __builtin_ia32_ldmxcsr(mode);
+}
+#else
+unsigned float_mode() {
+  return 0;
+}
+void set_float_mode(unsigned) {}
+#endif
+
 }  // namespace
 
 #ifdef USE_CUDA
@@ -87,7 +102,8 @@ Tensor converted(const Tensor& tensor, ScalarType type) {
   }
 }
 
-Call::Call(const char* op, const Tensor& input) : op_(op), device_index_(input.get_device_index()) {
+Call::Call(const char* op, const Tensor& input)
+    : op_(op), device_index_(input.get_device_index()), callers_float_mode_(float_mode()) {
   if (kCuda) guard_.emplace(device_index_);
 }
 
@@ -132,8 +148,12 @@ int Call::threads() {
 }
 
 void Call::parallel_for(int64_t count, Task task, const void* state) {
+  // torch may start its threads here, and each keeps this thread's mode for the rest of its life.
+  const unsigned kernels_mode = float_mode();
+  set_float_mode(callers_float_mode_);
   torch::stable::parallel_for(0, count, 1,
                               [=](int64_t begin, int64_t end) { task(begin, end, state); });
+  set_float_mode(kernels_mode);
 }
 
 }  // namespace gridood

@@ -49,6 +49,7 @@ class Call final : public Runtime {
  private:
   const char* op_;
   int32_t device_index_;
+  unsigned callers_float_mode_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   std::vector<Tensor> scratch_;  // The caching allocator orders its reuse on the stream.
 };

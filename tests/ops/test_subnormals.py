@@ -1,12 +1,14 @@
-"""The reasoners' CPU kernels keep clear of subnormal numbers, which are slow on Intel's cores."""
+"""The CPU kernels keep clear of subnormal numbers, which are slow on Intel's cores."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import test_contract as contract
 import torch
 
 from gridood import ops
+from gridood.dpp import select
 from gridood.ops.lstm_layer import lstm_layer
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has these modes")
@@ -55,3 +57,22 @@ class TestGradients:
         gradients(1.0)
         halves = torch.full((1_000_000,), SMALLEST) / 2
         assert (2 * halves == SMALLEST).all()
+
+
+def subnormals_kept_after_selecting(window, flushing):
+    """In a new thread, so that the op has to start the workers. They copy their starter's mode."""
+    items = torch.randn(20_000, 64)
+
+    def run():
+        torch.set_flush_denormal(flushing)
+        select(items, 20, window=window)
+        return (torch.full((1_000_000,), SMALLEST) / 2).view(torch.int32) != 0
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
+
+
+@pytest.mark.parametrize("window", [None, 5])
+@pytest.mark.parametrize("flushing", [False, True])
+def test_threads_that_an_op_starts_have_the_users_mode(window, flushing):
+    assert (subnormals_kept_after_selecting(window, flushing) != flushing).all()
