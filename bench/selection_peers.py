@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gridood._runtime import graphs
 from gridood.dpp.select import DEFAULT_RIDGE
 
 
@@ -64,7 +65,7 @@ def quality_of(scores: Tensor) -> Tensor:
 def graphed(call: Callable[[], Tensor]) -> Callable[[], Tensor]:
     call()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with graphs.capturing(graph, None):
         picks = call()
 
     def replay() -> Tensor:

@@ -1,6 +1,7 @@
 """Steps that a GPU replays from a CUDA graph, with one launch each and no wait for the host."""
 
 import contextlib
+import gc
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -32,6 +33,20 @@ def side_stream(device: torch.device) -> Iterator[None]:
         outer.wait_stream(stream)
 
 
+@contextlib.contextmanager
+def capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """`torch.cuda.graph`, with no garbage collection: freeing a dead graph breaks a capture."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        # NCCL's watchdog thread makes calls that the default mode would count as faults.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 class Replayed:
     """Runs a step as it is a few times, and from a graph after that.
 
@@ -47,12 +62,8 @@ class Replayed:
 
     def __call__(self) -> None:
         self._calls += 1
-        if self._waits:
+        if self._waits or self._calls < _EAGER_STEPS:
             self._step()
-        elif self._calls < _EAGER_STEPS:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*capturable=True")
-                self._step()
         elif self._calls == _EAGER_STEPS:
             self._waits = _waits_for_gpu(self._step)
         else:
@@ -60,10 +71,9 @@ class Replayed:
             self.graph.replay()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        graph = torch.cuda.CUDAGraph()
         try:
-            # NCCL's watchdog thread makes calls that the default mode would count as faults.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with capturing(graph, torch.cuda.current_stream()):
                 self._step()
         except torch.OutOfMemoryError:
             raise

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -19,19 +20,26 @@ def check_precision(precision: str, device: torch.device) -> None:
 
 @contextlib.contextmanager
 def matmul_precision(precision: str) -> Iterator[None]:
-    """Let a GPU round float32 products to TF32 if the precision is tf32, and otherwise not."""
-    # This setting can be read whichever of torch's two APIs the program uses. `allow_tf32` and
-    # `get_float32_matmul_precision` raise an error once the newer one has been used.
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    if (before == "tf32") == (precision == "tf32"):
+    """Let a GPU round float32 products to TF32 if the precision is tf32, and otherwise not.
+
+    torch has an older and a newer API for this, and reading the older raises an error while they
+    disagree. Inductor reads it, so both are set.
+    """
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    newer = [backend.fp32_precision for backend in backends]
+    if precision != "tf32" and set(newer) <= {"none", "ieee"}:
         yield
         return
-    matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    for backend in backends:
+        backend.fp32_precision = "ieee"  # This agrees with every value of the older API.
+    older = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     try:
         yield
     finally:
-        # A value that was inherited from `torch.backends.fp32_precision` must be so again.
-        matmul.fp32_precision = "none"
-        if matmul.fp32_precision != before:
-            matmul.fp32_precision = before
+        torch.set_float32_matmul_precision(older)
+        for backend, before in zip(backends, newer, strict=True):
+            # A value that was inherited from `torch.backends.fp32_precision` must be so again.
+            backend.fp32_precision = "none"
+            if backend.fp32_precision != before:
+                backend.fp32_precision = before

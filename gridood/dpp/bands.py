@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gridood import ops
 from gridood._runtime import graphs
+from gridood._runtime.adam import Adam
 from gridood.ops.checks import whole_number
 
 
@@ -42,6 +43,8 @@ def fit_gates(
         `gated_logdet` with those gates.
     """
     seed, steps = whole_number("seed", seed), whole_number("steps", steps, least=0)
+    if not 0 <= learning_rate < math.inf:
+        raise ValueError(f"learning_rate: expected a finite rate of 0 or more, got {learning_rate}")
     # Autograd cannot save a tensor that was made in inference mode.
     kernel = kernel.clone() if kernel.is_inference() else kernel.detach()
     # Drawn on the CPU so that a seed starts from the same gates on every device.
@@ -50,9 +53,7 @@ def fit_gates(
     logits = start.to(kernel.device).requires_grad_()
     device = kernel.device
     captured = can_capture_logdet(device)
-    optimizer = torch.optim.Adam(
-        [logits], lr=learning_rate, maximize=True, fused=True, capturable=captured
-    )
+    optimizer = Adam([logits], learning_rate, maximize=True)
     # The gradient of the scores' sum, which spares each step the sum itself.
     ones = kernel.new_ones(kernel.shape[:-2])
 

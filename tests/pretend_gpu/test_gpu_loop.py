@@ -1,5 +1,6 @@
 """What the host does around a GPU's steps: how much, at what precision, and when things fail."""
 
+import gc
 import os
 import runpy
 import sys
@@ -88,12 +89,16 @@ def test_the_host_programs_precision_is_restored_even_after_an_error(host, preci
 
     def fail():
         with matmul_precision(precision):
-            inside.append(MATMUL.fp32_precision)
+            inside.extend(precision_settings()[1:])
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         fail()
-    assert (inside == ["tf32"], precision_settings()) == (precision == "tf32", before)
+    if precision == "tf32":
+        assert inside == ["tf32", "high", True]
+    else:
+        assert (inside[0] in ("none", "ieee"), inside[1:]) == (True, ["highest", False])
+    assert precision_settings() == before
     if host.startswith("inherited"):
         torch.backends.fp32_precision = "none"
         assert MATMUL.fp32_precision == "none"
@@ -194,6 +199,15 @@ def test_an_error_gets_out_of_a_run_whose_gpu_will_never_finish(stage):
 
     with pretend_gpu() as gpu, pytest.raises(ConnectionResetError):
         gridood.run(tiny(gate_steps=2), device=CUDA, progress=peer_dies)
+
+
+def test_garbage_is_not_collected_during_a_capture():
+    collecting = []
+    with pretend_gpu(), graphs.side_stream(CUDA):
+        step = graphs.Replayed(lambda: collecting.append(gc.isenabled()))
+        for _ in range(EAGER_STEPS + 2):
+            step()
+    assert (collecting, gc.isenabled()) == ([True] * EAGER_STEPS + [False], True)
 
 
 def test_the_callers_stream_follows_the_side_stream():

@@ -1,13 +1,15 @@
 """CUDA graphs on a real GPU. tests/pretend_gpu checks them where there is none."""
 
+import gc
+
 import pytest
 import torch
 
 import gridood
+from gridood._runtime import graphs
 from gridood.runs.registry import parts_of
-from gridood.studies.relations.batches import batches
 from gridood.studies.relations.state import TrainingState
-from gridood.studies.relations.step import stepping
+from gridood.studies.relations.step import scheduled_steps
 
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 15}
 TINY |= {"steps": 16, "validate_every": 13, "validation_problems": 8, "test_problems": 1}
@@ -46,13 +48,33 @@ def test_a_gpu_replays_its_steps_without_a_sync(gpu, monkeypatch, precision):
     model = spec.build_model([1]).to(gpu)
     state, replay = TrainingState(model, spec), torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    with stepping(model, state.optimizer, spec, state.loss) as step:
+    with scheduled_steps(model, state.optimizer, spec, state.loss, 0, lambda _: 1e-3) as step:
         try:
-            for done, problems in enumerate(batches(model.task, spec, gpu)):
-                step(problems, 1e-3)
+            for done in range(spec.steps):
+                step()
                 if done == 12:
                     torch.cuda.set_sync_debug_mode("error")
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert len(replays) == 30 - 11
     assert state.loss.isfinite()
+
+
+@pytest.mark.cuda
+def test_a_dead_graph_is_not_collected_during_a_capture(gpu):
+    total, cycles = torch.zeros((), device=gpu), []
+
+    def step():
+        if torch.cuda.is_current_stream_capturing():
+            cycles.clear()  # The earlier graph is now garbage,
+            [[] for _ in range(10**6)]  # and this many new objects would start a full collection.
+        total.add_(1)
+
+    with graphs.side_stream(gpu):
+        for _ in range(2):
+            cycle = [graphs.Replayed(step)]
+            cycle.append(cycle)
+            for _ in range(13):
+                cycle[0]()
+            cycles.append(cycle)
+    assert (total.item(), gc.isenabled()) == (26, True)

@@ -67,15 +67,10 @@ class TrainingState:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.model.load_state_dict(checkpoint.group("weights"))
-        # The optimiser numbers the weights group by group.
-        names = {weight: name for name, weight in self.model.named_parameters()}
-        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        places = {names[weight]: place for place, weight in enumerate(weights)}
-        moments: dict[int, dict[str, Tensor]] = {}
+        weights = dict(self.model.named_parameters())
         for label, tensor in checkpoint.group("optimizer").items():
             name, _, key = label.rpartition(":")
-            moments.setdefault(places[name], {})[key] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+            self.optimizer.state_of(weights[name])[key].copy_(tensor)
         set_random_state(checkpoint.group("random"), self.model.device)
         self.step = checkpoint.step
         self.loss.copy_(checkpoint.group("sums")["loss"])

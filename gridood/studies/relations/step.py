@@ -1,15 +1,14 @@
 """One update of the weights."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from gridood import dpp
 from gridood._runtime import graphs, ranks
+from gridood._runtime.adam import Adam
 from gridood._runtime.precision import check_precision, matmul_precision
 from gridood._runtime.profiling import phase
 from gridood.nn.model import Model
@@ -19,27 +18,17 @@ from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.task import Problems
 
 
-def make_optimizer(model: Model, spec: RelationsSpec) -> torch.optim.Optimizer:
-    captured, rate = _can_capture(model), float(spec.learning_rate)
-    # A graph would keep the value of a Python number, but reads a tensor anew. A GPU without
-    # graphs takes a tensor too, so that its rate is rounded in the same way.
-    as_tensor = captured or model.device.type == "cuda"
-    spared = model.network.attention.undecayed_parameters()
-    decayed = [weight for weight in model.parameters() if all(weight is not s for s in spared)]
-    groups: list[dict[str, Any]] = [{"params": decayed}]
-    if spared:
-        groups.append({"params": spared, "weight_decay": 0.0})
-    return torch.optim.AdamW(
-        groups,
-        lr=torch.tensor(rate, dtype=torch.float32, device=model.device) if as_tensor else rate,
+def make_optimizer(model: Model, spec: RelationsSpec) -> Adam:
+    return Adam(
+        model.parameters(),
+        float(spec.learning_rate),
         weight_decay=spec.weight_decay,
-        fused=True,
-        capturable=captured,
+        undecayed=model.network.attention.undecayed_parameters(),
     )
 
 
 def train_step(
-    model: Model, optimizer: torch.optim.Optimizer, problems: Problems, loss_of: Loss | None = None
+    model: Model, optimizer: Adam, problems: Problems, loss_of: Loss | None = None
 ) -> Tensor:
     """One update. The loss stays on the device, so a GPU is never waited for."""
     with phase("forward"):
@@ -67,7 +56,7 @@ def loss_in_precision(model: Model, precision: str) -> Loss:
 @contextlib.contextmanager
 def scheduled_steps(
     model: Model,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Adam,
     spec: RelationsSpec,
     total: Tensor,
     first: int,
@@ -77,17 +66,23 @@ def scheduled_steps(
 
     On a GPU, the step's graph fetches its own batch and rate, so the host only launches it.
     """
-    if first >= spec.steps or not _can_capture(model):
-        rates = map(learning_rate, range(first, spec.steps))
-        inputs = zip(batches(model.task, spec, model.device, first), rates, strict=True)
-        with stepping(model, optimizer, spec, total) as step:
-            yield lambda: step(*next(inputs))
-        return
-
     with _updating(model, optimizer, spec, total) as update:
+        if first >= spec.steps or not _can_capture(model):
+            rates = map(learning_rate, range(first, spec.steps))
+            inputs = zip(batches(model.task, spec, model.device, first), rates, strict=True)
+
+            def step() -> None:
+                problems, rate = next(inputs)
+                # With or without graphs, a GPU takes a tensor, so that both round the rate alike.
+                is_cpu = model.device.type == "cpu"
+                optimizer.rate = rate if is_cpu else torch.full((), rate, device=model.device)
+                update(problems)
+
+            yield step
+            return
+
         table = BatchTable(model.task, spec, model.device, first, learning_rate)
-        for group in optimizer.param_groups:
-            group["lr"] = table.rate
+        optimizer.rate = table.rate
 
         def fetch_and_update() -> None:
             table.fetch()
@@ -102,25 +97,6 @@ def scheduled_steps(
         yield launch
 
 
-@contextlib.contextmanager
-def stepping(
-    model: Model, optimizer: torch.optim.Optimizer, spec: RelationsSpec, total: Tensor
-) -> Iterator[Callable[[Problems, float], None]]:
-    """Yields a function that trains on a whole batch at a rate, and adds its loss to `total`."""
-    with _updating(model, optimizer, spec, total) as update:
-        launch = _replayed(update) if _can_capture(model) else update
-
-        def step(problems: Problems, rate: float) -> None:
-            for group in optimizer.param_groups:
-                if isinstance(group["lr"], Tensor):
-                    group["lr"].fill_(rate)
-                else:
-                    group["lr"] = rate
-            launch(problems)
-
-        yield step
-
-
 def _can_capture(model: Model) -> bool:
     if any(getattr(module, "uses_logdet", False) for module in model.modules()):
         return dpp.can_capture_logdet(model.device)
@@ -129,7 +105,7 @@ def _can_capture(model: Model) -> bool:
 
 @contextlib.contextmanager
 def _updating(
-    model: Model, optimizer: torch.optim.Optimizer, spec: RelationsSpec, total: Tensor
+    model: Model, optimizer: Adam, spec: RelationsSpec, total: Tensor
 ) -> Iterator[Callable[[Problems], None]]:
     """Yields the work of a step, shared among the ranks, on a stream that can be captured."""
     check_precision(spec.precision, model.device)
@@ -146,21 +122,3 @@ def _updating(
             )
 
         yield update
-
-
-def _replayed(update: Callable[[Problems], None]) -> Callable[[Problems], None]:
-    """A graph reads fixed addresses, so each batch is copied to where the first one was."""
-    inputs: dict[str, Tensor] = {}
-    replay = graphs.Replayed(lambda: update(Problems(**inputs)))
-
-    def launch(problems: Problems) -> None:
-        for member in dataclasses.fields(problems):
-            if (values := getattr(problems, member.name)) is None:
-                continue
-            if member.name in inputs:
-                inputs[member.name].copy_(values)
-            else:
-                inputs[member.name] = values.clone()
-        replay()
-
-    return launch
