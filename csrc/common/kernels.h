@@ -50,6 +50,8 @@ struct Kernels {
 
 namespace cuda {
 const Kernels& kernels();
-}
+// The error, such as an illegal access, that now fails every call on the current device, or null.
+const char* lasting_fault();
+}  // namespace cuda
 
 }  // namespace gridood

@@ -20,8 +20,14 @@ int32_t shim_dtype(ScalarType type) {
   return torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));
 }
 
-// torch's stable ABI passes no exception types. ops/memory.py knows this error by its words.
-[[noreturn]] void out_of_memory(const char* op, ScalarType type, const Shape& shape) {
+// torch's stable ABI says that an allocation failed, but not why. ops/memory.py knows a lack of
+// memory by these words.
+[[noreturn]] void allocation_failed(const char* op, ScalarType type, const Shape& shape) {
+#ifdef USE_CUDA
+  if (const char* fault = cuda::lasting_fault()) {
+    throw std::runtime_error(std::string(op) + ": earlier work has broken the GPU: " + fault);
+  }
+#endif
   throw std::runtime_error(std::string(op) + ": out of memory for a " + show(type) +
                            " tensor of shape " + show(shape));
 }
@@ -89,7 +95,7 @@ Tensor dense(const Tensor& tensor) {
   try {
     return torch::stable::contiguous(tensor);
   } catch (const std::runtime_error&) {
-    out_of_memory("copying an input", tensor.scalar_type(), shape_of(tensor));
+    allocation_failed("copying an input", tensor.scalar_type(), shape_of(tensor));
   }
 }
 
@@ -98,7 +104,7 @@ Tensor converted(const Tensor& tensor, ScalarType type) {
   try {
     return torch::stable::to(tensor, type);
   } catch (const std::runtime_error&) {
-    out_of_memory("converting a tensor", type, shape_of(tensor));
+    allocation_failed("converting a tensor", type, shape_of(tensor));
   }
 }
 
@@ -117,7 +123,7 @@ Tensor Call::empty(const Shape& shape, ScalarType type) const {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), shim_dtype(type), device,
                                device_index_, &handle) != AOTI_TORCH_SUCCESS) {
-    out_of_memory(op_, type, shape);
+    allocation_failed(op_, type, shape);
   }
   Tensor tensor(handle);
 #ifndef USE_CUDA

@@ -1,3 +1,5 @@
+#include <cuda_runtime.h>
+
 #include "cuda/launchers.cuh"
 
 namespace gridood::cuda {
@@ -9,6 +11,14 @@ const Kernels& kernels() {
                                  launch_leabra_update,     launch_lstm_forward,
                                  launch_lstm_backward,     launch_greedy_select};
   return table;
+}
+
+const char* lasting_fault() {
+  size_t free = 0, total = 0;
+  const cudaError_t status = cudaMemGetInfo(&free, &total);
+  cudaGetLastError();
+  const bool is_sound = status == cudaSuccess || status == cudaErrorMemoryAllocation;
+  return is_sound ? nullptr : cudaGetErrorString(status);
 }
 
 }  // namespace gridood::cuda

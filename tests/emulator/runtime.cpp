@@ -50,6 +50,11 @@ const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaSuccess ? "no error" : "not emulated";
 }
 
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = *total = 0;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int* device) {
   *device = 0;
   return cudaSuccess;

@@ -45,6 +45,20 @@ assert ops.block_logdet(block[:50, :50]) == 0"""
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.cuda
+def test_a_gpu_that_an_assertion_has_broken_is_not_said_to_be_out_of_memory():
+    program = """
+import pytest, torch
+from gridood import ops
+blocks = torch.ones((), device="cuda").expand(10**4, 50, 50)
+with pytest.raises(RuntimeError, match="device-side assert"):
+    torch.ones(1, device="cuda")[torch.tensor([5], device="cuda")].cpu()
+with pytest.raises(RuntimeError, match="broken the GPU: device-side assert") as caught:
+    ops.block_logdet(blocks)
+assert not isinstance(caught.value, torch.OutOfMemoryError)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.mark.parametrize(
     ("error", "expected"),
     [
