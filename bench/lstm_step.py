@@ -62,7 +62,7 @@ def against_separate_sequences(model: Model, spec: gridood.Spec) -> Iterator[Ste
 
 @contextlib.contextmanager
 def against_pytorch(model: Model, spec: gridood.Spec, compile_peer: bool) -> Iterator[Steps]:
-    """Every contender is a graph on a GPU, and cuDNN rounds to TF32 only if gridood does."""
+    """Every contender is a graph on a GPU. cuDNN keeps its default, which is to round to TF32."""
     device = model.device
     problems = model.task.problems(TRAIN, torch.arange(spec.batch_size, device=device))
     peers = {f"PyTorch {form}": TorchModel(model, form).to(device) for form in TorchModel.FORMS}
@@ -76,16 +76,45 @@ def against_pytorch(model: Model, spec: gridood.Spec, compile_peer: bool) -> Ite
     with (
         _as_the_product(model, spec) as ours,  # Its stream serves the peers' graphs too.
         matmul_precision(spec.precision),
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=spec.precision == "tf32"),
     ):
         theirs = {name: step_of(peer, problems, spec) for name, peer in peers.items()}
         steps = {"gridood": ours, **theirs}
         if graphs.enabled(device):
-            for step in steps.values():
-                for _ in range(STEPS_TO_CAPTURE):
-                    step()
-            if eager := [name for name, step in theirs.items() if step.graph is None]:
-                raise AssertionError(f"not captured in a graph: {', '.join(eager)}")
+            _capture(steps)
+        yield steps
+
+
+def _capture(steps: Steps) -> None:
+    for name, step in steps.items():
+        for _ in range(STEPS_TO_CAPTURE):
+            step()
+        if isinstance(step, graphs.Replayed) and step.graph is None:
+            raise AssertionError(f"{name} is not captured in a graph")
+
+
+@contextlib.contextmanager
+def long_sequences(device: torch.device) -> Iterator[Steps]:
+    """Both passes of raven's LSTM, which gives a state at the end of each row, against nn.LSTM."""
+    spec = gridood.spec("raven")
+    network = spec.build_model([0]).network.to(device)
+    ours, length, row = network.reasoner, len(network.places) - 1, network.row_length
+    theirs = SeparateSequences(ours).lstm.to(device)
+    tokens = torch.randn(3 * spec.batch_size, length, theirs.input_size, device=device)
+    wanted = range(row - 2, length, row)
+
+    def gradients(states: Tensor, module: nn.Module) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(states.square().sum(), list(module.parameters()))
+
+    steps: Steps = {
+        "gridood": lambda: gradients(ours.states_after(tokens, wanted), ours),
+        "PyTorch nn.LSTM": lambda: gradients(theirs(tokens)[0][:, row - 2 :: row], theirs),
+    }
+    with graphs.side_stream(device):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            torch.testing.assert_close(*(step() for step in steps.values()), rtol=1e-3, atol=1e-3)
+        if graphs.enabled(device):
+            steps = {name: graphs.Replayed(step) for name, step in steps.items()}
+            _capture(steps)
         yield steps
 
 

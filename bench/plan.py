@@ -40,7 +40,13 @@ def _step_races(device: torch.device, quick: bool) -> Iterator[Race]:
 
         return lstm_step.contenders(device, precision, compile_peer=not quick and gpu)
 
+    def build_raven() -> AbstractContextManager[races.Contenders]:
+        import lstm_step
+
+        return lstm_step.long_sequences(device)
+
     gpu = device.type == "cuda"
+    yield Race("LSTM-64 of raven", "steps", 29, build_raven, (Target("PyTorch", 1, wall=True),))
     targets = (Target("PyTorch", 1.5, wall=True),) if gpu else (Target("separate", 4),)
     for precision in ("float32", "tf32", "bfloat16") if gpu else ("float32",):
         series = f"LSTM-512 step, {precision}" if gpu else "LSTM-512 step"

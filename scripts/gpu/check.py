@@ -1,4 +1,4 @@
-"""Build gridood offline, run everything that needs a GPU, and write one report.
+"""Build gridood offline, run everything that needs a GPU, and write a report and an archive.
 
 Exit status: 0 if every step passed, 1 if one failed, or else 3 if one could not run, or else 4 if a
 speed target was missed.
@@ -9,14 +9,17 @@ import dataclasses
 import importlib.util
 import math
 import os
-import platform
+import re
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import nvidia
+import report
 from steps import FAILED, MISSED, NOT_RUN, PASSED, Outcome, Step, run_step
 
 HERE = Path(__file__).resolve().parent
@@ -24,11 +27,16 @@ ROOT = HERE.parents[1]
 INCOMPLETE, TOO_SLOW = 3, 4
 AGREES = "every kernel agrees with the reference"
 # Each step's share of the time limit, in order. A step may also use what those before left over.
-SECONDS = {"build": 130, "kernels": 25, "analogy": 35, "tests": 110, "paper": 100, "bench": 80}
-SECONDS |= {"memcheck": 30, "racecheck": 30, "ncu": 30}
+SECONDS = {"build": 90, "kernels": 20, "analogy": 30, "op-tests": 75, "run-tests": 65, "bench": 70}
+SECONDS |= {"training": 35, "paper": 95, "memcheck": 30, "racecheck": 30, "ncu": 30}
 FULL_BENCH_SECONDS = 1800
-RUN_PACKAGES = ("filelock", "numpy", "pydantic", "rich", "safetensors")
+RUN_PACKAGES = ("filelock", "matplotlib", "numpy", "pandas", "pydantic", "rich", "safetensors")
+TEST_PACKAGES = ("pytest", "hypothesis", "numpy")
+LIBRARY_TESTS = ("ops", "codes", "dpp")
+# Other test files are not even imported, as some need packages that a GPU host may lack.
+MAY_USE_CUDA = re.compile(r"mark\.cuda|def test_\w+\([^)]*backend\b")
 OPTIONAL_STEPS = list(SECONDS)[1:]
+OFFLINE_PIP = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
 # In a process of its own, so that this one holds no memory on the GPU.
 DESCRIBE_GPU = """
 import sys, torch
@@ -44,7 +52,19 @@ print(";".join(f"{major}.{minor}" for major, minor in sorted(cards) if major >= 
 
 def lacking(*packages: str) -> str | None:
     absent = [name for name in packages if importlib.util.find_spec(name) is None]
-    return f"missing Python packages: {', '.join(absent)}" if absent else None
+    return (
+        f"missing Python packages, which --wheels can bring: {', '.join(absent)}"
+        if absent
+        else None
+    )
+
+
+def install_wheels(wheels: list[Path], site: Path) -> str | None:
+    """Into `site`, where this process and every step find them. Returns pip's complaint, if any."""
+    command = [*OFFLINE_PIP, "--no-compile", "--target", str(site), *map(str, wheels)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    sys.path.insert(0, str(site))
+    return done.stderr.strip() if done.returncode else None
 
 
 def tool_step(name: str, tool: str, calls: list[list[str]], proof: list[str]) -> Step:
@@ -59,30 +79,59 @@ def tool_step(name: str, tool: str, calls: list[list[str]], proof: list[str]) ->
     )
 
 
-def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") -> list[Step]:
+def pytest_step(name: str, arguments: list[str], packages: tuple[str, ...]) -> Step:
+    # A file that cannot be imported fails the step, but does not keep the others from running.
+    pytest = [sys.executable, "-m", "pytest", *arguments, "--continue-on-collection-errors"]
+    # -v names each test as it ends, which is all that is left if time runs out.
+    pytest += ["-m", "cuda", "-v", "--tb=short", "-p", "no:cacheprovider"]
+    if not lacking("xdist"):
+        pytest += ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
+    return Step(
+        name,
+        [pytest],
+        SECONDS[name],
+        obstacle=lacking(*packages),
+        proof=[r"\d+ passed"],
+        environment={"GRIDOOD_REQUIRE_CUDA": "1"},
+    )
+
+
+def bench_step(name: str, commands: list[list[str]], packages: tuple[str, ...], full: bool) -> Step:
+    return Step(
+        name,
+        commands,
+        FULL_BENCH_SECONDS / 2 if full else SECONDS[name],
+        obstacle=lacking(*packages),
+        proof=["every target is met"],
+        miss=r"\d+ of \d+ targets are missed",
+    )
+
+
+def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> list[Step]:
     """The build for these cards alone, then the checks from the most important on."""
     python = sys.executable
-    offline = ["--no-build-isolation", "--no-index", "--no-deps"]
     build = Step(
         "build",
-        [[python, "-m", "pip", "install", *offline, "--target", str(site), str(ROOT)]],
+        [[*OFFLINE_PIP, "--no-build-isolation", "--upgrade", "--target", str(site), str(ROOT)]],
         SECONDS["build"],
         obstacle=lacking("setuptools"),
         environment={"GRIDOOD_CUDA": "1", "TORCH_CUDA_ARCH_LIST": architectures},
     )
     every_kernel = [python, str(HERE / "every_kernel.py")]
-    # A file that cannot be imported fails the step, but does not keep the others from running.
-    pytest = [python, "-m", "pytest", str(ROOT / "tests"), "--continue-on-collection-errors"]
-    # -v names each test as it ends, which is all that is left if time runs out.
-    pytest += ["-m", "cuda", "-v", "--tb=short", *([] if lacking("xdist") else ["-n", "4"])]
-    paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
-    bench = [python, str(ROOT / "bench/run.py"), "--device", "cuda", "--out", str(folder / "bench")]
+    files = sorted(ROOT.glob("tests/**/test_*.py"))
+    tests = [file for file in files if MAY_USE_CUDA.search(file.read_text("utf-8"))]
+    op_tests = [str(file) for file in tests if file.parent.name in LIBRARY_TESTS]
+    run_tests = [str(file) for file in tests if file.parent.name not in LIBRARY_TESTS]
+    races = [python, str(ROOT / "bench/run.py"), "--device", "cuda"]
+    races += [] if full_bench else ["--quick", "--rounds", "5"]
+    ops = [*races, "--skip", "LSTM", "--out", str(logs / "ops")]
+    training = [*races, "--only", "LSTM", "--out", str(logs / "training")]
     selection = [python, str(ROOT / "bench/selection.py"), "--device", "cuda", "--rounds", "5"]
-    selection += ["--out", str(folder / "selection.json")]
+    selection += ["--out", str(logs / "selection.json")]
+    paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
     workloads = [python, str(HERE / "workloads.py"), "all", "--small", "--repeat", "1"]
-    report = folder / "kernels.ncu-rep"
-    ncu = nvidia.ncu_profile(report, workloads, after_warm_up=True, launches=130, sections="basic")
-    analogy = [python, str(HERE / "main_job.py")]
+    profile = logs / "kernels.ncu-rep"
+    ncu = nvidia.ncu_profile(profile, workloads, after_warm_up=True, launches=130, sections="basic")
 
     def sanitizer(check: str, all_clear: str) -> Step:
         calls = [nvidia.sanitize(check, every_kernel)]
@@ -94,72 +143,55 @@ def plan(folder: Path, site: Path, full_bench: bool, architectures: str = "") ->
         Step("kernels", [every_kernel], SECONDS["kernels"], proof=[AGREES]),
         Step(
             "analogy",
-            [[*analogy, str(folder / "analogy.json")]],
+            [[python, str(HERE / "main_job.py"), str(logs / "analogy.json")]],
             SECONDS["analogy"],
             obstacle=lacking(*RUN_PACKAGES),
             proof=["worst region"],
         ),
-        Step(
-            "tests",
-            [[*pytest, "-p", "no:cacheprovider"]],
-            SECONDS["tests"],
-            obstacle=lacking("pytest", "hypothesis"),
-            proof=[r"\d+ passed"],
-            environment={"GRIDOOD_REQUIRE_CUDA": "1"},
-        ),
+        pytest_step("op-tests", op_tests, TEST_PACKAGES),
+        pytest_step("run-tests", run_tests, (*TEST_PACKAGES, *RUN_PACKAGES)),
+        bench_step("bench", [selection, ops], ("matplotlib", "numpy"), full_bench),
+        bench_step("training", [training], RUN_PACKAGES, full_bench),
         Step(
             "paper",
             [paper],
             SECONDS["paper"],
-            obstacle=lacking(*RUN_PACKAGES, "matplotlib", "tyro"),
+            obstacle=lacking(*RUN_PACKAGES),
             proof=["the target is met"],
             miss="float32.*the target is missed",
         ),
-        Step(
-            "bench",
-            [selection, bench if full_bench else [*bench, "--quick", "--rounds", "5"]],
-            FULL_BENCH_SECONDS if full_bench else SECONDS["bench"],
-            obstacle=lacking("matplotlib"),
-            proof=["every target is met"],
-            miss=r"\d+ of \d+ targets are missed",
-        ),
         sanitizer("memcheck", "ERROR SUMMARY: 0 errors"),
         sanitizer("racecheck", "RACECHECK SUMMARY: 0 hazards"),
-        tool_step("ncu", "ncu", [ncu, nvidia.ncu_summary(report)], ["logdet_fused", "Duration"]),
+        tool_step("ncu", "ncu", [ncu, nvidia.ncu_summary(profile)], ["logdet_fused", "Duration"]),
     ]
     path = {"PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))}
-    return [build, *(dataclasses.replace(s, environment={**s.environment, **path}) for s in checks)]
+    return [dataclasses.replace(s, environment=s.environment | path) for s in (build, *checks)]
 
 
-def run_plan(steps: list[Step], folder: Path, scratch: Path, seconds: float) -> list[Outcome]:
+def run_plan(
+    steps: list[Step],
+    logs: Path,
+    scratch: Path,
+    seconds: float,
+    record: Callable[[list[Outcome]], None],
+) -> list[Outcome]:
     """Share `seconds` among the steps, so that a step that hangs takes no time from later ones.
 
-    Steps run in `scratch`, because in the repository the sources would shadow the build.
+    `record` is given every step's outcome so far, before each step and at the end. Steps run in
+    `scratch`, because in the repository the sources would shadow the build.
     """
     deadline, scale = time.monotonic(), seconds / sum(step.seconds for step in steps)
-    outcomes: list[Outcome] = []
-    for step in steps:
+    outcomes = [Outcome(step.name, NOT_RUN, "the check was cut off first") for step in steps]
+    for place, step in enumerate(steps):
+        record(outcomes)
         deadline += scale * step.seconds
-        if outcomes and outcomes[0].status != PASSED:
+        if place and outcomes[0].status != PASSED:
             step = dataclasses.replace(step, obstacle="there is no build")
         print(f"{step.name} ...", end=" ", flush=True)
-        outcomes.append(run_step(step, folder, scratch, deadline))
-        print(outcomes[-1].status, flush=True)
+        outcomes[place] = run_step(step, logs, scratch, deadline)
+        print(outcomes[place].status, flush=True)
+    record(outcomes)
     return outcomes
-
-
-def table(outcomes: list[Outcome]) -> str:
-    rows = [f"| {o.name} | {o.status} | {o.seconds:.0f} | {o.note} |" for o in outcomes]
-    return "\n".join(["| step | result | seconds | note |", "| --- | --- | ---: | --- |", *rows])
-
-
-def report_text(machine: str, outcomes: list[Outcome]) -> str:
-    parts = ["# GPU check", f"{machine}; Python {platform.python_version()}", table(outcomes)]
-    for outcome in outcomes:
-        if lines := outcome.output.strip().splitlines():
-            tail = "\n".join(f"    {line}" for line in lines[-80:])
-            parts += [f"## {outcome.name}", f"The end of `{outcome.name}.log`:", tail]
-    return "\n\n".join(parts) + "\n"
 
 
 def exit_status(outcomes: list[Outcome]) -> int:
@@ -168,16 +200,27 @@ def exit_status(outcomes: list[Outcome]) -> int:
     return next((code for status, code in by_gravity.items() if status in statuses), 0)
 
 
-def main() -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=OPTIONAL_STEPS, help="after the build")
     parser.add_argument(
-        "--minutes", type=float, help="for all steps together: 9.5, or 38 with --full-bench"
+        "--wheels", type=Path, metavar="DIR", help="wheels of packages that this machine lacks"
+    )
+    parser.add_argument(
+        "--minutes", type=float, help="for the whole command: 9.5, or 38 with --full-bench"
     )
     parser.add_argument("--full-bench", action="store_true", help="every size, and compiled peers")
+    return parser
+
+
+def main() -> int:
+    started, parser = time.monotonic(), make_parser()
     args = parser.parse_args()
     if args.minutes is not None and not 0 < args.minutes < math.inf:
         parser.error(f"--minutes must be above 0, got {args.minutes}")
+    wheels = sorted(args.wheels.resolve().glob("*.whl")) if args.wheels else []
+    if args.wheels and not wheels:
+        parser.error(f"--wheels must be a folder of .whl files, and {args.wheels} holds none")
 
     gpu = subprocess.run([sys.executable, "-c", DESCRIBE_GPU], capture_output=True, text=True)
     if gpu.returncode != 0:
@@ -192,16 +235,25 @@ def main() -> int:
     machine, architectures = gpu.stdout.splitlines()[-2:]
     parent = Path(os.environ.get("OUT") or ROOT / "reports").resolve()
     folder = parent / time.strftime("gpu-check-%Y%m%d-%H%M%S")
-    folder.mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        steps = plan(folder, Path(scratch) / "site", args.full_bench, architectures)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        logs, site = scratch / "logs", scratch / "site"
+        if wheels and (complaint := install_wheels(wheels, site)):
+            parser.error(f"the wheels in {args.wheels} cannot be installed here:\n{complaint}")
+        logs.mkdir()
+        folder.mkdir(parents=True)
+        steps = plan(logs, site, args.full_bench, architectures)
         seconds = 60 * args.minutes if args.minutes else sum(step.seconds for step in steps)
+        seconds -= time.monotonic() - started  # A first `import torch` can take half a minute.
         steps = [step for step in steps if step.name in ["build", *(args.only or OPTIONAL_STEPS)]]
-        outcomes = run_plan(steps, folder, Path(scratch), seconds)
-    (folder / "report.md").write_text(report_text(machine, outcomes))
-    print(f"\n{machine}\n\n{table(outcomes)}\n\nWrote {folder / 'report.md'}")
+        outcomes = run_plan(
+            steps, logs, scratch, seconds, lambda found: report.write(folder, logs, machine, found)
+        )
+    print(f"\n{machine}\n\n{report.table(outcomes)}\n\nWrote {folder / report.REPORT}")
     return exit_status(outcomes)
 
 
 if __name__ == "__main__":
+    # An exception, unlike the default action, also stops the step that holds the GPU.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(main())

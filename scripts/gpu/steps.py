@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,7 +22,7 @@ class Step:
     proof: Sequence[str] = ()  # Patterns that its output must hold: a status of 0 is not enough.
     refusals: Sequence[str] = ()  # Words by which a tool says that this machine stops it.
     miss: str | None = None  # The pattern by which a sound run says that it was too slow.
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
