@@ -35,16 +35,17 @@ endfunction()
 
 function(add_simd_level level bytes)
   add_library(${level} OBJECT
-    csrc/cpu/level.cpp csrc/greedy_select/level.cpp csrc/reasoners/level.cpp)
+    csrc/cpu/level.cpp csrc/greedy_select/level.cpp csrc/cpu/reasoners.cpp)
   target_compile_definitions(${level} PRIVATE GRIDOOD_LEVEL=${level} GRIDOOD_VECTOR_BYTES=${bytes})
   target_compile_options(${level} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
   target_link_libraries(gridood_cpu PRIVATE ${level})
 endfunction()
 
-add_op_library(gridood_cpu csrc/cpu/dispatch.cpp csrc/cpu/scratch.cpp csrc/reasoners/op.cpp)
+add_op_library(gridood_cpu csrc/cpu/dispatch.cpp csrc/cpu/scratch.cpp
+  csrc/encoder_layer/op.cpp csrc/lstm_layer/op.cpp)
 add_simd_level(baseline 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=haswell)
   add_simd_level(avx2 32 ${avx2})
   add_simd_level(avx512 64 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 endif()

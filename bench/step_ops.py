@@ -63,7 +63,7 @@ def step_ops(spec: gridood.Spec) -> Counter[str]:
     # The first step also makes the optimiser's state.
     spec = spec.replace(steps=2, validation_problems=1)
     with (
-        mock.patch.object(fused, "SEQUENCE_DEVICES", {"cpu"}),
+        mock.patch.object(fused, "uses_torch_products", return_value=True),
         mock.patch.object(graphs, "enabled", return_value=True),
         mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
         mock.patch.object(graphs, "Replayed", traced),

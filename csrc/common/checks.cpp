@@ -89,4 +89,13 @@ void expect_alike(const char* op, const char* argument, const Tensor& tensor,
   expect_beside(op, argument, tensor, first_argument, first);
 }
 
+Tensor dense_floats(const char* op, const char* argument, const Tensor& tensor,
+                    const Shape& shape) {
+  if (tensor.scalar_type() != ScalarType::Float) {
+    refuse(op, argument, "be float32", show(tensor.scalar_type()));
+  }
+  if (shape_of(tensor) != shape) refuse_shape(op, argument, tensor, show(shape));
+  return dense(tensor);
+}
+
 }  // namespace gridood

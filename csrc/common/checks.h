@@ -23,5 +23,7 @@ void expect_shape(const char* op, const char* argument, const Tensor& tensor, co
 // Of the first's dtype, and beside it.
 void expect_alike(const char* op, const char* argument, const Tensor& tensor,
                   const char* first_argument, const Tensor& first);
+// The tensor, contiguous, once it is known to be float32 of this shape.
+Tensor dense_floats(const char* op, const char* argument, const Tensor& tensor, const Shape& shape);
 
 }  // namespace gridood

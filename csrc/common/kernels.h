@@ -25,7 +25,8 @@ class Runtime {
   virtual void* stream() = 0;
   // CPU: how many threads parallel_for may use.
   virtual int threads() = 0;
-  // CPU: splits [0, count) into ranges and runs them on torch's threads. Tasks must not throw.
+  // CPU: splits [0, count) into ranges and runs them on torch's threads, or on this one alone while
+  // the others are slow to come. So tasks must not wait for each other. Nor may they throw.
   // A task that flushes subnormals sets that mode itself, since the kernel's is not passed on.
   virtual void parallel_for(int64_t count, Task task, const void* state) = 0;
 

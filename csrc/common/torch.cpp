@@ -1,9 +1,13 @@
 #include "common/torch.h"
 
+#include <time.h>
+
 #include <algorithm>
+#include <atomic>
 #include <stdexcept>
 
 #include "common/checks.h"
+#include "cpu/pacer.h"
 #include "cpu/scratch.h"
 
 namespace gridood {
@@ -30,6 +34,12 @@ int32_t shim_dtype(ScalarType type) {
 #endif
   throw std::runtime_error(std::string(op) + ": out of memory for a " + show(type) +
                            " tensor of shape " + show(shape));
+}
+
+double seconds_on(clockid_t clock) {
+  timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
 // This thread's MXCSR register, which cpu/subnormals.h changes on x86 alone.
@@ -154,11 +164,19 @@ int Call::threads() {
 }
 
 void Call::parallel_for(int64_t count, Task task, const void* state) {
+  thread_local Pacer pacer;
+  const double start = seconds_on(CLOCK_MONOTONIC);
+  if (!pacer.shares_at(start)) return task(0, count, state);
   // torch may start its threads here, and each keeps this thread's mode for the rest of its life.
   const unsigned kernels_mode = float_mode();
   set_float_mode(callers_float_mode_);
-  torch::stable::parallel_for(0, count, 1,
-                              [=](int64_t begin, int64_t end) { task(begin, end, state); });
+  std::atomic<int64_t> nanoseconds_worked{0};
+  torch::stable::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+    const double before = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    task(begin, end, state);
+    nanoseconds_worked += int64_t(1e9 * (seconds_on(CLOCK_THREAD_CPUTIME_ID) - before));
+  });
+  pacer.record(start, seconds_on(CLOCK_MONOTONIC), 1e-9 * nanoseconds_worked);
   set_float_mode(kernels_mode);
 }
 

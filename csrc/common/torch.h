@@ -32,6 +32,9 @@ int64_t product(const Shape& shape);
 Dtype dtype_of(ScalarType type);
 Tensor dense(const Tensor& tensor);
 Tensor converted(const Tensor& tensor, ScalarType type);
+inline float* floats_in(const Tensor& tensor) {
+  return static_cast<float*>(tensor.data_ptr());
+}
 
 // One op call on one device: makes the device current, and allocates outputs and scratch there.
 class Call final : public Runtime {

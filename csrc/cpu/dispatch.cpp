@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/device.h"
-#include "reasoners/args.h"
+#include "cpu/reasoners.h"
 
 #define GRIDOOD_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -37,7 +37,8 @@ std::vector<Level> supported_levels() {
 #ifdef __x86_64__
   __builtin_cpu_init();
   // Every processor with AVX2 and FMA also has the float16 conversions.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
       levels.push_back({"avx512", &avx512::kernels(), &avx512::reasoners});
@@ -72,6 +73,15 @@ GRIDOOD_EXPORT const char* gridood_simd_levels() {
     return joined;
   }();
   return names.c_str();
+}
+
+// Every processor with AMX has these instructions too.
+GRIDOOD_EXPORT int gridood_has_bfloat16() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return 0;
+#endif
 }
 
 // Serves CPU tensors from any table, such as the CUDA emulator's.

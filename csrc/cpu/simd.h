@@ -183,6 +183,17 @@ GRIDOOD_INLINE V larger(V a, V b) {
 #endif
 }
 
+// a < b ? a : b in each lane, likewise.
+template <class V>
+GRIDOOD_INLINE V smaller(V a, V b) {
+#if GRIDOOD_AVX2
+  if constexpr (sizeof(a[0]) == 4) return _mm256_min_ps(a, b);
+  if constexpr (sizeof(a[0]) == 8) return _mm256_min_pd(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
 template <class T>
 GRIDOOD_INLINE Vec<T> magnitude(Vec<T> x) {
   return Vec<T>(Mask<T>(x) & ~Mask<T>(splat(T(-0.0))));

@@ -8,11 +8,23 @@
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
-// How many threads are worth waking for `items` that take about `cycles` each.
-GRIDOOD_INLINE int useful_workers(Runtime& runtime, int64_t items, double cycles) {
+// How many threads a call of about this many cycles may use. A small call would gain tens of
+// microseconds from them, and lose milliseconds whenever one has to wait for its core.
+GRIDOOD_INLINE int threads_for_call(Runtime& runtime, double cycles) {
+  constexpr double kSmallCall = 8e5;
+  return cycles < kSmallCall ? 1 : runtime.threads();
+}
+
+// How many of them are worth waking for `items` that take about `cycles` each.
+GRIDOOD_INLINE int workers_among(int threads, int64_t items, double cycles) {
   constexpr double kCyclesToWake = 15000;
   const double affordable = least<double>(items, items * cycles / kCyclesToWake);
-  return affordable < 2 ? 1 : int(least<double>(affordable, runtime.threads()));
+  return affordable < 2 ? 1 : int(least<double>(affordable, threads));
+}
+
+// The same, where those items are the whole call.
+GRIDOOD_INLINE int useful_workers(Runtime& runtime, int64_t items, double cycles) {
+  return workers_among(threads_for_call(runtime, items * cycles), items, cycles);
 }
 
 // Calls work(item, worker) once for each item. Workers claim items as they go, which evens out

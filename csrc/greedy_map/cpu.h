@@ -1,51 +1,29 @@
 // Greedy selection on the CPU. Threads take whole kernels, or else share the items of each.
 #pragma once
 
-#include <time.h>
-
 #include "cpu/workers.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
-// Threads that meet at every pick all wait for one whose core is busy with another program. So the
-// caller works alone whenever sharing has lost over an eighth of the time so far.
-class Crew {
- public:
-  Crew(Runtime& runtime, int workers)
-      : runtime_(runtime), workers_(workers), start_(workers > 1 ? seconds() : 0) {}
+// The threads that share one kernel's items.
+struct Crew {
+  Runtime& runtime;
+  int workers;
 
   // Calls work(first, end) on ranges that cover [0, count). The ranges are fixed, so that each
   // thread finds its own data in its cache the next time.
   template <class Work>
-  void share(int64_t count, const Work& work) {
-    if (workers_ == 1) return work(0, count);
-    const double before = seconds();
-    if (8 * lost_ > before - start_) return work(0, count);
-    double alone = 0;  // What one thread would have taken, judging by the first range.
+  void share(int64_t count, const Work& work) const {
+    if (workers == 1) return work(0, count);
     const auto run = [&](int64_t begin, int64_t end) {
-      const double begun = seconds();
-      work(count * begin / workers_, count * end / workers_);
-      if (begin == 0) alone = (seconds() - begun) * workers_ / end;
+      work(count * begin / workers, count * end / workers);
     };
     const auto task = [](int64_t begin, int64_t end, const void* state) {
       (*static_cast<decltype(&run)>(state))(begin, end);
     };
-    runtime_.parallel_for(workers_, task, &run);
-    lost_ += seconds() - before - alone;
+    runtime.parallel_for(workers, task, &run);
   }
-
- private:
-  static double seconds() {
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + 1e-9 * now.tv_nsec;
-  }
-
-  Runtime& runtime_;
-  const int workers_;
-  const double start_;
-  double lost_ = 0;
 };
 
 template <class T>
@@ -190,7 +168,8 @@ void greedy_map(const GreedyMap& args, Runtime& runtime) {
   const double cycles = args.size * (4 + args.picks * (8 + args.picks / 2.0) / kLanes<T>);
   const int by_kernel = useful_workers(runtime, args.count, cycles);
   const int64_t runs = ceil_div(args.size, Selector<T>::kRun);
-  const int by_item = useful_workers(runtime, runs, cycles / args.picks / runs);
+  const int by_item = workers_among(threads_for_call(runtime, args.count * cycles), runs,
+                                    cycles / args.picks / runs);
   const bool split = by_item > by_kernel;
   const int workers = split ? 1 : by_kernel;
   const Scratch scratch(runtime, workers, kNothingShared,
@@ -199,7 +178,7 @@ void greedy_map(const GreedyMap& args, Runtime& runtime) {
     scratch.own(worker).select(static_cast<const T*>(args.kernel) + b * args.size * args.size,
                                args.indices + b * args.picks,
                                static_cast<T*>(args.gains) + b * args.picks,
-                               Crew(runtime, split ? by_item : 1));
+                               Crew{runtime, split ? by_item : 1});
   });
 }
 

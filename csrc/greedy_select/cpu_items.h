@@ -19,8 +19,7 @@ struct Team {
   // Calls work(task, worker) for each task. Together they take about `cycles`.
   template <class Work>
   void share(int64_t tasks, double cycles, const Work& work) const {
-    const int workers =
-        size == 1 || tasks < 2 ? 1 : least(size, useful_workers(runtime, tasks, cycles / tasks));
+    const int workers = size == 1 || tasks < 2 ? 1 : workers_among(size, tasks, cycles / tasks);
     share_out(runtime, workers, tasks, [&](int64_t task, int worker) {
       [[maybe_unused]] const FlushSubnormals flush;  // An RBF's tails are tiny.
       work(task, worker);

@@ -1,7 +1,7 @@
 // The exponential and logarithm of vectors, to about an ulp.
 #pragma once
 
-#include "reasoners/activations.h"
+#include "cpu/activations.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {

@@ -43,9 +43,9 @@ void select_rows(const GreedySelect& args, Runtime& runtime) {
     [[maybe_unused]] const Selector selector(args, workers, measure);
     return measure.position;
   };
-  const int threads = runtime.threads();
   const double cycles = double(args.size + args.given_count) * (args.dims / 4 + 20) *
                         (1 + (args.given_count + least(args.picks, args.size)) / 8);
+  const int threads = threads_for_call(runtime, args.count * cycles);
   constexpr size_t kMostPerThread = size_t{64} << 20;
   const bool fills = args.count >= 2 * threads || args.count % threads == 0 || cycles < 3e5;
   const bool by_rows = args.count > 1 && fills && bytes_for(1) <= kMostPerThread;

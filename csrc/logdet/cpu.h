@@ -103,11 +103,12 @@ void logdet(const Logdet& args, Runtime& runtime) {
   const double cycles = passes * (200 + size * size * (0.5 + size / (10 * kLanes<T>)));
   const auto lay_out = [&](Arena& arena) { return Workspace<T>(args.size, arena); };
   const int workers = useful_workers(runtime, args.count, cycles);
-  const int sharers = int(least<int64_t>(args.size / 96, runtime.threads()));
+  const int threads = threads_for_call(runtime, args.count * cycles);
+  const int sharers = int(least<int64_t>(args.size / 96, threads));
 
   const Scratch scratch(runtime, workers, kNothingShared, lay_out);
   // Blocks left over after the last full round would leave threads idle.
-  const int64_t over = args.count % runtime.threads(), shared = 2 * over <= sharers ? over : 0;
+  const int64_t over = args.count % threads, shared = 2 * over <= sharers ? over : 0;
   share_out(runtime, workers, args.count - shared, [&](int64_t block, int worker) {
     solve_block(args, block, scratch.own(worker), runtime, 1);
   });

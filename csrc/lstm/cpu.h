@@ -3,10 +3,10 @@
 
 #include <cmath>
 
+#include "cpu/activations.h"
 #include "cpu/subnormals.h"
 #include "cpu/workers.h"
 #include "lstm/args.h"
-#include "reasoners/activations.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {

@@ -137,9 +137,6 @@ void lstm_step_backward_into(Tensor drive, MaybeTensor recurrent, MaybeTensor ce
 GRIDOOD_REGISTER_KERNELS(m) {
   m.impl("lstm_step", TORCH_BOX(&lstm_step));
   m.impl("lstm_step_backward", TORCH_BOX(&lstm_step_backward));
-  // The same under names that have no Python kernels to pass through: see ops/lstm.py.
-  m.impl("lstm_step_eager", TORCH_BOX(&lstm_step));
-  m.impl("lstm_step_backward_eager", TORCH_BOX(&lstm_step_backward));
   m.impl("lstm_step_into", TORCH_BOX(&lstm_step_into));
   m.impl("lstm_step_backward_into", TORCH_BOX(&lstm_step_backward_into));
 }

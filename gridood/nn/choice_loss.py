@@ -4,13 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_NEGLIGIBLE = 1e-20  # Adam's epsilon is 10¹² times as large.
+# The right choice's gradient is its probability less 1, so float32 rounds it by this much.
+_NEGLIGIBLE_PROBABILITY = 2**-24
 
 
 def choice_loss(scores: Tensor, correct: Tensor) -> Tensor:
     """Scores (N, C) and the index (N,) of each right choice -> the mean loss."""
     if scores.is_cpu and scores.requires_grad and not torch.compiler.is_compiling():
-        # A choice that is ruled out has a subnormal gradient, or soon will further back. Intel's
-        # processors take many times as long over matrix products of those.
-        scores.register_hook(lambda grad: functional.hardshrink(grad, _NEGLIGIBLE))
+        # A choice that is ruled out gets a gradient of exactly 0, which the kernels pass over. It
+        # would otherwise become subnormal, and Intel's processors are very slow with those.
+        least = _NEGLIGIBLE_PROBABILITY / max(1, len(scores))
+        scores.register_hook(lambda grad: functional.hardshrink(grad, least))
     return functional.cross_entropy(scores, correct)

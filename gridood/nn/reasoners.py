@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood.nn.fused import lstm_step, plain_lstm_step, sequence_dtype, serves_layer
-from gridood.ops.lstm_layer import lstm_layer
-from gridood.ops.lstm_sequence import lstm_sequence, lstm_states
+from gridood.nn import fused
+from gridood.ops.lstm_plain import States
 
 
 class Reasoner(nn.Module):
@@ -67,64 +66,49 @@ class LSTMReasoner(Reasoner):
         self.bias_ih.data[width : 2 * width] += forget_bias
 
     def forward(self, context: Tensor, choices: Tensor) -> Tensor:
-        return self._states(context, choices, self.weight_ih)
+        last, _ = self._states(context, choices, self.weight_ih)
+        return last.reshape(*choices.shape[:2], self.width)
 
     def gated(self, context: Tensor, choices: Tensor, gates: Tensor) -> Tensor:
         # Gating the weights spares the product that would give every token a gradient.
-        return self._states(context, choices, self.weight_ih * gates)
+        last, _ = self._states(context, choices, self.weight_ih * gates)
+        return last.reshape(*choices.shape[:2], self.width)
 
     def states_after(self, tokens: Tensor, steps: range) -> Tensor:
-        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
-        is_plain = type(self).forward is LSTMReasoner.forward
-        if not (is_plain and (dtype := sequence_dtype((tokens,), weights, ("cpu", "cuda")))):
+        if type(self).forward is not LSTMReasoner.forward:
             return super().states_after(tokens, steps)
-        drives = self._drive(tokens.transpose(0, 1), self.weight_ih).to(dtype)
-        return lstm_states(drives, self.weight_hh.to(dtype), *weights[2:], steps).transpose(0, 1)
+        rows = tokens[:, : steps[-1] + 1].transpose(0, 1).flatten(0, 1)
+        last, earlier = self._lstm(rows, self.weight_ih, steps[-1], len(tokens))
+        last = last.reshape(len(tokens), 1, self.width)
+        if len(steps) == 1:
+            return last
+        return torch.cat((earlier[steps.start :: steps.step].transpose(0, 1), last), dim=1)
 
     def trace(self, context: Tensor, choices: Tensor, tokens: Sequence[str]) -> dict[str, Tensor]:
-        bias = self.bias_ih + self.bias_hh
-        hidden = cell = bias.new_zeros(self.width)
-        states = {}
-        for name, token in zip(tokens, (*context.unbind(2), choices), strict=True):
-            recurrent = functional.linear(hidden, self.weight_hh, bias)
-            hidden, cell = plain_lstm_step(self._drive(token, self.weight_ih), recurrent, cell)
-            states[name] = hidden.expand(*choices.shape[:2], -1)
-        return states
+        last, earlier = self._states(context, choices, self.weight_ih)
+        shape = *choices.shape[:2], self.width
+        states = [state.unflatten(0, context.shape[:2]).expand(shape) for state in earlier]
+        return dict(zip(tokens, (*states, last.reshape(shape)), strict=True))
 
-    def _states(self, context: Tensor, choices: Tensor, input_weights: Tensor) -> Tensor:
-        count = context.shape[0] * context.shape[1]
-        steps = context.movedim(2, 0).flatten(1, 2)[:, :, None].contiguous()  # (T, count, 1, E)
-        # The recurrent term is computed once per context, for all the choices that share it.
-        last = choices.reshape(count, choices.shape[1] // context.shape[1], choices.shape[2])
+    def _states(self, context: Tensor, choices: Tensor, input_weights: Tensor) -> States:
+        problems, contexts, steps, _ = context.shape
+        rows = _joined(context.movedim(2, 0), choices)
+        return self._lstm(rows, input_weights, steps, problems * contexts)
+
+    def _lstm(self, rows: Tensor, input_weights: Tensor, steps: int, count: int) -> States:
         biases = self.bias_ih, self.bias_hh
-        weights = input_weights, self.weight_hh, *biases
-        if dtype := sequence_dtype((steps, last), weights):
-            drives = self._drive(_joined(steps, last), input_weights).to(dtype)
-            states = lstm_sequence(drives, self.weight_hh.to(dtype), *biases, len(steps), count)
-            return states.view(*choices.shape[:2], self.width)
+        return fused.lstm(*self._inputs(rows, input_weights), self.weight_hh, biases, steps, count)
 
-        if type(self)._drive is LSTMReasoner._drive and serves_layer(steps, last, *weights):
-            states = lstm_layer(steps[:, :, 0], last, *weights[:2], torch.add(*biases))
-            return states.view(*choices.shape[:2], self.width)
-
-        first, *later = *self._drive(steps, input_weights), self._drive(last, input_weights)
-        bias = self.bias_ih + self.bias_hh
-        at_rest = bias.new_zeros(count, 1, self.width)
-        hidden, cell = lstm_step(first, bias.expand(count, 1, -1), at_rest)
-        for drive in later:
-            hidden, cell = lstm_step(drive, functional.linear(hidden, self.weight_hh, bias), cell)
-        return hidden.reshape(*choices.shape[:2], self.width)
-
-    def _drive(self, tokens: Tensor, weights: Tensor) -> Tensor:
-        """The tokens' term in the four gates."""
-        return functional.linear(tokens, weights)
+    def _inputs(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The two factors of the tokens' term in the gates, or that term and None."""
+        return rows, weights
 
 
 def _joined(first: Tensor, second: Tensor) -> Tensor:
     """The rows (..., E) of both in one matrix. It is a view if an embedding laid them out so."""
-    parts = first.flatten(0, -2), second.flatten(0, -2)
     adjacent = (
-        not (first.requires_grad or second.requires_grad)
+        fused.is_eager(first, second)
+        and not (first.requires_grad or second.requires_grad)
         and first.dtype == second.dtype
         and first.is_contiguous()
         and second.is_contiguous()
@@ -132,9 +116,9 @@ def _joined(first: Tensor, second: Tensor) -> Tensor:
         and first.storage_offset() + first.numel() == second.storage_offset()
     )
     if not adjacent:
-        return torch.cat(parts)
+        return torch.cat((first.flatten(0, -2), second.flatten(0, -2)))
     width = first.shape[-1]
-    return first.as_strided((len(parts[0]) + len(parts[1]), width), (width, 1))
+    return first.as_strided(((first.numel() + second.numel()) // width, width), (width, 1))
 
 
 class LookupLSTMReasoner(LSTMReasoner):
@@ -143,6 +127,8 @@ class LookupLSTMReasoner(LSTMReasoner):
     A token is its term in the four gates (4 * width), then `input_width` ordinary inputs.
     """
 
-    def _drive(self, tokens: Tensor, weights: Tensor) -> Tensor:
-        looked_up, rest = tokens.split([4 * self.width, weights.shape[1]], dim=-1)
-        return looked_up + functional.linear(rest, weights)
+    def _inputs(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, None]:
+        if not weights.shape[1]:
+            return rows, None
+        looked_up, rest = rows.split([4 * self.width, weights.shape[1]], dim=-1)
+        return looked_up + functional.linear(rest, weights), None

@@ -15,7 +15,6 @@ from gridood.ops import native
 from gridood.ops import torch_internals as internals
 from gridood.ops.memory import redispatch
 
-_inside_transform = internals.inside_transform
 # The dispatch keys of the call that a rule is serving. Going on from them saves a second dispatch.
 _call = threading.local()
 
@@ -30,7 +29,7 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
     with internals.without_autograd():
         if keyset is not None:
             return _after_autograd(op, keyset, args)
-        if not _inside_transform():
+        if not internals.inside_transform():
             return op(*args)
         # A rule's forward switches gradients off, but the enclosing transforms still need them.
         with torch.enable_grad(), internals.set_forward_grad_enabled(True):
@@ -88,10 +87,12 @@ def autograd_kernel(
 
     def kernel(keyset: Any, *args: Any) -> Any:
         if rule is not None:
-            if any(map(_has_tangent, args)) or (not internals.AVAILABLE and _inside_transform()):
+            if any(map(_has_tangent, args)) or (
+                not internals.AVAILABLE and internals.inside_transform()
+            ):
                 return reference(*args)
             if torch.is_grad_enabled() and internals.any_requires_grad(*args):
-                if not _inside_transform():
+                if not internals.inside_transform():
                     _call.keyset = keyset
                     try:
                         return rule.apply(*args)

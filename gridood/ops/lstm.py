@@ -10,16 +10,12 @@ from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
-from gridood.ops.torch_internals import inside_transform
 
 _INPUTS = "Tensor drive, Tensor recurrent, Tensor cell"
 _FORWARD = f"({_INPUTS}) -> (Tensor, Tensor)"
 _BACKWARD = f"({_INPUTS}, Tensor hidden_grad, Tensor? new_cell_grad) -> (Tensor, Tensor, Tensor)"
 _forward = declare(f"lstm_step{_FORWARD}")
 _backward = declare(f"lstm_step_backward{_BACKWARD}")
-# The native kernels alone. At a reasoner's sizes, the rules in Python cost more than the work.
-_eager_forward = declare(f"lstm_step_eager{_FORWARD}")
-_eager_backward = declare(f"lstm_step_backward_eager{_BACKWARD}")
 
 
 @marked("lstm_step")
@@ -59,28 +55,6 @@ class LSTMStepRule(Rule):
         if hidden_grad is None:
             hidden_grad = drive.new_zeros(*drive.shape[:2], cell.shape[2])
         return _backward(drive, recurrent, cell, hidden_grad, new_cell_grad)
-
-
-@marked("lstm_step")
-def eager_lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """`lstm_step` for plain tensors that have a native kernel, outside tracers and transforms."""
-    usage.note("lstm_step", drive)
-    return _EagerStep.apply(drive, recurrent, cell)
-
-
-class _EagerStep(Rule):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Any:
-        ctx.save_for_backward(*inputs)
-        ctx.set_materialize_grads(False)
-        return _eager_forward(*inputs)
-
-    @staticmethod
-    @marked("lstm_step_backward")
-    def backward(ctx: Any, hidden_grad: Tensor | None, new_cell_grad: Tensor | None) -> Any:
-        if hidden_grad is None or torch.is_grad_enabled() or inside_transform():
-            return LSTMStepRule.backward(ctx, hidden_grad, new_cell_grad)
-        return _eager_backward(*ctx.saved_tensors, hidden_grad, new_cell_grad)
 
 
 def _fake_forward(drive: Tensor, recurrent: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:

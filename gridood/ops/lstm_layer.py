@@ -1,75 +1,66 @@
-"""A whole LSTM on the CPU, products included, for plain tensors outside tracers and transforms.
+"""A whole LSTM on the CPU, products included, for plain tensors outside tracers and transforms."""
 
-Each token's term in the gates is used while it is in cache, and only the gates are kept.
-"""
-
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gridood._runtime.profiling import marked
 from gridood.ops import usage
-from gridood.ops.lstm import lstm_step
+from gridood.ops.lstm_plain import States, plain_lstm
 from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
 
+_LAYER = "Tensor tokens, Tensor? input_weights, Tensor hidden_weights"
 _forward = declare(
-    "lstm_layer(Tensor context, Tensor last, Tensor input_weights, Tensor hidden_weights,"
-    " Tensor bias, bool keep) -> (Tensor, Tensor)"
+    f"lstm_layer({_LAYER}, Tensor bias, int steps, int count, bool keep)"
+    " -> (Tensor, Tensor, Tensor)"
 )
 _backward = declare(
-    "lstm_layer_backward(Tensor context, Tensor last, Tensor hidden_weights, Tensor tape,"
-    " Tensor hidden_grad) -> (Tensor, Tensor, Tensor)"
+    f"lstm_layer_backward({_LAYER}, int steps, int count, Tensor earlier, Tensor tape,"
+    " Tensor last_grad, Tensor? earlier_grad, bool to_tokens) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 
 
 @marked("lstm_step")
 def lstm_layer(
-    context: Tensor, last: Tensor, input_weights: Tensor, hidden_weights: Tensor, bias: Tensor
-) -> Tensor:
-    """The hidden states (N, C, H) after N contexts of T tokens, and then one of C last tokens.
-
-    All the tensors are float32. The kernel gives only the weights' gradients, so tokens that need
-    one are served slowly.
-
-    Args:
-        context, last: The tokens, (T, N, E) and (N, C, E).
-        input_weights, hidden_weights, bias: (4H, E), (4H, H) and (4H,), laid out as in `nn.LSTM`.
-    """
-    usage.note("lstm_step", context)
-    inputs = context, last, input_weights, hidden_weights, bias
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-        return _Layer.apply(*inputs)
-    return _forward(*inputs, False)[0]
-
-
-def _step_by_step(
-    context: Tensor, last: Tensor, input_weights: Tensor, hidden_weights: Tensor, bias: Tensor
-) -> Tensor:
-    """The same states through ordinary ops, which have every derivative."""
-    drives = [functional.linear(tokens, input_weights) for tokens in (context[:, :, None], last)]
-    first, *later = *drives[0], drives[1]
-    at_rest = bias.new_zeros(len(last), 1, hidden_weights.shape[1])
-    hidden, cell = lstm_step(first, bias.expand(len(last), 1, -1), at_rest)
-    for drive in later:
-        hidden, cell = lstm_step(drive, functional.linear(hidden, hidden_weights, bias), cell)
-    return hidden
+    tokens: Tensor,
+    input_weights: Tensor | None,
+    hidden_weights: Tensor,
+    bias: Tensor,
+    steps: int,
+    count: int,
+) -> States:
+    """As `plain_lstm`, for float32 tensors, with T, N and C all at least 1."""
+    usage.note("lstm_step", tokens)
+    inputs = tokens, input_weights, hidden_weights, bias
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+        return _Layer.apply(*inputs, steps, count)
+    return _forward(*inputs, steps, count, False)[:2]
 
 
 class _Layer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        hidden, tape = _forward(*inputs, True)
-        ctx.save_for_backward(*inputs, tape)
-        return hidden
+    def forward(ctx: Any, *arguments: Any) -> States:
+        last, earlier, tape = _forward(*arguments, True)
+        ctx.save_for_backward(*arguments[:4], earlier, tape)
+        ctx.set_materialize_grads(False)
+        return last, earlier
 
     @staticmethod
     @marked("lstm_step_backward")
-    def backward(ctx: Any, hidden_grad: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, tape = ctx.saved_tensors
-        if torch.is_grad_enabled() or any(ctx.needs_input_grad[:2]) or not has_memory(hidden_grad):
-            return recomputed_gradients(_step_by_step, inputs, hidden_grad)
-        context, last, _, hidden_weights, _ = inputs
-        return None, None, *_backward(context, last, hidden_weights, tape, hidden_grad)
+    def backward(
+        ctx: Any, last_grad: Tensor | None, earlier_grad: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        *inputs, earlier, tape = ctx.saved_tensors
+        (steps, count, width), needed = earlier.shape, ctx.needs_input_grad
+        if last_grad is None:
+            last_grad = earlier.new_zeros(count, len(inputs[0]) // count - steps, width)
+        if torch.is_grad_enabled() or not has_memory(last_grad, earlier_grad):
+            states_of = functools.partial(plain_lstm, steps=steps, count=count)
+            return *recomputed_gradients(states_of, inputs, last_grad, earlier_grad), None, None
+        grads = _backward(
+            *inputs[:3], steps, count, earlier, tape, last_grad, earlier_grad, needed[0]
+        )
+        return *(grad if needed[i] else None for i, grad in enumerate(grads)), None, None

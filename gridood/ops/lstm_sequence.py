@@ -1,7 +1,8 @@
 """An LSTM over whole sequences in the fewest launches: one product and one kernel for each step.
 
 The kernel adds the biases and writes each step into its slice of one buffer, so each weight's
-gradient is a single product or sum. This serves eager code on a device with the native kernels.
+gradient is a single product or sum. This serves eager code on a GPU, and bfloat16 on a processor
+that has instructions for it.
 """
 
 import functools
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from gridood._runtime.profiling import marked
 from gridood.ops import usage
-from gridood.ops.lstm import lstm_step
+from gridood.ops.lstm_plain import States, by_step, plain_lstm
 from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
 
@@ -31,8 +32,8 @@ _step_backward_into = declare(
 @marked("lstm_step")
 def lstm_sequence(
     drive: Tensor, weight: Tensor, input_bias: Tensor, hidden_bias: Tensor, steps: int, count: int
-) -> Tensor:
-    """The hidden states (N, C, H) after N contexts of T tokens, and then one of C last tokens.
+) -> States:
+    """As `plain_lstm`, for tokens that have been through the input weights.
 
     Args:
         drive: (T N + N C, 4H), the tokens' terms: the contexts step by step, then the last tokens.
@@ -41,42 +42,17 @@ def lstm_sequence(
         steps, count: T and N, both at least 1.
     """
     usage.note("lstm_step", drive)
-    return _Sequence.apply(drive, weight, input_bias, hidden_bias, steps, count)[0]
+    last, earlier = _Sequence.apply(drive, weight, input_bias, hidden_bias, steps, count)
+    return last, earlier[:, :, 0]
 
 
-@marked("lstm_step")
-def lstm_states(
-    drive: Tensor, weight: Tensor, input_bias: Tensor, hidden_bias: Tensor, wanted: range
-) -> Tensor:
-    """The hidden states (S, N, H) after the wanted steps of sequences with terms (T, N, 4H).
-
-    The last wanted step must be 1 or more. The other arguments are those of `lstm_sequence`.
-    """
-    usage.note("lstm_step", drive)
-    steps, count = wanted[-1], drive.shape[1]
-    rows = drive[: steps + 1].flatten(0, 1)
-    last, earlier = _Sequence.apply(rows, weight, input_bias, hidden_bias, steps, count)
-    return torch.cat((earlier[wanted.start :: wanted.step], last[None]))[:, :, 0]
-
-
-def _by_step(rows: Tensor, steps: int, count: int) -> list[Tensor]:
-    """Views of (T N + N C, E): T of (N, 1, E), then (N, C, E)."""
-    parts = rows.split([count] * steps + [len(rows) - steps * count])
-    return [part.unflatten(0, (count, -1)) for part in parts]
-
-
-def _step_by_step(
+def _in_float32(
     drive: Tensor, weight: Tensor, input_bias: Tensor, hidden_bias: Tensor, steps: int, count: int
-) -> tuple[Tensor, Tensor]:
-    """The same states through ordinary ops, which have every derivative."""
-    bias = (input_bias + hidden_bias).to(drive.dtype)
-    hidden, cell = (like.new_zeros(count, 1, weight.shape[1]) for like in (drive, input_bias))
-    hiddens = []
-    for tokens in _by_step(drive, steps, count):
-        recurrent = torch.nn.functional.linear(hidden, weight, bias).to(drive.dtype)
-        hidden, cell = lstm_step(tokens, recurrent, cell)
-        hiddens.append(hidden)
-    return hidden, torch.stack(hiddens[:-1])
+) -> States:
+    """What `_Sequence` gives, through ordinary ops, which have every derivative."""
+    bias = input_bias + hidden_bias
+    last, earlier = plain_lstm(drive.float(), None, weight.float(), bias, steps, count)
+    return last.to(drive.dtype), earlier[:, :, None].to(drive.dtype)
 
 
 class _Sequence(torch.autograd.Function):
@@ -88,7 +64,7 @@ class _Sequence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, drive: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         input_bias, hidden_bias, steps, count = rest
-        drives, width = _by_step(drive, steps, count), weight.shape[1]
+        drives, width = by_step(drive, steps, count), weight.shape[1]
         hiddens = drive.new_empty(steps, count, 1, width)
         recurrents = drive.new_empty(steps, count, 1, 4 * width)
         cells = input_bias.new_empty(hiddens.shape)
@@ -114,14 +90,13 @@ class _Sequence(torch.autograd.Function):
         steps, count, _, width = hiddens.shape
         if hidden_grad is None:
             hidden_grad = hiddens.new_zeros(count, len(drive) // count - steps, width)
-        if torch.is_grad_enabled() or not has_memory(hidden_grad):
+        if torch.is_grad_enabled() or not has_memory(hidden_grad, earlier_grad):
             inputs = drive, weight, input_bias, hidden_bias
-            states_of = functools.partial(_step_by_step, steps=steps, count=count)
-            earlier_grad = torch.zeros_like(hiddens) if earlier_grad is None else earlier_grad
+            states_of = functools.partial(_in_float32, steps=steps, count=count)
             return *recomputed_gradients(states_of, inputs, hidden_grad, earlier_grad), None, None
 
         drive_grad = drive.new_empty(drive.shape)
-        drives, drive_grads = _by_step(drive, steps, count), _by_step(drive_grad, steps, count)
+        drives, drive_grads = by_step(drive, steps, count), by_step(drive_grad, steps, count)
         recurrent_grads = drive.new_empty(steps + 1, count, 1, 4 * width)
         states = [(None, None), *zip(recurrents, cells, strict=True)]
         hidden_grad, cell_grad = hidden_grad.contiguous(), None

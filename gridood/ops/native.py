@@ -112,6 +112,10 @@ elif torch_internals.AVAILABLE:
     # would start CUDA now, and break programs that fork.
     torch_internals.when_cuda_starts(_start_cuda)
 _warned: set[tuple[str, str]] = set()
+# Whether the processor has instructions for bfloat16 products, which torch then uses.
+CPU_HAS_BFLOAT16 = _STARTED["cpu"][0] != "reference" and bool(
+    ctypes.CDLL(str(CPU_LIBRARY)).gridood_has_bfloat16()
+)
 
 
 def _serving(device: torch.device) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 It needs torch alone, and is short enough to run under compute-sanitizer.
 """
 
+import copy
 import itertools
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 from workloads import kernels, lstm_arguments, settle_arguments, update_arguments
 
 from gridood import ops
+from gridood.nn.reasoners import LSTMReasoner
 
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4, torch.float64: 1e-10}
 
@@ -150,20 +152,18 @@ def check_leabra(device: str, dtype: torch.dtype) -> None:
     compare("leabra_update", update_arguments(9, 37, dtype, "cpu"))
 
 
-def check_lstm(device: str, dtype: torch.dtype) -> None:
-    wide = torch.promote_types(dtype, torch.float32)
-    for tokens, width in (1, 132), (7, 36), (11, 13):
-        terms = [torch.randn(5, rows, 4 * width).to(dtype) for rows in (tokens, 1)]
-        inputs = [*terms, torch.randn(5, 1, width, dtype=wide)]
-        outcomes = []
-        for module, given in (
-            (ops, [x.to(device) for x in inputs]),
-            (ops.reference, [x.double() for x in inputs]),
-        ):
-            leaves = [x.detach().requires_grad_() for x in given]
-            hidden, cell = module.lstm_step(*leaves)
-            outcomes.append([hidden, cell, *torch.autograd.grad(hidden.sum() + cell.sum(), leaves)])
-        _compare(f"lstm_step, C = {tokens}, H = {width}, {dtype}", *outcomes)
+def check_lstm_reasoner(device: str) -> None:
+    """Whole sequences as a run takes them, on the device and on its host, against float64."""
+
+    def outputs(lstm: LSTMReasoner, tokens: Tensor) -> list[Tensor]:
+        tokens = tokens.to(lstm.weight_hh).requires_grad_()
+        states = lstm(tokens[:, None, :3], tokens[:, 3:])
+        return [states, *torch.autograd.grad(states.sin().sum(), [tokens, *lstm.parameters()])]
+
+    for place, (inputs, width) in itertools.product((device, "cpu"), ((100, 132), (9, 13))):
+        lstm, tokens = LSTMReasoner(inputs, width), torch.randn(31, 10, inputs).relu()
+        wanted = outputs(copy.deepcopy(lstm).double(), tokens)
+        _compare(f"LSTM on {place}, H = {width}", outputs(lstm.to(place), tokens), wanted)
 
 
 def main(device: str = "cuda") -> None:
@@ -174,13 +174,13 @@ def main(device: str = "cuda") -> None:
     torch.manual_seed(0)
     check_grid_code(device)
     check_lstm_step(device)
+    check_lstm_reasoner(device)
     for dtype in torch.float32, torch.float64:
         check_grid_tokens(device, dtype)
         check_logdet(device, dtype)
         check_greedy_map(device, dtype)
         check_leabra(device, dtype)
     for dtype in torch.bfloat16, torch.float32, torch.float64:
-        check_lstm(device, dtype)
         check_greedy_select(device, dtype)
     print("every kernel agrees with the reference")
 

@@ -3,7 +3,7 @@ from torch.nn import functional
 
 from gridood.nn.choice_loss import choice_loss
 
-SCORES, CORRECT = torch.tensor([[0.0, -1, -30, -95], [0, -1, -30, -95]]), torch.tensor([0, 3])
+SCORES, CORRECT = torch.tensor([[0.0, -15, -18, -95], [0, -15, -18, -95]]), torch.tensor([0, 3])
 
 
 def test_it_is_the_cross_entropy_without_negligible_gradients():
@@ -12,7 +12,7 @@ def test_it_is_the_cross_entropy_without_negligible_gradients():
         for loss in (choice_loss, functional.cross_entropy)
     )
     assert 0 < torchs[0][0, 3] < torch.finfo(torch.float32).tiny
-    torchs[0][0, 3] = 0
+    torchs[0][0, 2:] = torchs[0][1, 2] = 0
     torch.testing.assert_close(ours, torchs, rtol=0, atol=0)
 
 

@@ -65,7 +65,7 @@ def test_second_derivatives_pass_through(name):
     assert_matches_float64(*sample(name), order=2)
 
 
-@pytest.mark.parametrize(("name", "op"), [("lstm-3", "lstm_step"), ("transformer-7", "encoder")])
+@pytest.mark.parametrize(("name", "op"), [("lstm-3", "lstm_layer"), ("transformer-7", "encoder")])
 def test_the_kernels_serve_float32_and_give_way_to_transforms(name, op):
     reasoner, context, choices = sample(name)
     with torch.profiler.profile() as profile:
@@ -82,10 +82,19 @@ def test_a_nan_spoils_its_own_sequence_alone(name):
     assert reasoner(context, choices).isnan().any(-1).nonzero().tolist() == [[3, 2]]
 
 
-def test_saturated_gates_stay_finite():
-    drive = torch.tensor([-1e30, -100, -20, 0, 20, 100, torch.inf]).repeat(1, 1, 4)
-    inputs = drive, torch.zeros(1, 1, 28), torch.ones(1, 1, 7)
-    torch.testing.assert_close(fused.lstm_step(*inputs), fused.plain_lstm_step(*inputs))
+@pytest.mark.parametrize("native_backend", ["avx512", "avx2", "baseline"], indirect=True)
+@pytest.mark.parametrize("live", [[], [0], [3, 50, 51, 99], list(range(0, 100, 2))], ids=len)
+def test_a_transformer_layer_passes_over_sequences_without_a_gradient(native_backend, live):
+    layer, tokens, outcomes = transformer(7, 3, 3, 10).layers[0], torch.randn(100, 4, 7), []
+    grad = torch.zeros(100, 2, 7)
+    grad[live, 1, 6] = 1
+    for each in layer, copy.deepcopy(layer).double():
+        inputs = tokens.to(each.norm.weight).requires_grad_()
+        updated = each(inputs, 2)
+        outcomes.append(
+            torch.autograd.grad(updated, [inputs, *each.parameters()], grad.to(updated))
+        )
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4, check_dtype=False)
 
 
 def test_threads_repeat_bit_for_bit():
@@ -97,19 +106,3 @@ def test_threads_repeat_bit_for_bit():
     finally:
         torch.set_num_threads(threads)
     assert all(map(torch.equal, first, second))
-
-
-def test_wrong_shapes_are_refused():
-    with pytest.raises(RuntimeError, match="recurrent must"):
-        fused.lstm_step(torch.ones(2, 3, 8), torch.ones(3, 1, 8), torch.ones(2, 1, 2))
-
-
-@pytest.mark.parametrize("name", ["wide", "sequence"])
-def test_a_gradient_with_a_graph_works_under_hooks_on_saved_tensors(name, monkeypatch):
-    monkeypatch.setattr(fused, "SEQUENCE_DEVICES", {"cpu"} if name == "sequence" else set())
-    reasoner = LSTMReasoner(5, 256)
-    tokens, weights = (torch.randn(4, 1, 3, 5), torch.randn(4, 2, 5)), list(reasoner.parameters())
-    expected = torch.autograd.grad(reasoner(*tokens).sin().sum(), weights)
-    with torch.autograd.graph.save_on_cpu():
-        found = torch.autograd.grad(reasoner(*tokens).sin().sum(), weights, create_graph=True)
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -2,12 +2,13 @@
 // then crosses lanes, however small the heads or the sequences are.
 #pragma once
 
-#include "reasoners/activations.h"
+#include "cpu/activations.h"
+#include "cpu/product.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
-constexpr int kBundleVectors = 3;
+constexpr int kBundleVectors = 2;
 constexpr int kBundle = kBundleVectors * kLanes<float>;
 
 // Features by columns. Column t * kBundleVectors + v is token t of the v-th vector of sequences.
@@ -16,6 +17,7 @@ struct Sheet {
   int64_t rows, columns, stride;
 
   GRIDOOD_INLINE Floats* operator[](int64_t row) const { return data + row * stride; }
+  float* floats() const { return reinterpret_cast<float*>(data); }
   Sheet part(int64_t first, int64_t count) const {
     return {(*this)[first], count, columns, stride};
   }
@@ -29,18 +31,6 @@ struct Sheet {
   }
 };
 
-// Calls visit(the sheet's number, its place in an array of `count` sequences (count, L, W)).
-template <class Visit>
-GRIDOOD_INLINE void each_number(Sheet sheet, int64_t count, Visit visit) {
-  const int64_t length = sheet.columns / kBundleVectors;
-  for (int64_t token = 0; token < length; ++token) {
-    for (int64_t row = 0; row < sheet.rows; ++row) {
-      float* lanes = reinterpret_cast<float*>(sheet[row] + token * kBundleVectors);
-      for (int64_t s = 0; s < count; ++s) visit(lanes[s], (s * length + token) * sheet.rows + row);
-    }
-  }
-}
-
 void clear(Sheet sheet) {
   sheet.each([&](int64_t r, int64_t c) { sheet[r][c] = Floats{}; });
 }
@@ -49,13 +39,23 @@ void copy(Sheet from, Sheet to) {
   to.each([&](int64_t r, int64_t c) { to[r][c] = from[r][c]; });
 }
 
-void read_bundle(const float* from, int64_t count, Sheet to) {
+// `count` sequences of an array (..., L, W): the first ones, or those that `picked` lists.
+void read_bundle(const float* from, int64_t count, const int64_t* picked, Sheet to) {
+  const int64_t length = to.columns / kBundleVectors;
   if (count < kBundle) clear(to);
-  each_number(to, count, [&](float& number, int64_t place) { number = from[place]; });
+  for (int64_t token = 0; token < length; ++token) {
+    copy_transposed(from + token * to.rows, length * to.rows, count, to.rows,
+                    to.floats() + token * kBundle, to.stride * kFloats, true, picked);
+  }
 }
 
+// To the first `count` sequences of an array (..., L, W).
 void write_bundle(Sheet from, int64_t count, float* to) {
-  each_number(from, count, [&](float& number, int64_t place) { to[place] = number; });
+  const int64_t length = from.columns / kBundleVectors;
+  for (int64_t token = 0; token < length; ++token) {
+    copy_transposed(from.floats() + token * kBundle, from.stride * kFloats, from.rows, count,
+                    to + token * from.rows, length * from.rows, false);
+  }
 }
 
 // Calls use(first, size) over [0, count) with a constant size: Most while that fits, and then 1.
@@ -66,43 +66,17 @@ GRIDOOD_INLINE void in_groups(int64_t count, Use use) {
   for (; first < count; ++first) use(first, std::integral_constant<int, 1>{});
 }
 
-template <int Rows, int Columns, class Visit>
-GRIDOOD_INLINE void unrolled(Visit visit) {
-  GRIDOOD_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    GRIDOOD_UNROLL
-    for (int c = 0; c < Columns; ++c) visit(r, c);
-  }
-}
-
-// out[o] (+)= bias[o] + the sum over i of weight[o * out_step + i * in_step] * in[i].
-void multiply(const float* weight, int64_t out_step, int64_t in_step, const float* bias, Sheet in,
-              Sheet out, bool add) {
-  for (int64_t column = 0; column < out.columns; column += kBundleVectors) {
-    in_groups<4>(out.rows, [&](int64_t first, auto size) GRIDOOD_INLINE_LAMBDA {
-      constexpr int rows = decltype(size)::value;
-      Floats sums[rows][kBundleVectors];
-      unrolled<rows, kBundleVectors>([&](int r, int v) GRIDOOD_INLINE_LAMBDA {
-        sums[r][v] = (add ? out[first + r][column + v] : Floats{}) + (bias ? bias[first + r] : 0);
-      });
-      const float* factors = weight + first * out_step;
-      const float* x = reinterpret_cast<const float*>(in[0] + column);
-      for (int64_t i = 0; i < in.rows; ++i, factors += in_step, x += in.stride * kLanes<float>) {
-        Floats terms[kBundleVectors];
-        GRIDOOD_UNROLL
-        for (int v = 0; v < kBundleVectors; ++v) terms[v] = load_once(x + v * kLanes<float>);
-        unrolled<rows, kBundleVectors>([&](int r, int v) GRIDOOD_INLINE_LAMBDA {
-          sums[r][v] = multiply_add(splat(factors[r * out_step]), terms[v], sums[r][v]);
-        });
-      }
-      unrolled<rows, kBundleVectors>(
-          [&](int r, int v) GRIDOOD_INLINE_LAMBDA { out[first + r][column + v] = sums[r][v]; });
-    });
-  }
+// out[o] (+)= the sum over i of weight[o * out_step + i * in_step] * in[i].
+void multiply(const float* weight, int64_t out_step, int64_t in_step, Sheet in, Sheet out,
+              bool add) {
+  product<kBundleVectors>(
+      {weight, out_step, in.rows, in_step}, {in.floats(), in.stride * kFloats, kBundle},
+      Sums{out.floats(), out.stride * kFloats}.added_to(add), out.rows, out.columns * kFloats);
 }
 
 void linear(const float* weight, const float* bias, Sheet in, Sheet out, bool add = false) {
-  multiply(weight, in.rows, 1, bias, in, out, add);
+  multiply(weight, in.rows, 1, in, out, add);
+  if (bias) out.each([&](int64_t r, int64_t c) { out[r][c] += bias[r]; });
 }
 
 // Adds to the parameters' gradients, and writes or adds to the input's.
@@ -127,7 +101,7 @@ void linear_backward(const float* weight, Sheet in, Sheet out_grad, float* weigh
     for (int64_t c = 0; c < out_grad.columns; ++c) sum += out_grad[o][c];
     bias_grad[o] += lane_sum<float>(sum);
   }
-  multiply(weight, 1, in.rows, nullptr, out_grad, in_grad, add);
+  multiply(weight, 1, in.rows, out_grad, in_grad, add);
 }
 
 // What LayerNorm's backward pass needs.

@@ -1,4 +1,4 @@
-"""The route that an LSTM takes on CUDA: on a GPU, and on CPU tensors through the same kernels."""
+"""The LSTM reasoner in each of its three forms, against nn.LSTM."""
 
 import copy
 import runpy
@@ -7,25 +7,41 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 import gridood
 from gridood.nn import fused, reasoners
 from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
 from gridood.tasks.task import TRAIN
 
+FORMS = "plain_lstm", "lstm_layer", "lstm_sequence"
 KERNELS = [
-    "cpu",
-    pytest.param("emulator", marks=pytest.mark.emulator),
-    pytest.param("cuda", marks=pytest.mark.cuda),
+    ("cpu", "lstm_layer"),
+    ("cpu", "lstm_sequence"),
+    pytest.param("emulator", "lstm_sequence", marks=pytest.mark.emulator),
+    pytest.param("cuda", "lstm_sequence", marks=pytest.mark.cuda),
 ]
-on_each_kernel = pytest.mark.parametrize("native_backend", KERNELS, indirect=True)
+on_each_kernel = pytest.mark.parametrize(
+    ("native_backend", "form"), KERNELS, indirect=["native_backend"]
+)
+in_each_form = pytest.mark.parametrize(
+    ("native_backend", "form"), [*KERNELS, ("cpu", "plain_lstm")], indirect=["native_backend"]
+)
+
+
+def allow_only(form, monkeypatch):
+    for other in set(FORMS) - {form}:
+        monkeypatch.setattr(fused, other, None)
 
 
 @pytest.fixture
-def device(native_backend, monkeypatch):
-    """A device on which any LSTM that went step by step would fail."""
-    monkeypatch.setattr(fused, "SEQUENCE_DEVICES", {native_backend.device.type})
-    monkeypatch.setattr(reasoners, "lstm_step", None)
+def device(native_backend, form, monkeypatch):
+    """A device on which an LSTM takes this form, and would fail in any other."""
+    allow_only(form, monkeypatch)
+    if form == "plain_lstm":
+        monkeypatch.setattr(fused, "is_eager", lambda *_: False)
+    elif native_backend.device.type == "cpu":
+        monkeypatch.setattr(fused, "uses_torch_products", lambda *_: form == "lstm_sequence")
     return native_backend.device
 
 
@@ -62,7 +78,9 @@ def states_and_gradients(reasoner, inputs, order=1):
 def assert_near(found, expected, share=2e-5):
     for ours, exact in zip(found, expected, strict=True):
         tolerance = share * exact.abs().max().item()
-        torch.testing.assert_close(ours.cpu().double(), exact.double(), rtol=0, atol=tolerance)
+        torch.testing.assert_close(
+            ours.cpu().double(), exact.cpu().double(), rtol=0, atol=tolerance
+        )
 
 
 def sample(kind="shared", length=3, width=12):
@@ -72,13 +90,56 @@ def sample(kind="shared", length=3, width=12):
     return lstm, [context, torch.randn(4, 7, size), *([torch.rand(size)] * (kind == "gated"))]
 
 
-@on_each_kernel
+@in_each_form
 @pytest.mark.parametrize("kind", ["shared", "one per choice", "gated", "lookup"])
 @pytest.mark.parametrize(("length", "width"), [(1, 7), (3, 12)])
 def test_states_and_gradients_equal_nn_lstm(device, kind, length, width):
     lstm, inputs = sample(kind, length, width)
     expected = states_and_gradients(Separately(lstm), inputs)
     assert_near(states_and_gradients(lstm.to(device), inputs), expected)
+
+
+@in_each_form
+@pytest.mark.parametrize("steps", [range(2, 9, 3), range(7, 8), range(0, 2)], ids=str)
+def test_states_along_the_way_and_their_gradients_equal_nn_lstms(device, steps):
+    lstm, tokens, outcomes = LSTMReasoner(5, 19, input_gain=4), torch.randn(4, 9, 5), []
+    for each in Separately(lstm), lstm.to(device):
+        given = tokens.to(each.weight_hh).requires_grad_()
+        states = each.states_after(given, steps)
+        outcomes.append(
+            [states, *torch.autograd.grad(states.sin().sum(), [given, *each.parameters()])]
+        )
+    assert_near(*reversed(outcomes))
+
+
+@in_each_form
+def test_a_trace_holds_the_state_after_each_token(device):
+    lstm, (context, choices) = sample()
+    exact = Separately(lstm)
+    expected = [exact(context[:, :, :at], context[:, :, at]).expand(-1, 7, -1) for at in range(3)]
+    found = lstm.to(device).trace(context.to(device), choices.to(device), "ABCD")
+    assert_near(found.values(), [*expected, exact(context, choices)])
+
+
+def test_no_context_and_no_problems():
+    lstm, (context, choices) = sample(length=0)
+    assert_near([lstm(context, choices)], [Separately(lstm)(context, choices)])
+    assert lstm(torch.ones(0, 1, 3, 5), torch.ones(0, 7, 5)).shape == (0, 7, 12)
+
+
+@pytest.mark.parametrize("kind", ["shared", "one per choice", "gated", "lookup"])
+@pytest.mark.parametrize(
+    ("has_bfloat16", "mixed", "form"),
+    [(True, False, "lstm_layer"), (False, True, "lstm_layer"), (True, True, "lstm_sequence")],
+)
+def test_the_form_that_a_cpu_takes(monkeypatch, kind, has_bfloat16, mixed, form):
+    allow_only(form, monkeypatch)
+    monkeypatch.setattr(fused.native, "CPU_HAS_BFLOAT16", has_bfloat16)
+    lstm, inputs = sample(kind)
+    with torch.autocast("cpu", enabled=mixed):
+        found = states_and_gradients(lstm, inputs)
+    error = (found[0] - states_and_gradients(Separately(lstm), inputs)[0]).abs().max()
+    assert 1e-4 < error < 0.02 if mixed else error < 1e-5
 
 
 @on_each_kernel
@@ -88,7 +149,6 @@ def test_bfloat16_autocast_takes_the_kernels_too(device, kind):
     expected = states_and_gradients(Separately(lstm), inputs)
     with torch.autocast(device.type, torch.bfloat16):
         found = states_and_gradients(lstm.to(device), inputs)
-    assert found[0].dtype == torch.bfloat16
     assert_near(found, expected, share=0.02)
 
 
@@ -123,6 +183,28 @@ def test_a_models_loss_and_gradients_with_tags_and_gates(device, task, method):
     assert_near(*outcomes, share=1e-3)
 
 
+@on_each_kernel
+def test_a_gradient_with_a_graph_works_under_hooks_on_saved_tensors(device):
+    lstm, tokens = sample()
+    tokens, weights = [part.to(device) for part in tokens], list(lstm.to(device).parameters())
+    expected = torch.autograd.grad(lstm(*tokens).sin().sum(), weights)
+    with torch.autograd.graph.save_on_cpu():
+        found = torch.autograd.grad(lstm(*tokens).sin().sum(), weights, create_graph=True)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_tangent_on_the_bias_alone_comes_through():
+    lstm, tokens = sample()
+    bias, tangent = lstm.bias_ih.detach(), torch.randn(48)
+
+    def states(bias):
+        return torch.func.functional_call(lstm, {"bias_ih": bias}, tuple(tokens))
+
+    with forward_ad.dual_level():
+        found = forward_ad.unpack_dual(states(forward_ad.make_dual(bias, tangent))).tangent
+    torch.testing.assert_close(found, torch.func.jvp(states, (bias,), (tangent,))[1])
+
+
 def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():
     rows = torch.randn(12, 3)
     assert reasoners._joined(rows[1:5], rows[5:9]).data_ptr() == rows[1].data_ptr()
@@ -134,8 +216,7 @@ def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():
 
 
 @pytest.mark.slow
-def test_transforms_and_compilation_go_step_by_step(monkeypatch):
-    monkeypatch.setattr(fused, "SEQUENCE_DEVICES", {"cpu"})
+def test_transforms_and_compilation_take_the_plain_form():
     lstm, (context, choices) = sample()
     states = lstm(context, choices)
     torch.testing.assert_close(torch.vmap(lstm)(context[:, None], choices[:, None])[:, 0], states)

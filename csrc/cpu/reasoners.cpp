@@ -1,6 +1,9 @@
 // One SIMD level's reasoner kernels. The build compiles this file once per level.
-#include "reasoners/encoder.h"
-#include "reasoners/lstm_backward.h"
+#include "cpu/reasoners.h"
+
+#include "encoder_layer/cpu.h"
+#include "lstm_layer/cpu_backward.h"
+#include "lstm_layer/cpu_forward.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 

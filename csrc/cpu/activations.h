@@ -1,12 +1,10 @@
 // Activation functions of float vectors, to about 2e-7. A NaN comes through each.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/floats.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
-
-using Floats = Vec<float>;
 
 template <class... Rest>
 GRIDOOD_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {
@@ -19,7 +17,7 @@ GRIDOOD_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {
 
 // Saturates at e^±60, so that neither the result nor its reciprocal is subnormal.
 GRIDOOD_INLINE Floats exponential(Floats x) {
-  x = larger(splat(-60.0f), -larger(splat(-60.0f), -x));
+  x = smaller(splat(60.0f), larger(splat(-60.0f), x));
   // Adding 1.5 * 2^23 rounds to an integer, which is then the float's low bits.
   const Floats rounder = splat(12582912.0f);
   const Floats shifted = multiply_add(x, splat(1.44269504f), rounder), power = shifted - rounder;
@@ -30,12 +28,23 @@ GRIDOOD_INLINE Floats exponential(Floats x) {
          polynomial(rest, 1.0f, 1.0f, 0.5f, 1 / 6.0f, 1 / 24.0f, 1 / 120.0f, 1 / 720.0f);
 }
 
+// 1 + 2^x, saturating at 2^±87. It skips `exponential`'s exact reduction, which only the far tails
+// of a sigmoid would notice.
+GRIDOOD_INLINE Floats one_plus_power_of_two(Floats x) {
+  x = smaller(splat(87.0f), larger(splat(-87.0f), x));
+  const Floats rounder = splat(12582912.0f + 127);
+  const Floats shifted = x + rounder, rest = x - (shifted - rounder);
+  const Floats near_one = polynomial(rest, 1.0f, 0.693146978f, 0.240222421f, 0.0555073375f,
+                                     0.00967151305f, 0.00132647273f);
+  return multiply_add(Floats(Vec<uint32_t>(shifted) << 23), near_one, splat(1.0f));
+}
+
 GRIDOOD_INLINE Floats sigmoid(Floats x) {
-  return 1.0f / (1.0f + exponential(-x));
+  return 1.0f / one_plus_power_of_two(-1.44269504f * x);
 }
 
 GRIDOOD_INLINE Floats hyperbolic_tangent(Floats x) {
-  return 2.0f / (1.0f + exponential(-2.0f * x)) - 1.0f;
+  return 2.0f / one_plus_power_of_two(-2.88539008f * x) - 1.0f;
 }
 
 struct Gelu {

@@ -1,11 +1,12 @@
 // A whole transformer layer, one bundle of sequences at a time, so that its activations stay in
-// cache. The backward pass recomputes them.
+// cache. The backward pass recomputes them, but only for the sequences that have a gradient. A
+// choice that is ruled out has none, and in a trained model that is most of them.
 #pragma once
 
 #include "cpu/subnormals.h"
 #include "cpu/workers.h"
-#include "reasoners/args.h"
-#include "reasoners/sheet.h"
+#include "encoder_layer/args.h"
+#include "encoder_layer/cpu_sheet.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -20,6 +21,7 @@ struct EncoderBundle {
   Normed first_norm, second_norm;
   Sheet tokens_grad, normed_grad, qkv_grad, attention_grad, attended_grad, wide_grad;
   float* grad;
+  float* written;  // (kBundle, L, W)
 
   EncoderBundle(const EncoderShape& s, const float* parameters, Arena& arena)
       : shape(s), at(offsets_of(s)), parameters(parameters), inner(s.heads * s.head_size) {
@@ -40,6 +42,7 @@ struct EncoderBundle {
     wide = sheet(s.mlp_size, s.kept), wide_slope = sheet(s.mlp_size, s.kept);
     wide_grad = sheet(s.mlp_size, s.kept);
     grad = arena.take<float>(at.total);
+    written = arena.take<float>(kBundle * s.length * s.width);
   }
 
   struct Head {
@@ -154,53 +157,71 @@ struct EncoderBundle {
   }
 };
 
-// Calls visit(bundle, first sequence, count) after reading the bundle's tokens, and then
-// finish(bundle) for each share in turn. The shares are fixed, so that sums repeat bit for bit.
-template <class Visit, class Finish>
-void each_bundle(const EncoderShape& shape, const float* tokens, const float* parameters,
-                 Runtime& runtime, Visit visit, Finish finish) {
-  const int64_t bundles = (shape.sequences + kBundle - 1) / kBundle;
-  const int shares = useful_workers(runtime, bundles, 4.0 * shape.length * offsets_of(shape).total);
-  const Scratch scratch(runtime, shares, kNothingShared,
-                        [&](Arena& arena) { return EncoderBundle(shape, parameters, arena); });
-  share_out(runtime, shares, shares, [&](int64_t share, int) {
-    // Sharp attention has tiny weights, and a choice that is ruled out has a tiny gradient.
-    [[maybe_unused]] const IgnoreSubnormals mode;
-    const EncoderBundle bundle = scratch.own(share);
-    std::memset(bundle.grad, 0, bundle.at.total * sizeof(float));
-    for (int64_t b = bundles * share / shares; b < bundles * (share + 1) / shares; ++b) {
-      const int64_t first = b * kBundle, count = least<int64_t>(kBundle, shape.sequences - first);
-      read_bundle(tokens + first * shape.length * shape.width, count, bundle.tokens);
-      bundle.forward_to_last_layer();
-      visit(bundle, first, count);
-    }
-  });
-  for (int share = 0; share < shares; ++share) finish(scratch.own(share));
+double bundle_cycles(const EncoderShape& shape) {
+  return double(shape.length) * offsets_of(shape).total;
 }
 
 void encoder_forward(const EncoderForward& args, Runtime& runtime) {
   const EncoderShape& shape = args.shape;
-  const auto visit = [&](const EncoderBundle& b, int64_t first, int64_t count) {
+  const int64_t bundles = ceil_div(shape.sequences, kBundle);
+  const int workers = useful_workers(runtime, bundles, bundle_cycles(shape));
+  const Scratch scratch(runtime, workers, kNothingShared,
+                        [&](Arena& arena) { return EncoderBundle(shape, args.parameters, arena); });
+  share_out(runtime, workers, bundles, [&](int64_t bundle, int worker) {
+    [[maybe_unused]] const IgnoreSubnormals mode;  // Sharp attention has tiny weights.
+    const EncoderBundle b = scratch.own(worker);
+    const int64_t first = bundle * kBundle,
+                  count = least<int64_t>(kBundle, shape.sequences - first);
+    read_bundle(args.tokens + first * shape.length * shape.width, count, nullptr, b.tokens);
+    b.forward_to_last_layer();
     linear(b.parameters + b.at.narrow, b.parameters + b.at.narrow_bias, b.wide, b.mixed, true);
     write_bundle(b.mixed, count, args.updated + first * shape.kept * shape.width);
-  };
-  each_bundle(shape, args.tokens, args.parameters, runtime, visit, [](const EncoderBundle&) {});
+  });
 }
 
 void encoder_backward(const EncoderBackward& args, Runtime& runtime) {
   const EncoderShape& shape = args.shape;
-  const auto visit = [&](const EncoderBundle& b, int64_t first, int64_t count) {
-    clear(b.tokens_grad);
-    read_bundle(args.updated_grad + first * shape.kept * shape.width, count,
-                b.tokens_grad.tokens(shape.kept));
-    b.backward();
-    write_bundle(b.tokens_grad, count, args.tokens_grad + first * shape.length * shape.width);
-  };
-  std::memset(args.parameters_grad, 0, offsets_of(shape).total * sizeof(float));
-  each_bundle(shape, args.tokens, args.parameters, runtime, visit, [&](const EncoderBundle& b) {
+  const int64_t floats = shape.length * shape.width, kept_floats = shape.kept * shape.width;
+  auto* const live = static_cast<int64_t*>(runtime.allocate(shape.sequences * sizeof(int64_t)));
+  int64_t live_count = 0;
+  for (int64_t s = 0; s < shape.sequences; ++s) {
+    if (is_all_zero(args.updated_grad + s * kept_floats, kept_floats)) {
+      std::memset(args.tokens_grad + s * floats, 0, floats * sizeof(float));
+    } else {
+      live[live_count++] = s;
+    }
+  }
+
+  // The threads' shares are fixed, so that their sums repeat bit for bit.
+  const int64_t bundles = ceil_div(live_count, kBundle), total = offsets_of(shape).total;
+  const int shares = bundles ? useful_workers(runtime, bundles, 3 * bundle_cycles(shape)) : 1;
+  const Scratch scratch(runtime, shares, kNothingShared,
+                        [&](Arena& arena) { return EncoderBundle(shape, args.parameters, arena); });
+  share_out(runtime, shares, shares, [&](int64_t share, int) {
     [[maybe_unused]] const IgnoreSubnormals mode;
-    for (int64_t i = 0; i < b.at.total; ++i) args.parameters_grad[i] += b.grad[i];
+    const EncoderBundle b = scratch.own(share);
+    std::memset(b.grad, 0, total * sizeof(float));
+    for (int64_t bundle = share; bundle < bundles; bundle += shares) {
+      const int64_t* const picked = live + bundle * kBundle;
+      const int64_t count = least<int64_t>(kBundle, live_count - bundle * kBundle);
+      read_bundle(args.tokens, count, picked, b.tokens);
+      b.forward_to_last_layer();
+      clear(b.tokens_grad);
+      read_bundle(args.updated_grad, count, picked, b.tokens_grad.tokens(shape.kept));
+      b.backward();
+      write_bundle(b.tokens_grad, count, b.written);
+      for (int64_t s = 0; s < count; ++s) {
+        std::memcpy(args.tokens_grad + picked[s] * floats, b.written + s * floats,
+                    floats * sizeof(float));
+      }
+    }
   });
+  [[maybe_unused]] const IgnoreSubnormals mode;
+  std::memset(args.parameters_grad, 0, total * sizeof(float));
+  for (int share = 0; share < shares; ++share) {
+    const float* const grad = scratch.own(share).grad;
+    for (int64_t i = 0; i < total; ++i) args.parameters_grad[i] += grad[i];
+  }
 }
 
 }  // namespace
