@@ -252,6 +252,8 @@ class GridCode(Float64Code):
     @property
     def frequencies(self) -> Tensor:
         """Each band's frequency in cycles per unit length, of shape `(F,)`."""
+        if self.phases.is_meta:  # Arithmetic there makes torch import its compiler, which is slow.
+            return self.base_wavevectors[:, 0, 0]
         return self.wavevectors[:, 0].norm(dim=-1) / math.tau
 
     @property

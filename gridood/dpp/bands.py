@@ -54,12 +54,10 @@ def fit_gates(
     device = kernel.device
     captured = can_capture_logdet(device)
     optimizer = Adam([logits], learning_rate, maximize=True)
-    # The gradient of the scores' sum, which spares each step the sum itself.
-    ones = kernel.new_ones(kernel.shape[:-2])
 
     def ascend() -> None:
         optimizer.zero_grad()
-        ops.gated_logdet(kernel, logits.sigmoid()).backward(ones)
+        ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()
         optimizer.step()
 
     take_step = graphs.Replayed(ascend) if captured else ascend

@@ -1,5 +1,7 @@
 """The path from points to a reasoner's states."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -43,8 +45,14 @@ class Network(nn.Module):
         count, self.row_length = rows
         places = None
         if count:
-            columns = torch.eye(self.row_length).repeat(count, 1)
-            places = torch.cat((columns, torch.eye(count).repeat_interleave(self.row_length, 0)), 1)
+            marks = itertools.product(range(count), range(self.row_length))
+            width = self.row_length + count
+            places = torch.tensor(
+                [
+                    [float(at in (column, self.row_length + row)) for at in range(width)]
+                    for row, column in marks
+                ]
+            )
         self.register_buffer("places", places, persistent=False)
 
     def forward(

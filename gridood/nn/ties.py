@@ -25,12 +25,15 @@ def credit(scores: Tensor, correct: Tensor, choices: Tensor | None = None) -> Te
 
     Given the choices (N, C, D), a point that is offered twice counts as one choice.
     """
-    tied = counted = best(scores)
+    tied = counted = best(scores).T  # (C, N)
     if choices is not None:
-        same = (choices[:, :, None] == choices[:, None]).all(-1)  # (N, C, C)
-        tied = (same & tied[:, None]).any(-1)
-        counted = tied > same.tril(-1).any(-1)  # tied, and no repeat of an earlier choice
-    return tied.gather(1, correct[:, None])[:, 0].double() / counted.sum(-1)
+        # The problems go last, since a CPU is slow over short rows.
+        points = choices.permute(2, 1, 0).contiguous()
+        same = (points[:, :, None] == points[:, None]).all(0)  # (C, C, N)
+        tied = (same & tied.contiguous()).any(1)
+        earlier = same.new_ones(same.shape[:2]).tril(-1)
+        counted = tied > (same & earlier[..., None]).any(1)  # and no repeat of an earlier choice
+    return tied.gather(0, correct[None])[0].double() / counted.sum(0)
 
 
 def pick(scores: Tensor, choices: Tensor) -> Tensor:

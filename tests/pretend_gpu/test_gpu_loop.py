@@ -38,7 +38,7 @@ def test_the_host_issues_at_most_two_ops_for_each_step_of_the_paper():
 @pytest.mark.slow
 def test_steps_across_blocks_never_wait_and_train_as_without_graphs(monkeypatch):
     # Four steps to a block, and the last block is short.
-    monkeypatch.setattr(sys.modules[BatchTable.__module__], "_NUMBERS_PER_BLOCK", 0)
+    monkeypatch.setattr(sys.modules[BatchTable.__module__], "_NUMBERS_PER_BLOCK", {"cuda": 0})
     spec = tiny(method="fixed-band", choices=64, batch_size=128, hidden_size=1)
     spec, waits = spec.replace(steps=18, validate_every=18, train_problems=700), {}
     with pretend_gpu() as gpu:

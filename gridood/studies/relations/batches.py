@@ -12,21 +12,19 @@ from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.counter import indices_of_steps
 from gridood.tasks.task import TRAIN, Problems, Task
 
-# The size of the largest tensor in the making of a block of problems on a GPU: 16 MB of int64.
-_NUMBERS_PER_BLOCK = 2**21
+# The size of the largest int64 tensor in the making of a block. A CPU wants it to stay in cache.
+_NUMBERS_PER_BLOCK = {"cpu": 2**16, "cuda": 2**21}
 
 
 def problems_per_block(task: Task, device: torch.device) -> int:
     """How many problems of the training region to make together.
 
-    Making them takes over a hundred ops, however few they are, so a GPU is given many.
+    Making them takes over a hundred ops, however few they are.
     """
-    least = problems_at_once(device, task.choices)
-    if device.type == "cpu":
-        return least
     # A product is factored by trying every number up to its root.
     divisors = math.isqrt(task.region_size) if "multiply" in task.operations else 0
-    return max(least, _NUMBERS_PER_BLOCK // (task.dimensions * (task.choices + divisors)))
+    numbers = task.dimensions * (max(task.choices, task.context_length) + divisors)
+    return max(problems_at_once(device, task.choices), _NUMBERS_PER_BLOCK[device.type] // numbers)
 
 
 def batches(

@@ -59,8 +59,9 @@ def _chunks(model: Model, split: Split, count: int) -> Iterator[Problems]:
     """This rank's problems, with the model in eval mode and at full precision."""
     model.eval()
     chunk, own = problems_at_once(model.device, model.task.choices), ranks.share(count)
-    # Test problems can take far more memory to make, and they are made only once.
-    block = problems_per_block(model.task, model.device) if split in (TRAIN, VALIDATION) else chunk
+    # Large products can take far more memory to make than those of the training region.
+    is_costly = "multiply" in model.task.operations and split not in (TRAIN, VALIDATION)
+    block = chunk if is_costly else problems_per_block(model.task, model.device)
     with matmul_precision("float32"):
         for start in range(own.start, own.stop, block):
             indices = torch.arange(start, min(start + block, own.stop), device=model.device)

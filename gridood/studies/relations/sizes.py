@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from gridood._runtime.devices import memory_of
+from gridood._runtime.shapes import shapes_only
 from gridood.errors import SpecError
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _too_large(spec: "RelationsSpec", expected: str) -> SpecError:
 def _weights_behind_code(spec: "RelationsSpec") -> int:
     bands = spec.parts.method.bands_kept(len(spec.parts.code.on_meta_device.frequencies))
     try:
-        with torch.device("meta"):
+        with shapes_only():
             model = spec.build_model(range(bands))
     except RuntimeError:
         return 0  # An outside part may need real numbers to be built.

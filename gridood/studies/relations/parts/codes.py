@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 
+from gridood._runtime.shapes import shapes_only
 from gridood.codes import Code, GridCode, preset_ladder
 from gridood.codes.learned import AscentCode, PlaceLearnedCode
 from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode
@@ -43,7 +44,7 @@ class CodePart(Part, ABC):
     @functools.cached_property
     def on_meta_device(self) -> Code:
         """The code with all its bands on torch's meta device, where it has shapes but no memory."""
-        with torch.device("meta"):
+        with shapes_only():
             return self.build(None)
 
     def check(self) -> None:
