@@ -118,5 +118,5 @@ nav:
       - api/commands.md
       - data-files.md
       - glossary.md
-      - upgrading.md
+      - changelog.md
   - Contributing: contributing.md

@@ -21,7 +21,7 @@ import gridood
 from gridood._runtime.devices import describe_hardware
 from gridood._runtime.progress import silent
 from gridood.studies.relations.batches import batches
-from gridood.studies.relations.loop import make_optimizer, train_step
+from gridood.studies.relations.step import make_optimizer, train_step
 from gridood.tasks.task import Problems, Split
 
 CPU = torch.device("cpu")

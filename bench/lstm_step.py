@@ -13,8 +13,8 @@ from gridood._runtime import graphs
 from gridood._runtime.precision import matmul_precision
 from gridood.nn.model import Model
 from gridood.nn.reasoners import Reasoner
-from gridood.studies.relations.loop import learning_rate, make_optimizer
-from gridood.studies.relations.step import scheduled_steps
+from gridood.studies.relations.loop import learning_rate
+from gridood.studies.relations.step import make_optimizer, scheduled_steps
 from gridood.tasks.task import TRAIN
 
 SPEC = gridood.spec("analogy", budget="paper")

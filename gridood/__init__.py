@@ -4,8 +4,6 @@ Names load on first use, so that `import gridood.ops` brings in torch and nothin
 """
 
 import importlib
-import sys
-from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
 from gridood._runtime.lazy import submodules_of as _submodules_of
@@ -54,7 +52,7 @@ __all__ = [
     "sweep",
     "tasks",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "gridood.codes": (
@@ -75,24 +73,6 @@ _HOMES = {
     "gridood.studies.relations.insides.states": ("attention_maps", "hidden_states"),
     "gridood.studies.sweep": ("sweep",),
 }
-# The modules and packages of release 0.1.0 that have moved.
-_RELEASED = (
-    *("binding", "checkpoints", "commands", "experiments", "figures", "graphs", "interrupts"),
-    *("lattices", "models", "profiling", "ranks", "results", "training"),
-)
-
-
-class _ReleasedPaths:
-    @staticmethod
-    def find_spec(name: str, *_: object, **__: object) -> ModuleSpec | None:
-        package, _dot, path = name.partition(".")
-        if package == __name__ and path.partition(".")[0] in _RELEASED:
-            return importlib.import_module("gridood._compat.modules").find_spec(path)
-        return None
-
-
-# First, or a folder left with only a __pycache__ would be imported as an empty package.
-sys.meta_path.insert(0, _ReleasedPaths)
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ def test_the_ops_and_the_code_load_nothing_heavy_but_torch():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "torch" in loaded
-    assert not loaded & {"matplotlib", "rich", "safetensors", "tyro", "nvtx"}
+    assert not loaded & {"matplotlib", "rich", "safetensors", "nvtx"}
 
 
 def test_exports_are_listed_and_resolve():

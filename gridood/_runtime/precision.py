@@ -25,7 +25,7 @@ def matmul_precision(precision: str) -> Iterator[None]:
     torch has an older and a newer API for this, and reading the older raises an error while they
     disagree. Inductor reads it, so both are set.
     """
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     newer = [backend.fp32_precision for backend in backends]
     if precision != "tf32" and set(newer) <= {"none", "ieee"}:
         yield

@@ -9,7 +9,7 @@ from gridood import __version__
 from gridood._runtime import interrupts, openmp, signal_watch
 from gridood.cli import output
 from gridood.cli.parsing import UsageError, flag_of
-from gridood.errors import RunError, SpecError
+from gridood.errors import DataError, RunError, SpecError
 
 _FAILED, _WRONG_USAGE = 1, 2
 _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
@@ -57,7 +57,6 @@ def _dispatch(arguments: list[str]) -> int:
         return _fail(str(error), _WRONG_USAGE)
 
     from gridood._runtime.devices import out_of_memory_hint
-    from gridood.tasks.from_file import DataError
 
     try:
         with out_of_memory_hint("close other programs, or choose a smaller --budget"):

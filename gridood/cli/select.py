@@ -15,10 +15,9 @@ from gridood._runtime.devices import memory_of, resolve_device
 from gridood._runtime.progress import Progress, show_progress
 from gridood.cli import parsing
 from gridood.cli.output import tell
-from gridood.errors import RunError
+from gridood.errors import DataError, RunError
 from gridood.runs.results import write_files
 from gridood.tasks.embeddings import Embeddings, is_array_file, read_embeddings, read_scores
-from gridood.tasks.from_file import DataError
 from gridood.tasks.tables import listed
 
 _SETTINGS = ("diversity", "similarity", "length_scale", "ridge", "window")

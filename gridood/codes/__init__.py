@@ -1,6 +1,5 @@
 """Codes: modules that turn points into the rates of cells."""
 
-from gridood import ops  # noqa: F401  (importable from here in release 0.1.0)
 from gridood.codes.band_selection import select_bands
 from gridood.codes.base import Code
 from gridood.codes.decoding import Decoded, decode

@@ -1,7 +1,5 @@
 """Determinantal point processes, and the band selection of DPP attention."""
 
-from gridood import ops  # noqa: F401  (importable from here in release 0.1.0)
-from gridood._runtime import graphs  # noqa: F401  (importable from here in release 0.1.0)
 from gridood.dpp.bands import can_capture_logdet, choose_band, fit_gates, rank_bands
 from gridood.dpp.kernel import REFERENCE_LOCATIONS, dpp_kernel, dpp_kernel_of_chunks, kernel_scale
 from gridood.dpp.process import DPP

@@ -84,8 +84,3 @@ def errors_by_card(build_facts: Path) -> list[str | None]:
         obstacle(architectures, toolkit, [torch.cuda.get_device_capability(card)], driver)
         for card in range(torch.cuda.device_count())
     ]
-
-
-def obstacle_here(build_facts: Path) -> str | None:
-    """Why the library cannot run on one of the visible cards, if so."""
-    return next(filter(None, errors_by_card(build_facts)), None)

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, native, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _ARGUMENTS = "Tensor tokens, Tensor parameters, int kept, int heads, int head_size, int mlp_size"
 _forward = declare(f"encoder_layer({_ARGUMENTS}) -> Tensor")

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.registry import declare, register
 from gridood.ops.selection import Selection
+from gridood.profiling import marked
 
 _op = declare(
     "greedy_select(Tensor features, SymInt k, Tensor? quality=None, Tensor? mask=None,"

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, grid_onnx, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _forward = declare(
     "grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify=True,"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _settle = declare(
     "kwta_settle(Tensor clamped, Tensor free, Tensor up, Tensor down, Tensor hidden_bias, "

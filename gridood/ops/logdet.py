@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.autocast import widen_kernel
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _block = declare("block_logdet(Tensor blocks) -> Tensor")
 _block_ex = declare("block_logdet_ex(Tensor blocks) -> (Tensor, Tensor)")

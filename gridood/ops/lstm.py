@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _INPUTS = "Tensor drive, Tensor recurrent, Tensor cell"
 _FORWARD = f"({_INPUTS}) -> (Tensor, Tensor)"

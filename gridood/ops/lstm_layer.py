@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import usage
 from gridood.ops.lstm_plain import States, plain_lstm
 from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
+from gridood.profiling import marked
 
 _LAYER = "Tensor tokens, Tensor? input_weights, Tensor hidden_weights"
 _forward = declare(

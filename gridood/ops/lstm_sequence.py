@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import usage
 from gridood.ops.lstm_plain import States, by_step, plain_lstm
 from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
+from gridood.profiling import marked
 
 # None stands for zeros. They allocate nothing, and have no derivatives of their own.
 _step_into = declare(

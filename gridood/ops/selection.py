@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import marked
 from gridood.ops import checks, reference, usage
 from gridood.ops.autograd import Rule, below_autograd
 from gridood.ops.registry import declare, register
+from gridood.profiling import marked
 
 _indices = declare("greedy_map(Tensor kernel, SymInt k) -> Tensor")
 _with_gains = declare("greedy_map_ex(Tensor kernel, SymInt k) -> (Tensor, Tensor)")

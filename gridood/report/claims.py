@@ -145,7 +145,3 @@ class Claim:
         if math.isinf(self.high):
             return f"at least {self.show(self.low)}"
         return f"from {self.show(self.low)} to {self.show(self.high)}"
-
-    def describe_range(self) -> str:
-        bounds = (("≥", self.low), ("≤", self.high))
-        return ", ".join(f"{sign} {at:{self.style}}" for sign, at in bounds if math.isfinite(at))

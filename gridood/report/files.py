@@ -12,15 +12,12 @@ PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
 SOFTWARE = "gridood"  # in a picture's metadata
 
 _PAGE_START = b'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>gridood: '
-# Release 0.1.0 did not sign its pictures. They are matplotlib's, at 130 dots to the inch.
-_UNSIGNED_PICTURE = (b"tEXtSoftware\0Matplotlib", b"pHYs" + 2 * (5118).to_bytes(4, "big"))
 # Only the index of its objects follows a PDF's metadata.
 _PDF_END = 2**20
 
 
 def write_beside_others(folder: Path, files: Mapping[str, bytes]) -> dict[str, str]:
     """Returns the name that each file got: its own, unless a file of the user's has that."""
-    reported = any(_is_ours(folder / name) for name in (PAGE_FILE, TABLE_FILE))
     names = {}
     for usual in files:
         stem, suffix = os.path.splitext(usual)
@@ -28,13 +25,13 @@ def write_beside_others(folder: Path, files: Mapping[str, bytes]) -> dict[str, s
         names[usual] = next(
             name
             for name in itertools.chain([usual], spares)
-            if not os.path.lexists(folder / name) or _is_ours(folder / name, reported)
+            if not os.path.lexists(folder / name) or _is_ours(folder / name)
         )
     results.write_files(folder, {names[usual]: contents for usual, contents in files.items()})
     return names
 
 
-def _is_ours(path: Path, beside_a_report: bool = False) -> bool:
+def _is_ours(path: Path) -> bool:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
@@ -46,7 +43,6 @@ def _is_ours(path: Path, beside_a_report: bool = False) -> bool:
     if path.suffix == ".pdf":
         return f"/Creator ({SOFTWARE})".encode() in end
     if path.suffix == ".png":
-        unsigned = beside_a_report and all(mark in start for mark in _UNSIGNED_PICTURE)
-        return unsigned or f"tEXtSoftware\0{SOFTWARE}".encode() in start
+        return f"tEXtSoftware\0{SOFTWARE}".encode() in start
     # git may have changed the line ends.
     return start.replace(b"\r\n", b"\n").startswith((_PAGE_START, ",".join(COLUMNS).encode()))

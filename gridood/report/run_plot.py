@@ -14,7 +14,6 @@ from gridood.report.style import (
     draw_region_axis,
     literal_text,
     new_figure,
-    png,
 )
 from gridood.report.text import printable
 from gridood.runs.results import Result, Score
@@ -62,10 +61,6 @@ def draw_run(result: Result) -> Figure:
         + "".join(f", with a {aid}" for aid in spec_type_of(config["task"]).study.aids(result))
     )
     return figure
-
-
-def run_png(result: Result) -> bytes:
-    return png(draw_run(result))
 
 
 def _draw_learning(panel: Axes, result: Result) -> None:

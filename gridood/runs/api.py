@@ -95,8 +95,6 @@ def run(
     """
     if isinstance(config, Mapping):
         config = spec(**with_stored_files(config, None if out is None else folder_from(out)))
-    elif hasattr(config, "to_spec"):
-        config = config.to_spec()
     if not isinstance(config, Spec):
         raise TypeError(f"config: expected what gridood.spec returns, got {config!r}")
     if callback is not None and not callable(callback):

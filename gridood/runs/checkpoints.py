@@ -49,10 +49,8 @@ class Checkpoints:
 
     Args:
         config: the settings that decide the run's result.
-        defaults: the values of settings that an older checkpoint lacks.
         name: of the file.
-        compare: gives the settings by which a stored config is another run. By default, any that
-            differ.
+        compare: gives the settings by which a stored config is another run.
         seconds: between saves. By default, enough for saving to take 1% of the time.
     """
 
@@ -61,14 +59,13 @@ class Checkpoints:
         folder: Path,
         config: Mapping[str, Any],
         *,
-        defaults: Mapping[str, Any] | None = None,
+        compare: Callable[[dict[str, Any]], dict[str, Any]],
         seconds: float | None = None,
         name: str = CHECKPOINT_FILE,
-        compare: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> None:
         self.path = Path(folder) / name
-        self._compare = compare or self._unequal_settings
-        self._config, self._defaults = json.loads(json.dumps([config, defaults or {}]))
+        self._compare = compare
+        self._config = dict(config)
         self._seconds = seconds
         self._saved_step: int | None = None
         self._next_save = 0.0
@@ -120,8 +117,6 @@ class Checkpoints:
             yield between_steps
             self.save(snapshot())
 
-    keeping = autosave  # its name in release 0.1.0
-
     def _write(self, checkpoint: Checkpoint) -> None:
         document = json.dumps(
             {"config": self._config, "step": checkpoint.step, "notes": checkpoint.notes}
@@ -140,16 +135,10 @@ class Checkpoints:
         if not self.path.exists():
             return None
         document, tensors = read_file(self.path)
-        if changes := self._compare({**self._defaults, **document["config"]}):
+        if changes := self._compare(document["config"]):
             listed = ", ".join(f"{name} {value}" for name, value in list(changes.items())[:3])
             raise RunError(f"{self.path.parent} holds another, unfinished run (with {listed})")
         return Checkpoint(document["step"], tensors, document["notes"])
-
-    def _unequal_settings(self, stored: dict[str, Any]) -> dict[str, Any]:
-        names = {**stored, **self._config}
-        return {
-            name: stored.get(name) for name in names if stored.get(name) != self._config.get(name)
-        }
 
 
 def stored_config(folder: Path) -> dict[str, Any] | None:

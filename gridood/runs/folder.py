@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from gridood._runtime import ranks
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, SpecError
+from gridood.profiling import phase
 from gridood.runs import results
 from gridood.runs import tensorboard as boards
 from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoint, Checkpoints

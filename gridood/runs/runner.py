@@ -13,10 +13,10 @@ import gridood
 from gridood._runtime import ranks
 from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import describe_hardware, random_state, set_random_state
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
 from gridood.errors import RunError, one_line
 from gridood.ops import usage
+from gridood.profiling import phase
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
 from gridood.runs.commit import source_commit
 from gridood.runs.results import Result

@@ -66,8 +66,6 @@ class Settings:
     without that setting means, so it must not change once runs have been saved.
     """
 
-    # Whether it may read settings that it does not declare. Then none of the run's is unused.
-    reads_any_setting: ClassVar[bool] = False
     # Its settings that name a file whose contents are stored among the model's weights.
     stored_files: ClassVar[tuple[str, ...]] = ()
 

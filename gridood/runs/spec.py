@@ -146,12 +146,8 @@ class Spec(Generic[_Parts]):
                 self._decoded_for_another_part(name, values[name])
 
         in_use = {name: settings[name] for name in ("task", "budget", "seed", *self.kinds())}
-        uses_all = any(group.reads_any_setting for group in groups.values())
-        for name in self.format_1 if uses_all else ():
-            if name not in settings:
-                in_use[name] = self._decoded_for_another_part(name, values[name])
         for group in groups.values():
-            idle = set(() if uses_all else group.unused())
+            idle = set(group.unused())
             for name, setting in settings_of(type(group)).items():
                 if name not in idle:
                     in_use[name] = setting.encode(getattr(group, name))

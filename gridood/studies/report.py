@@ -70,12 +70,6 @@ class Report:
     table: Path
 
 
-def write_report(
-    folder: Path, store: Store, budget: str, asked: Collection[str] = ()
-) -> list[Section]:
-    return make_report(folder, store, budget, asked).sections
-
-
 def make_report(
     folder: Path, store: Store, budget: str, asked: Collection[str] = (), recipe: str = STANDARD
 ) -> Report:

@@ -46,20 +46,13 @@ def hash_rows(key: int, rows: Tensor) -> Tensor:
     return state & _LOW_63_BITS
 
 
-def batch_indices(
-    seed: int, step: int, batch_size: int, problems: int, device: torch.device
-) -> Tensor:
-    """The problems of one training step. Each epoch visits all of them in a new order.
-
-    An epoch's last batch is filled up from its first. `problems` must be below 2^31.
-    """
-    return indices_of_steps(seed, range(step, step + 1), batch_size, problems, device)[0]
-
-
 def indices_of_steps(
     seed: int, steps: range, batch_size: int, problems: int, device: torch.device
 ) -> Tensor:
-    """`batch_indices` of each step (S, batch_size), in a number of ops that S does not change."""
+    """The problems (S, batch_size) of some steps. Each epoch visits all of them in a new order.
+
+    An epoch's last batch is filled up from its first. `problems` must be below 2^31.
+    """
     per_epoch = math.ceil(problems / batch_size)
     shuffles = {e: _shuffle(seed, e, problems) for e in {step // per_epoch for step in steps}}
     terms = [(step % per_epoch * batch_size, *shuffles[step // per_epoch]) for step in steps]

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridood.errors import one_line
-from gridood.tasks.from_file import DataError
+from gridood.errors import DataError, one_line
 from gridood.tasks.tables import HeaderError, Table, listed, read_table
 
 _NAMES_A_ROW = re.compile(

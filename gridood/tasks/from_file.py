@@ -7,12 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gridood.errors import DataError as DataError
-from gridood.tasks import files
+from gridood.errors import DataError
 from gridood.tasks.file_rows import FileRows, box_of, fingerprints
 from gridood.tasks.files import StoredProblems
 from gridood.tasks.regions import UNIFORM
-from gridood.tasks.task import MAX_COORDINATE as MAX_COORDINATE
 from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
 
 _FEWEST_PROBLEMS = 5
@@ -55,15 +53,15 @@ class FileTask(_StandIn):
     without choices is shuffled first, in an order that keeps equal contexts together.
     """
 
-    def __init__(self, kind: Task, stored: Problems | StoredProblems) -> None:
+    def __init__(self, kind: Task, stored: StoredProblems) -> None:
         super().__init__(kind)
-        self.stored, held = stored, _as_stored(stored)
-        self.box, order = box_of(held), torch.arange(len(held))
-        if held.choices is None:
-            order = fingerprints(held.context, self.box, held.operation).argsort(stable=True)
+        self.stored = stored
+        self.box, order = box_of(stored), torch.arange(len(stored))
+        if stored.choices is None:
+            order = fingerprints(stored.context, self.box, stored.operation).argsort(stable=True)
         self.train, self.validation = (
-            FileRows(held, rows, kind.choices, self.box)
-            for rows in order.split(list(split_sizes(held)))
+            FileRows(stored, rows, kind.choices, self.box)
+            for rows in order.split(list(split_sizes(stored)))
         )
 
     def problems(self, split: Split, indices: Tensor) -> Problems:
@@ -132,7 +130,7 @@ class TestedOnFiles(_StandIn):
         return self.bounds(split)[1] if split in self.files else super().extent(split)
 
 
-def split_sizes(problems: Problems | StoredProblems) -> tuple[int, int]:
+def split_sizes(problems: StoredProblems) -> tuple[int, int]:
     """How many of a file's problems are for training, and how many for validation."""
     count = len(problems.context)
     return count - count // 5, count // 5
@@ -144,22 +142,3 @@ def refuse_too_few(path: Path | str, stored: StoredProblems) -> None:
             f"{path}: expected at least {_FEWEST_PROBLEMS} problems, so that a fifth can be "
             f"held out, got {len(stored)}"
         )
-
-
-def digest(problems: Problems | StoredProblems) -> str:
-    """The same for the same problems, however the file stores them."""
-    return files.digest(_as_stored(problems))
-
-
-def read_problems(path: Path, kind: Task) -> Problems:
-    """All of a file's problems at once, on the CPU. Raises DataError naming what is wrong."""
-    stored = kind.read_file(path)
-    refuse_too_few(path, stored)
-    if (axes := stored.dimensions) != kind.dimensions:
-        raise DataError(f"{path}: expected {kind.dimensions} dimensions, got {axes}")
-    rows = torch.arange(len(stored))
-    return FileRows(stored, rows, kind.choices, box_of(stored)).take(rows)
-
-
-def _as_stored(problems: Problems | StoredProblems) -> StoredProblems:
-    return StoredProblems.of(problems) if isinstance(problems, Problems) else problems

@@ -13,7 +13,6 @@ from torch import Tensor
 from gridood.tasks import hard_foils
 from gridood.tasks.box import Box
 from gridood.tasks.counter import random_words, stream_key
-from gridood.tasks.foils import points_from_numbers as points_from_numbers
 from gridood.tasks.regions import UNIFORM, Regions
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 ROOT = Path(__file__).resolve().parents[2]
-DOCS, README = ROOT / "docs", ROOT / "README.md"
+DOCS = ROOT / "docs"
+_ROOT_PAGES = {ROOT / "README.md": "index.md", ROOT / "CHANGELOG.md": "changelog.md"}
 _LANGUAGES = {
     **{".py": "python", ".toml": "toml", ".json": "json", ".yml": "yaml", ".cff": "yaml"},
     **dict.fromkeys((".h", ".cpp", ".cu", ".cuh"), "cpp"),
@@ -25,9 +26,11 @@ _UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n"
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    files.append(File.generated(config, "index.md", content=README.read_text("utf-8")))
+    sources = {uri: path for path, uri in _ROOT_PAGES.items()}
+    for uri, path in sources.items():
+        files.append(File.generated(config, uri, content=path.read_text("utf-8")))
     for page in files.documentation_pages():
-        source = README if page.src_uri == "index.md" else DOCS / page.src_uri
+        source = sources.get(page.src_uri, DOCS / page.src_uri)
         page.content_string = _relinked(page.content_string, source, page.src_uri, files, config)
     return files
 
@@ -48,8 +51,8 @@ def _link(from_uri: str, to_uri: str) -> str:
 
 def _publish(path: Path, files: Files, config: MkDocsConfig) -> str:
     """Where a file or folder of the repository is on the site. It is added if need be."""
-    if path == README:
-        return "index.md"
+    if path in _ROOT_PAGES:
+        return _ROOT_PAGES[path]
     if path.is_relative_to(DOCS):
         return path.relative_to(DOCS).as_posix()
     name = path.relative_to(ROOT).as_posix()

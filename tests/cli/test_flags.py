@@ -16,7 +16,7 @@ from gridood.cli import main
 from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.runs.spec import resolve
 
-RELEASED = json.loads((Path(__file__).parents[1] / "released/0.1.0/flags.json").read_text())
+RELEASED = json.loads((Path(__file__).parents[1] / "stored/0.1.0/flags.json").read_text())
 TINY = "--budget smoke --region-size 10 --steps 2 --test-problems 5 --regions 1 --device cpu"
 PLUGIN = '''
 from dataclasses import dataclass

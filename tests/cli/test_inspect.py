@@ -21,7 +21,7 @@ from gridood.runs.opened import open_run
 from gridood.studies.relations.insides.maps import Bins
 
 ROOT = Path(__file__).parents[2]
-RELEASED = ROOT / "tests/released/0.1.0/finished"
+RELEASED = ROOT / "tests/stored/0.1.0/finished"
 TINY = {"budget": "smoke", "steps": 2, "hidden_size": 8, "phase_count": 9, "band_count": 2}
 TINY |= {"regions": 1, "test_problems": 40, "validation_problems": 40, "gate_steps": 5}
 RATES, TUNING, ERRORS = (

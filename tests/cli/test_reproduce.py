@@ -85,7 +85,7 @@ def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, ca
 
 
 def test_an_unfinished_run_of_release_0_1_0_keeps_its_folder(tmp_path):
-    released = Path(__file__).parents[1] / "released/0.1.0/unfinished"
+    released = Path(__file__).parents[1] / "stored/0.1.0/unfinished"
     (source,) = released.glob("binding-*")
     spec = stored_spec(stored_config(source))
     earlier = shutil.copytree(source, tmp_path / "runs/binding-leabra-smoke-seed0-0123abcd")

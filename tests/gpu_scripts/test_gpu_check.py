@@ -60,7 +60,7 @@ def test_a_tool_passes_only_with_proof(check, memcheck, source, status, note, ex
     assert outcome.status == status
     assert note in outcome.note
     assert check.exit_status([outcome]) == exit_status
-    assert f"| memcheck | {status} |" in check.report_text("a card", [outcome])
+    assert f"| memcheck | {status} |" in check.report.text("a card", [outcome])
 
 
 def test_the_time_limit_holds(memcheck):
@@ -73,7 +73,7 @@ def test_the_time_limit_holds(memcheck):
 def test_nothing_runs_after_a_failed_build(check, tmp_path):
     build, *rest = check.plan(tmp_path, tmp_path, False)
     build = dataclasses.replace(build, commands=[["false"]], obstacle=None)
-    outcomes = check.run_plan([build, *rest], tmp_path, tmp_path, 60)
+    outcomes = check.run_plan([build, *rest], tmp_path, tmp_path, 60, print)
     assert [outcome.status for outcome in outcomes] == ["FAILED", *["not run"] * len(rest)]
 
 
@@ -92,7 +92,7 @@ def test_the_plan_fits_its_time_and_starts_with_the_main_job(check, tmp_path):
 def test_a_step_that_hangs_leaves_the_next_its_share(check, tmp_path):
     commands = {"build": ["true"], "hangs": ["sleep", "60"], "next": ["true"]}
     steps = [check.Step(name, [command], 100) for name, command in commands.items()]
-    outcomes = check.run_plan(steps, tmp_path, tmp_path, 1.5)
+    outcomes = check.run_plan(steps, tmp_path, tmp_path, 1.5, print)
     assert [outcome.status for outcome in outcomes] == ["passed", "FAILED", "passed"]
 
 
@@ -115,26 +115,26 @@ def test_a_missed_target_is_no_fault(check, tmp_path, name, script, status, exit
 
 @pytest.mark.slow
 def test_every_cuda_test_is_reached(check, tmp_path):
-    step = planned(check, tmp_path, "tests")
+    steps = [planned(check, tmp_path, name) for name in ("op-tests", "run-tests")]
     listing = ["--collect-only", "--verbosity=-1", "-n", "0"]
-    commands = {
-        tmp_path: step.commands[0],
-        check.ROOT: [sys.executable, "-m", "pytest", "-m", "cuda"],
-    }
+    commands = [(tmp_path, step.commands[0]) for step in steps]
+    commands.append((check.ROOT, [sys.executable, "-m", "pytest", "-m", "cuda"]))
     processes = [
         subprocess.Popen(
             [*command, *listing],
             cwd=folder,
-            env=os.environ | step.environment,
+            env=os.environ | steps[0].environment,
             stdout=subprocess.PIPE,
             text=True,
         )
-        for folder, command in commands.items()
+        for folder, command in commands
     ]
-    reached, marked = (re.findall(r"\w+\.py::.*", each.communicate()[0]) for each in processes)
-    assert [each.returncode for each in processes] == [0, 0]
-    assert reached == marked
-    assert {"test_graphs.py", "test_ranks.py"} <= {name.partition("::")[0] for name in reached}
+    of_ops, of_runs, marked = (
+        re.findall(r"\w+\.py::.*", each.communicate()[0]) for each in processes
+    )
+    assert [each.returncode for each in processes] == [0, 0, 0]
+    assert sorted(of_ops + of_runs) == sorted(marked)
+    assert {"test_graphs.py", "test_ranks.py"} <= {name.partition("::")[0] for name in of_runs}
 
 
 def test_the_profilers_see_every_kernel_and_into_graphs(check, load, tmp_path):

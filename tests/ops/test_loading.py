@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from gridood import ops
-from gridood._runtime import profiling
+from gridood import ops, profiling
 from gridood.ops import native
 
 

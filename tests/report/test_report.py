@@ -147,21 +147,6 @@ def test_a_users_files_are_kept_and_the_reports_own_are_replaced(capsys):
     assert {path.name for path in Path().iterdir() if path.is_file()} == {*theirs, *ours}
 
 
-def test_the_files_of_release_0_1_0_are_replaced():
-    store("run", made_up(gridood.spec("analogy", budget="smoke", top_bands=2)))
-    Figure(dpi=130).savefig("figure-9.png")
-    before = Path("figure-9.png").read_bytes()
-    columns = "figure,line,chosen,task,budget,reasoner,method,code,readout,bands,seed,split,k"
-    Path("results.csv").write_text(f"{columns},metric,value\n")
-    Path("report.html").write_text(
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>gridood: quick budget'
-    )
-    page, rows = report()
-    assert ("Figure 9" in page, rows[0]["figure"]) == (True, "9")
-    assert Path("figure-9.png").read_bytes() != before
-    assert not list(Path().glob("*gridood*"))
-
-
 def test_awkward_names_and_values_stay_text_on_one_line(capsys):
     for name in AWKWARD:
         store(name, made_up(gridood.spec("analogy", budget="smoke", data=name)))

@@ -13,20 +13,27 @@ from gridood.errors import RunError
 from gridood.runs import checkpoints
 from gridood.runs.checkpoints import Checkpoint, Checkpoints, grouped
 
-CONFIG = {"seed": 3, "sizes": (1, 2)}
+CONFIG = {"seed": 3, "sizes": [1, 2]}
 WEIGHT = torch.arange(6.0).view(2, 3)
+
+
+def checkpoints_in(folder, config, **options):
+    def compare(stored):
+        return {name: value for name, value in stored.items() if value != config[name]}
+
+    return Checkpoints(folder, config, compare=compare, **options)
 
 
 @pytest.fixture
 def saved(tmp_path):
-    store = Checkpoints(tmp_path, CONFIG)
+    store = checkpoints_in(tmp_path, CONFIG)
     tensors = grouped(now={"a/b": WEIGHT.T, "none": WEIGHT[:0]}, best={"a/b": WEIGHT.bfloat16()})
     store.save(Checkpoint(5, tensors, {"history": [0.1]}))
     return store
 
 
 def test_what_is_saved_comes_back(saved):
-    found = Checkpoints(saved.path.parent, CONFIG).load()
+    found = checkpoints_in(saved.path.parent, CONFIG).load()
     assert (found.step, found.notes) == (5, {"history": [0.1]})
     torch.testing.assert_close(found.group("now"), {"a/b": WEIGHT.T, "none": WEIGHT[:0]})
     torch.testing.assert_close(found.group("best"), {"a/b": WEIGHT.bfloat16()})
@@ -34,12 +41,9 @@ def test_what_is_saved_comes_back(saved):
     assert saved.load() is None
 
 
-def test_another_config_is_refused_but_a_later_setting_takes_its_default(saved, tmp_path):
+def test_another_config_is_refused(saved, tmp_path):
     with pytest.raises(RunError, match=r"another, unfinished run \(with seed 3\)"):
-        Checkpoints(tmp_path, {**CONFIG, "seed": 4}).load()
-    assert Checkpoints(tmp_path, {**CONFIG, "new": 1}, defaults={"new": 1}).load().step == 5
-    with pytest.raises(RunError, match="with new 1"):
-        Checkpoints(tmp_path, {**CONFIG, "new": 2}, defaults={"new": 1}).load()
+        checkpoints_in(tmp_path, {**CONFIG, "seed": 4}).load()
 
 
 def test_damage_anywhere_is_found(saved):
@@ -82,7 +86,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(saved, monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0, [1, 2]), (1000, [0, 0])])
 def test_saves_come_at_the_start_when_due_and_at_the_end(tmp_path, seconds, expected):
-    store, step, seen = Checkpoints(tmp_path, CONFIG, seconds=seconds), [0], []
+    store, step, seen = checkpoints_in(tmp_path, CONFIG, seconds=seconds), [0], []
     with store.autosave(lambda: Checkpoint(step[0], {})) as between_steps:
         for step[0] in (1, 2):
             between_steps()
@@ -92,7 +96,7 @@ def test_saves_come_at_the_start_when_due_and_at_the_end(tmp_path, seconds, expe
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2])
 def test_a_signal_reaches_its_handler_once_and_after_a_save(tmp_path, number):
-    store, step, seen = Checkpoints(tmp_path, CONFIG, seconds=1000), [0], []
+    store, step, seen = checkpoints_in(tmp_path, CONFIG, seconds=1000), [0], []
 
     def handler(*_):
         seen.append(store.load().step)

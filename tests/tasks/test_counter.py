@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gridood.tasks.counter import batch_indices, random_words, scramble, stream_key
+from gridood.tasks.counter import indices_of_steps, random_words, scramble, stream_key
 
 CPU = torch.device("cpu")
 
@@ -25,12 +25,15 @@ def test_words_are_uniform_and_unrelated():
 @pytest.mark.parametrize(("problems", "steps"), [(1, 1), (96, 6), (100, 7)])
 def test_each_epoch_visits_every_problem(problems, steps):
     for epoch in range(3):
-        batches = [batch_indices(0, epoch * steps + s, 16, problems, CPU) for s in range(steps)]
+        batches = list(
+            indices_of_steps(0, range(epoch * steps, (epoch + 1) * steps), 16, problems, CPU)
+        )
         assert torch.cat(batches).unique().tolist() == list(range(problems))
 
 
 def test_the_order_changes_with_the_epoch_and_the_seed():
     first, next_epoch, other_seed = (
-        batch_indices(seed, step, 100, 1000, CPU) for seed, step in ((0, 0), (0, 10), (1, 0))
+        indices_of_steps(seed, range(step, step + 1), 100, 1000, CPU)[0]
+        for seed, step in ((0, 0), (0, 10), (1, 0))
     )
     assert set(first.tolist()) not in (set(next_epoch.tolist()), set(other_seed.tolist()))

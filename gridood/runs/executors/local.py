@@ -112,7 +112,7 @@ class Sweep:
 @contextlib.contextmanager
 def start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[Sweep]:
     trained = CONTEXT.RawArray("d", len(folders))
-    with start_workers(devices, trained, import_main=False) as submit:
+    with start_workers(devices, trained) as submit:
         yield Sweep(folders, len(devices), submit, trained)
 
 

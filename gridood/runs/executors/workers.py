@@ -48,11 +48,9 @@ class _ContextWithoutMain(SpawnContext):
 
 
 @contextlib.contextmanager
-def start_workers(
-    devices: Sequence[str], shared: Any, import_main: bool = True
-) -> Iterator[Submit]:
+def start_workers(devices: Sequence[str], shared: Any) -> Iterator[Submit]:
     """Yields `submit(function, *arguments)`. An error inside stops the workers, as SIGTERM does."""
-    context = CONTEXT if import_main else _ContextWithoutMain()
+    context = _ContextWithoutMain()
     lifeline, held_end = CONTEXT.Pipe(duplex=False)
     threads = max(1, torch.get_num_threads() // len(devices))
     free: queue.SimpleQueue[tuple[str, futures.Executor]] = queue.SimpleQueue()

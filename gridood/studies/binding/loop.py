@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
+from gridood.profiling import phase
 from gridood.runs.checkpoints import Checkpoint, grouped
 from gridood.runs.results import Validation
 from gridood.studies.binding.evaluation import evaluate

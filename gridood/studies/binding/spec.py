@@ -1,7 +1,7 @@
 """The spec of a binding run, and what its budgets stand for."""
 
 import math
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass
 
 from gridood.runs.spec import Preset, Spec
 from gridood.studies.binding.format_1 import FORMAT_1
@@ -44,8 +44,6 @@ class BindingSpec(Spec[Parts]):
     format_1 = FORMAT_1
     presets = PRESETS
     known_by = ("rule",)
-    # A loaded model's `spec` can be given to `dataclasses.replace` and `asdict`.
-    __dataclass_fields__ = vars(make_dataclass("Format1", FORMAT_1))["__dataclass_fields__"]
 
     @property
     def world(self) -> World:

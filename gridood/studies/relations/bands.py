@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gridood import dpp, ops
 from gridood._runtime import ranks
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress
 from gridood.codes import Code
+from gridood.profiling import phase
 from gridood.runs.spec import Spec
 from gridood.tasks.counter import stream_key
 from gridood.tasks.task import Task

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood._runtime.devices import problems_at_once
-from gridood._runtime.profiling import phase
+from gridood.profiling import phase
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.counter import indices_of_steps
 from gridood.tasks.task import TRAIN, Problems, Task

@@ -111,7 +111,7 @@ def _with_training_file(spec: RelationsSpec, stored: StoredProblems, found: str)
             warnings.warn(message, UnusedSettingWarning, stacklevel=3)
 
     # A run that was stored before its region could be fitted keeps the region that it had.
-    fits = not spec.data_sha256 and spec.parts.task.fits_region and spec.can_record_fit
+    fits = not spec.data_sha256 and spec.parts.task.fits_region
     spec = _decided(spec, {"dimensions": axes, **sizes}).replace(data_sha256=found)
     if not fits:
         return spec
@@ -125,11 +125,9 @@ def _with_training_file(spec: RelationsSpec, stored: StoredProblems, found: str)
 
 def _decided(spec: RelationsSpec, values: dict[str, Any]) -> RelationsSpec:
     """The spec with these values, and a record of those that nobody asked for."""
-    if spec.can_record_fit:
-        unasked = [n for n in values if n in spec.format_1 and spec.given.get(n) != values[n]]
-        names = dict.fromkeys([*spec.parts.task.decided_by_files, *unasked])
-        values = {**values, "decided_by_files": list(names)}
-    return spec.replace(**values)
+    unasked = [n for n in values if n in spec.format_1 and spec.given.get(n) != values[n]]
+    names = dict.fromkeys([*spec.parts.task.decided_by_files, *unasked])
+    return spec.replace(**values, decided_by_files=list(names))
 
 
 def _test_rows(spec: RelationsSpec, path: str, stored: StoredProblems) -> FileRows:

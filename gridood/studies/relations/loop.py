@@ -3,17 +3,15 @@
 import functools
 from collections.abc import Callable
 
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress, silent
 from gridood.nn.model import Model
+from gridood.profiling import phase
 from gridood.runs.results import Validation
 from gridood.studies.relations.evaluation import evaluate
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.state import TrainingState
-from gridood.studies.relations.step import make_optimizer, scheduled_steps, train_step
+from gridood.studies.relations.step import scheduled_steps
 from gridood.tasks.task import VALIDATION
-
-__all__ = ["learning_rate", "make_optimizer", "train", "train_step"]
 
 
 def learning_rate(spec: RelationsSpec, step: int) -> float:

@@ -58,8 +58,6 @@ class RelationsSpec(Spec[Parts]):
         "test_confounders",
     )
     test_settings += tuple(settings_of(Damage))
-    # Whether it can hold the settings of a region that is fitted to a file.
-    can_record_fit = True
 
     @property
     def sequence_length(self) -> int:

@@ -2,10 +2,10 @@
 
 import torch
 
-from gridood._runtime.profiling import phase
 from gridood._runtime.progress import Progress
 from gridood.errors import SpecError
 from gridood.nn.model import Model
+from gridood.profiling import phase
 from gridood.runs.results import Score
 from gridood.studies.relations.bands import BandChoice, locations_for
 from gridood.studies.relations.coverage import regions_left_out

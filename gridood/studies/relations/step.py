@@ -10,8 +10,8 @@ from gridood import dpp
 from gridood._runtime import graphs, ranks
 from gridood._runtime.adam import Adam
 from gridood._runtime.precision import check_precision, matmul_precision
-from gridood._runtime.profiling import phase
 from gridood.nn.model import Model
+from gridood.profiling import phase
 from gridood.studies.relations.batches import BatchTable, batches
 from gridood.studies.relations.replicas import Loss, replicated
 from gridood.studies.relations.spec import RelationsSpec

@@ -8,7 +8,7 @@ import torch
 import gridood
 from gridood.studies.relations.batches import BatchTable, batches, problems_per_block
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.counter import batch_indices
+from gridood.tasks.counter import indices_of_steps
 from gridood.tasks.task import TRAIN
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
@@ -31,7 +31,9 @@ def test_each_step_gets_its_own_batch_and_rate(name, size, first):
     for step, plain in zip(range(first, 14), batches(task, spec, CPU, first), strict=True):
         table.refill()
         table.fetch()
-        alone = task.problems(TRAIN, batch_indices(3, step, size, spec.train_problems, CPU))
+        alone = task.problems(
+            TRAIN, indices_of_steps(3, range(step, step + 1), size, spec.train_problems, CPU)[0]
+        )
         for found in (plain, table.problems):
             torch.testing.assert_close(vars(found), vars(alone), rtol=0, atol=0)
         assert table.rate == torch.tensor(0.1 / (1 + step))

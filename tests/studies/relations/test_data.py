@@ -7,11 +7,11 @@ import torch
 
 import gridood
 from gridood.cli import main
+from gridood.errors import DataError
 from gridood.runs import results
 from gridood.studies.relations.data import with_data
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.from_file import DataError
 from gridood.tasks.task import TRAIN, VALIDATION, Split
 
 SUMS = Arithmetic(9, 20, 4).problems(TRAIN, torch.arange(50))

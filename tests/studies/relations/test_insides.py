@@ -23,7 +23,7 @@ from gridood.studies.relations.insides import probe, states
 from gridood.tasks.task import VALIDATION
 
 ROOT = Path(__file__).parents[3]
-RELEASED = ROOT / "tests/released/0.1.0/finished"
+RELEASED = ROOT / "tests/stored/0.1.0/finished"
 TINY = {"budget": "smoke", "steps": 4, "hidden_size": 8, "phase_count": 9, "band_count": 3}
 TINY |= {"region_size": 20, "regions": 2, "test_problems": 30, "validation_problems": 40}
 

@@ -6,15 +6,13 @@ from typing import Any
 from gridood.report.plans import FigurePlan, Line
 from gridood.studies.binding.compared import SEARCHED, UNTUNED
 from gridood.studies.binding.figures.claims import claims_of
-from gridood.studies.binding.figures.labels import (  # noqa: F401
+from gridood.studies.binding.figures.labels import (
     BACKPROP,
     CHL,
-    FAMILIAR,
     FIXED,
     LEABRA,
     MEAN,
     NO_HEBB,
-    NOVEL,
     PINEDA,
     SYMMETRIC,
     TUNED,

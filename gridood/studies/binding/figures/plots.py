@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from gridood.report.curves import Curve, summarize
 from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
 from gridood.report.marks import draw_stated, stated_entries
-from gridood.report.style import colour_of, new_figure, png
+from gridood.report.style import colour_of, new_figure
 from gridood.runs.results import Result
 
 _TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
@@ -43,10 +43,6 @@ def draw_run(result: Result) -> Figure:
         f"{config['budget']} budget, seed {result.seed}"
     )
     return figure
-
-
-def run_png(result: Result) -> bytes:
-    return png(draw_run(result))
 
 
 def draw_training_sets(title: str, curves: Sequence[Curve]) -> Figure:

@@ -12,7 +12,6 @@ from gridood.tasks.regions import UNIFORM
 from gridood.tasks.task import FOILS
 
 VOTE, EXACT = "band voting", "exact read-out"
-PAPER = DPP  # kept for code that imports it
 _ANALOGY = ("translation", "scale")
 _FAR: dict[str, Any] = {"regions": 1, "shift": "1e9", "scale": "1000", "spread": 10**9}
 # Every band is a further pass over each problem.

@@ -5,23 +5,7 @@ from dataclasses import replace
 from gridood.report.plans import FigurePlan
 from gridood.studies.relations.figures.checks import check_plans
 from gridood.studies.relations.figures.claims import claims_of
-from gridood.studies.relations.figures.labels import (  # noqa: F401
-    ADD,
-    ANALOGY,
-    ARITHMETIC,
-    DPP,
-    DROPOUT,
-    GRID,
-    L1,
-    MULTIPLY,
-    NONE,
-    ONE_HOT,
-    ONE_HOT_ENCODED,
-    SCALE,
-    SMOOTHED,
-    SMOOTHED_ENCODED,
-    TCN,
-    TRANSLATION,
+from gridood.studies.relations.figures.labels import (
     top_bands_label,
 )
 from gridood.studies.relations.figures.lines import Lines
