@@ -30,6 +30,13 @@ class Timing:
     wall: float
 
 
+def on_threads(count: int, call: Contender) -> object:
+    """Makes the call with this many of torch's threads, and leaves that count set."""
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
+    return call()
+
+
 def _on_wall(call: Contender, repeats: int, device: torch.device) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
@@ -57,13 +64,16 @@ def _on_gpu(call: Contender, repeats: int, wall: float) -> float:
 
 
 def race(
-    contenders: Mapping[str, Contender], device: torch.device, rounds: int
+    contenders: Mapping[str, Contender],
+    device: torch.device,
+    rounds: int,
+    burst: float = BURST_SECONDS,
 ) -> dict[str, Timing]:
     """Time per call, in bursts that take turns in shuffled order."""
     repeats = {}
     for name, call in contenders.items():
         call()
-        repeats[name] = max(1, round(BURST_SECONDS / _on_wall(call, 1, device)))
+        repeats[name] = max(1, round(burst / _on_wall(call, 1, device)))
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
     order = random.Random(0)
     for _ in range(rounds):

@@ -1,4 +1,4 @@
-"""The paper's LSTM and its training step in plain PyTorch, in each form that might be fastest."""
+"""The LSTM reasoner and its training step in plain PyTorch, in each form that might be fastest."""
 
 from collections.abc import Callable
 
@@ -29,18 +29,24 @@ class TorchModel(nn.Module):
             self.lstm.load_state_dict({f"{name}_l0": weight for name, weight in weights.items()})
         self.score = nn.Linear(sizes[1], 1, bias=False)
         self.score.load_state_dict(model.readout.score.state_dict())
-        # The codes are one product with a table, in float32, and the paper standardises nothing.
+        # The codes are one product with a table, in float32.
         (wavevectors,), (phases,) = embedding.code.wavevectors, embedding.code.phases
         table = torch.cat([phases.cos(), -phases.sin()], -1).T / phases.shape[-1]
         self.register_buffer("wavevectors", wavevectors.float())
         self.register_buffer("table", table.float().contiguous())
-        self.form = form
+        self.form, self.mean, self.deviation = (
+            form,
+            float(embedding.mean),
+            float(embedding.deviation),
+        )
 
     def forward(self, points: Tensor, length: int) -> Tensor:
         """Points (N, T + C, D), of which `length` are the context -> scores (N, C)."""
         # Not a matrix product, since TF32 or bfloat16 would ruin the angles.
         angles = (points[..., None, :] * self.wavevectors).sum(-1)
         tokens = (torch.cat([angles.cos(), angles.sin()], -1) @ self.table).relu_()
+        if self.deviation != 1:
+            tokens = tokens.sub_(self.mean).div_(self.deviation)
         return self.score(self._states(tokens[:, :length], tokens[:, length:])).squeeze(-1)
 
     def _states(self, context: Tensor, choices: Tensor) -> Tensor:

@@ -1,0 +1,125 @@
+"""Small calls among their real neighbours: just after NumPy's threads, and beside a busy core.
+
+It sets no environment variable, as a user's program would not. Its times are means, because a
+median would hide the rare long waits that it looks for.
+"""
+
+import argparse
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from busy_core import busy_core
+from run import hardware
+from selection import by_pyversity, embeddings
+from timing import Contender, on_threads
+
+from gridood import GridCode, ops
+from gridood.dpp import select
+from gridood.nn.reasoners import LSTMReasoner
+from gridood.nn.transformer import EncoderLayer
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts/gpu"))
+from workloads import WORKLOADS
+
+# Each op's count and size in `workloads`, from tens of microseconds to a millisecond or two.
+SIZES = {
+    "grid_code": ((256, 100), (2560, 100)),
+    "grid_code_backward": ((64, 100), (512, 100)),
+    "grid_phase_table": ((9, 100),),
+    "grid_tokens": ((32, 100), (1024, 100)),
+    "gated_logdet": ((1, 100), (9, 100)),
+    "block_logdet": ((64, 8), (1, 256)),
+    "greedy_map": ((1, 256), (32, 256)),
+    "greedy_select": ((900, 512), (4000, 512)),
+    "greedy_select_coreset": ((2000, 64),),
+    "lstm_step": ((8, 128), (64, 128)),
+    "kwta_settle": ((32, 200),),
+    "leabra_update": ((32, 200),),
+}
+
+
+def mean_seconds(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float]:
+    """Each contender runs for a tenth of a second at a turn."""
+    spent, calls = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)
+    for call in contenders.values():
+        call()
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            start = time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < 0.1:
+                call()
+                calls[name] += 1
+            spent[name] += elapsed
+    return {name: spent[name] / calls[name] for name in contenders}
+
+
+def row(job: str, seconds: dict[str, float], **verdict: Any) -> dict[str, Any]:
+    return {"job": job, "ms": {name: round(1e3 * s, 3) for name, s in seconds.items()}, **verdict}
+
+
+def after_numpy(rounds: int) -> dict[str, Any]:
+    x = embeddings(900, 512).numpy()
+    query = x[0] + np.random.default_rng(0).standard_normal(512, np.float32)
+    lines = {
+        "gridood": lambda: select(x, 16, scores=x @ query),
+        "pyversity": lambda: by_pyversity(x, x @ query, 16),
+    }
+    np.testing.assert_array_equal(*(line() for line in lines.values()))
+    seconds = mean_seconds(lines, rounds)
+    ratio = seconds["pyversity"] / seconds["gridood"]
+    job = "select(x, 16, scores=x @ q) on 900 x 512"
+    return row(job, seconds, speedup=round(ratio, 2), target=5, met=ratio >= 5)
+
+
+def small_calls() -> Iterator[tuple[str, Contender]]:
+    for op, sizes in SIZES.items():
+        for count, size in sizes:
+            yield f"{op}, {count} x {size}", WORKLOADS[op][0](count, size, torch.float32, "cpu")
+    yield "GridCode, 256 points", functools.partial(GridCode(), torch.rand(256, 2))
+    x = embeddings(900, 512)
+    yield "select, 900 x 512", functools.partial(select, x, 16, scores=torch.rand(900))
+    lstm = LSTMReasoner(100, 128)
+    flat = torch.cat(
+        [weight.detach().flatten() for weight in EncoderLayer(64, 2, 32, 128).parameters()]
+    )
+    for count in 4, 64:
+        tokens = torch.randn(count, 1, 3, 100), torch.randn(count, 7, 100)
+        yield f"LSTM reasoner, {count} problems", functools.partial(lstm, *tokens)
+        layer = torch.randn(count, 5, 64), flat, 5, 2, 32, 128
+        yield f"encoder_layer, {count} sequences", functools.partial(ops.encoder_layer, *layer)
+
+
+def beside_a_busy_core(rounds: int) -> Iterator[dict[str, Any]]:
+    for job, call in small_calls():
+        contenders = {f"{n} thread(s)": functools.partial(on_threads, n, call) for n in (1, 2)}
+        with busy_core():
+            seconds = mean_seconds(contenders, rounds)
+        ratio = seconds["2 thread(s)"] / seconds["1 thread(s)"]
+        yield row(job, seconds, slowdown=round(ratio, 2), target=1.5, met=ratio <= 1.5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--out", type=Path, default=Path("reports/small_calls.json"))
+    args = parser.parse_args()
+    if len(os.sched_getaffinity(0)) != 2:
+        parser.error("this needs just two cores: start it with `taskset -c 0,1`")
+    torch.manual_seed(0)
+    rows = [after_numpy(args.rounds), *beside_a_busy_core(args.rounds)]
+    found = {"hardware": hardware(torch.device("cpu")), "torch": torch.__version__, "targets": rows}
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.write_text(json.dumps(found, indent=1) + "\n")
+    print("\n".join(map(json.dumps, rows)))
+
+
+if __name__ == "__main__":
+    main()
