@@ -89,30 +89,4 @@ struct Poll {
   }
 };
 
-// Calls visit(place, bid) in every thread, for the block's `count` best of bid_of(i), best first.
-// A thread has the items from `first` to `end` by `step`. It remembers its best two, and looks at
-// the rest again only when both are gone.
-template <class BidOf, class Visit>
-__device__ __forceinline__ void visit_best(int count, int first, int end, int step, Poll* poll,
-                                           int& turn, BidOf bid_of, Visit visit) {
-  Bid last = {~uint64_t{0}, 0, 0}, own = Bid::none(), spare = Bid::none();
-  int known = 0;
-#pragma unroll 1
-  for (int place = 0; place < count; ++place) {
-    if (known == 0) {
-#pragma unroll 2
-      for (int i = first; i < end; i += step) {
-        const Bid bid = bid_of(i);
-        if (!last.beats(bid)) continue;
-        spare.consider(bid.beats(own) ? own : bid);
-        own.consider(bid);
-      }
-      known = 2;
-    }
-    last = poll->best(own, turn);
-    visit(place, last);
-    if (own.exists() && own.item == last.item) own = spare, spare = Bid::none(), --known;
-  }
-}
-
 }  // namespace gridood::cuda::selection

@@ -1,10 +1,12 @@
 // Launches greedy_select. The shapes alone decide the method and the launches, so nothing waits for
 // the device. A launch whose row is already finished returns at once.
 #include <limits>
+#include <utility>
 
 #include "cuda/launch.cuh"
 #include "cuda/launchers.cuh"
 #include "greedy_select/prepare.cuh"
+#include "greedy_select/ranking.cuh"
 #include "greedy_select/rounds.cuh"
 #include "greedy_select/steps.cuh"
 
@@ -21,13 +23,26 @@ constexpr double kWorkPerStep = 1e6;
 // A round costs about two steps, so it is launched only for every so many picks.
 constexpr int kPicksPerRound = 6;
 constexpr double kGramBytesAlwaysAllowed = 1 << 28;
+// With fewer items than this for each dimension, the factor is small, and cheaper than directions.
+constexpr int kLeastItemsPerDimension = 8;
+// Heats come first once each thread of a group would have to read this many items.
+constexpr int kMostItemsPerGroupThread = 16, kHeatsPerGroup = 1024;
+// Whole waves, whether three or four blocks fit. A grid with a block for each tile would be slow to
+// return once its row is finished.
+constexpr int kApplyBlocksPerMultiprocessor = 12;
+// Below this many items a block, the launches for each digit cost more than further blocks save.
+constexpr int kLeastSiftSpan = 16384;
+// A ranking would sooner sort up to this many items more than it needs than tally another digit.
+constexpr int kMostSpareRanks = 768;
 
 int threads_for(int64_t items, int most) {
   return fitting(round_up(items, kWarp), most);
 }
 
-template <class T>
+template <class Stored>
 class Selection {
+  using T = Wide<Stored>;
+
  public:
   Selection(const GreedySelect& args, Runtime& runtime)
       : args_(args),
@@ -35,15 +50,22 @@ class Selection {
         rows_(args.count),
         picks_(static_cast<int>(smaller(args.picks, args.size))),
         size_(static_cast<int>(args.given_count + args.size)),
-        taken_(static_cast<int>(args.given_count) + picks_) {}
+        taken_(static_cast<int>(args.given_count) + picks_),
+        dims_(static_cast<int>(args.dims)) {}
 
   void run() {
-    prepare();
-    if (is_ranking(args_)) return;
+    if (is_ranking(args_)) return run_ranking();
+    prepare({});
+    state_.order = for_each_row<int>(taken_);
     if (args_.window == 0 && whole_gram_pays()) return run_on_whole_gram();
     const int groups = fitting(larger(multiprocessors_ / 2, 1), kMostGroups);
     const int slots = groups * kGroupSlots;
-    allocate_factor(args_.window ? static_cast<int>(args_.window - 1) : taken_);
+    // A window's residuals are summed afresh from the factor, at every pick.
+    if (args_.window || state_.rbf || size_ < kLeastItemsPerDimension * args_.dims) {
+      allocate_factor(args_.window ? static_cast<int>(args_.window - 1) : taken_);
+    } else {
+      state_.directions = for_each_row<T>(int64_t{taken_} * state_.padded_dims);
+    }
     if (args_.window || taken_ <= kPicksPerRound || size_ <= slots || !has_room(slots)) {
       return run_steps(state_.given, picks_);
     }
@@ -54,48 +76,111 @@ class Selection {
   }
 
  private:
-  void prepare() {
-    const int dims = static_cast<int>(round_up(args_.dims, kPack<T>));
-    const bool in_place = (args_.dtype == Dtype::float32 || args_.dtype == Dtype::float64) &&
-                          dims == args_.dims &&
-                          reinterpret_cast<uintptr_t>(args_.features) % 16 == 0;
+  Scores prepare(Counters counters) {
+    const auto is_aligned = [](const void* data) {
+      return reinterpret_cast<uintptr_t>(data) % (kPack<T> * sizeof(Stored)) == 0;
+    };
+    const int given = static_cast<int>(args_.given_count);
+    features_ = {given,
+                 size_ - given,
+                 dims_,
+                 dims_ % kPack<T> == 0 && is_aligned(args_.features) &&
+                     (features_.kNarrow || is_aligned(args_.given)),
+                 static_cast<const T*>(args_.given),
+                 static_cast<const Stored*>(args_.features)};
+    const bool top_k = is_top_k(args_), weighs = args_.has_scores || is_ranking(args_);
     const double decay = 0.5 / args_.length_scale / args_.length_scale;
-    state_ = {static_cast<int>(args_.given_count),
+    state_ = {given,
               size_,
-              dims,
-              0,
+              taken_,
+              static_cast<int>(round_up(dims_, kPack<T>)),
+              static_cast<int>(round_up(taken_, kPack<T>)),
               args_.picks,
               args_.similarity == Similarity::rbf,
               static_cast<T>(smaller<double>(decay, std::numeric_limits<T>::max())),
-              for_each_row<T>(args_.given_count * dims),
-              in_place ? static_cast<const T*>(args_.features) : for_each_row<T>(args_.size * dims),
-              for_each_row<Item<T>>(size_),
+              for_each_row<Item<T>>(top_k ? 0 : size_),
               nullptr,
-              for_each_row<int>(size_),
+              nullptr,
+              nullptr,
               for_each_row<Progress>(1),
               args_.indices,
               static_cast<T*>(args_.gains)};
-    const int64_t blocks = ceil_div(rows_ * size_, kPrepareThreads / kWarp);
-    launch("greedy_select_prepare", greedy_select_prepare<T>,
-           {fitting(blocks, 16 * multiprocessors_), kPrepareThreads, 0}, runtime_, args_, state_);
-    if (!args_.has_scores && !is_ranking(args_)) return;
-    launch("greedy_select_rank", greedy_select_rank<T>,
-           {rows_, threads_for(ceil_div(args_.size, 4), kMostThreads), sizeof(Poll)}, runtime_,
-           args_, state_);
+    const Teams teams = teams_for(dims_);
+    const Scores scores = {teams.parts, for_each_row<double>(weighs ? size_ : 0),
+                           for_each_row<Moments>(args_.has_scores ? teams.parts : 0),
+                           for_each_row<Standardiser>(top_k ? 1 : 0)};
+    launch("greedy_select_prepare", greedy_select_prepare<Stored>, geometry_of(teams), runtime_,
+           args_, state_, features_, teams, scores, counters);
+    if (weighs) {
+      const int blocks =
+          top_k ? 1 : fitting(ceil_div(args_.size, kWeighThreads), blocks_for_row(8));
+      launch("greedy_select_weigh", greedy_select_weigh<T>,
+             {rows_ * blocks, threads_for(args_.size, kWeighThreads), sizeof(Poll)}, runtime_,
+             args_, state_, scores, blocks);
+    }
+    return scores;
+  }
+
+  // For vectors of this length. Teams take several items together only once the card is full.
+  Teams teams_for(int length) const {
+    int lanes = 1;
+    while (lanes < kWarp && lanes * kPacksPerLane * kPack<T> < length) lanes *= 2;
+    const int64_t items = ceil_div(size_, blocks_for_row(kTeamBlocksPerMultiprocessor));
+    const int64_t visits = ceil_div(items, kTeamThreads), teams = kTeamThreads / lanes;
+    const int turns = static_cast<int>(ceil_div(items, visits * teams));
+    const int span = static_cast<int>(visits * teams * turns);
+    return {lanes, turns, static_cast<int>(ceil_div(size_, span)), span};
+  }
+
+  Geometry geometry_of(const Teams& teams) const {
+    return {rows_ * teams.parts,
+            threads_for(ceil_div(size_, teams.turns) * teams.lanes, kTeamThreads), sizeof(Poll)};
+  }
+
+  void run_ranking() {
+    const int wanted =
+        fitting(ceil_div(size_, kLeastSiftSpan), blocks_for_row(kSiftBlocksPerMultiprocessor));
+    const int span = static_cast<int>(round_up(ceil_div(size_, wanted), kWarp));
+    const int parts = static_cast<int>(ceil_div(size_, span)), passes = parts > 1 ? kDigits + 1 : 1;
+    const int capacity =
+        fitting(args_.size, picks_ + picks_ / 8 + fitting(size_ / 16, kMostSpareRanks));
+    const int tallies = parts > 1 ? kDigits * kBins : 0;
+    const Counters counters = {for_each_row<int>(tallies + 1), rows_ * (tallies + 1)};
+    const Scores scores = prepare(counters);
+    const Ranking ranking = {parts,         span,
+                             capacity,      counters.data + rows_ * tallies,
+                             counters.data, for_each_row<Cut>(parts > 1 ? passes : 0)};
+    Bid* from = for_each_row<Bid>(capacity);
+    Bid* to = for_each_row<Bid>(capacity > kSortThreads ? capacity : 0);
+    for (int pass = 0; pass < passes; ++pass) {
+      launch("greedy_select_sift", greedy_select_sift<T>,
+             {rows_ * parts, kSiftThreads, sizeof(SiftMemory)}, runtime_, state_, scores, ranking,
+             pass, from);
+    }
+    const int threads = threads_for(capacity, kSortThreads);
+    launch("greedy_select_sort", greedy_select_sort<T>,
+           {rows_ * ceil_div(capacity, kSortThreads), threads, 2 * sizeof(Bid) * threads}, runtime_,
+           state_, scores, ranking, from, to);
+    for (int run = kSortThreads; run < capacity; run *= 2) {
+      std::swap(from, to);
+      launch("greedy_select_merge", greedy_select_merge<T>,
+             {rows_ * ceil_div(capacity, kMergeThreads), kMergeThreads, 0}, runtime_, state_,
+             scores, ranking, run, from, 2 * run < capacity ? to : nullptr);
+    }
   }
 
   // Whether a block can hold a few picks among so many slots, and their Gram matrices are no larger
   // than the features, or are small anyway.
   bool has_room(int slots) const {
     const double gram_bytes = 2.0 * sizeof(T) * rows_ * slots * slots;
-    const double feature_bytes = 1.0 * sizeof(T) * rows_ * size_ * state_.dims;
+    const double feature_bytes = 1.0 * sizeof(T) * rows_ * size_ * dims_;
     return pick_bytes<T>(slots, kLeastStride) <= shared_memory_limit() &&
            gram_bytes <= larger(feature_bytes, kGramBytesAlwaysAllowed);
   }
 
   bool whole_gram_pays() const {
     if (size_ > fitting(kWarp * multiprocessors_, kMostSlots) || !has_room(size_)) return false;
-    const double work = 0.5 * rows_ * size_ * size_ * state_.dims / multiprocessors_;
+    const double work = 0.5 * rows_ * size_ * size_ * dims_ / multiprocessors_;
     return size_ <= kItemsPerPass * taken_ || work <= kWorkPerStep * taken_;
   }
 
@@ -105,18 +190,21 @@ class Selection {
     const int stride = fitting(room / (slots * sizeof(T)), most_picks);
     const int wanted =
         fitting(ceil_div(2 * multiprocessors_, rows_ * gram_tiles(slots)), kMostSplits);
-    const int span = static_cast<int>(round_up(ceil_div(state_.dims, wanted), kLeastSpan));
-    const int splits = static_cast<int>(ceil_div(state_.dims, span));
+    const int span = static_cast<int>(round_up(ceil_div(dims_, wanted), kLeastSpan));
+    const int splits = static_cast<int>(ceil_div(dims_, span));
     const int planes = splits + (groups > 0 || stride < taken_);
-    return {slots,
-            groups,
-            stride,
-            splits,
-            span,
-            planes,
-            for_each_row<int>(groups * kGroupSlots),
-            for_each_row<Bid>(groups),
-            for_each_row<T>(int64_t{planes} * slots * slots)};
+    const bool is_long = size_ > groups * kGroupThreads * kMostItemsPerGroupThread;
+    const int heats = is_long ? groups * kHeatsPerGroup : 0;
+    Shortlist<T> list = {slots, groups, heats, stride, splits, span, planes};
+    list.members = for_each_row<int>(groups * kGroupSlots);
+    list.finalists = for_each_row<Bid>(kFinalists * heats);
+    list.outside = for_each_row<Bid>(list.bounds());
+    list.gram = for_each_row<T>(int64_t{planes} * slots * slots);
+    if (state_.directions) {
+      list.coordinates = for_each_row<T>(int64_t{slots} * state_.width);
+      list.picked = for_each_row<int>(kTileColumns);
+    }
+    return list;
   }
 
   void run_on_whole_gram() {
@@ -132,44 +220,81 @@ class Selection {
     const Shortlist<T> list = shortlist(groups * kGroupSlots, groups, kTileColumns);
     // Given items outbid the rest, so a round takes or passes over at least this many of them.
     rounds += static_cast<int>(ceil_div(state_.given, smaller(list.stride, kGroupSlots)));
-    const int threads = threads_for(ceil_div(size_, 4 * groups), kGroupThreads);
+    const int blocks =
+        fitting(ceil_div(size_, kTileRows), blocks_for_row(kApplyBlocksPerMultiprocessor));
     for (int round = 0; round < rounds; ++round) {
-      launch("greedy_select_shortlist", greedy_select_shortlist<T>,
-             {rows_ * groups, threads, sizeof(Poll)}, runtime_, state_, list);
+      draw(list);
+      if (state_.directions && round > 0)
+        find_coordinates(list, fitting(int64_t{round} * list.stride, taken_));
       gram_and_pick(list, 0, list.planes);
-      launch("greedy_select_apply", greedy_select_apply<T>,
-             {rows_ * ceil_div(size_, kTileRows), kTileThreads, sizeof(ApplyMemory<T>)}, runtime_,
-             state_);
+      if (state_.directions) {
+        launch("greedy_select_directions", greedy_select_directions<Stored>,
+               {rows_ * (state_.padded_dims / kPack<T>), kDirectionThreads,
+                sizeof(DirectionMemory<T>)},
+               runtime_, state_, features_, list);
+        launch("greedy_select_project", greedy_select_project<Stored>,
+               {rows_ * blocks, kTileThreads, sizeof(Tile<T>)}, runtime_, state_, features_,
+               blocks);
+      } else {
+        launch("greedy_select_apply", greedy_select_apply<Stored>,
+               {rows_ * blocks, kTileThreads, sizeof(ApplyMemory<T>)}, runtime_, state_, features_,
+               blocks);
+      }
     }
   }
 
+  void draw(const Shortlist<T>& list) {
+    if (list.heats) {
+      launch("greedy_select_heats", greedy_select_heats<T>,
+             {rows_ * (list.heats / kHeatThreads), kHeatThreads, sizeof(Poll)}, runtime_, state_,
+             list);
+    }
+    const int threads = threads_for(ceil_div(size_, 4 * list.groups), kGroupThreads);
+    launch("greedy_select_shortlist", greedy_select_shortlist<T>,
+           {rows_ * list.groups, threads, sizeof(Poll)}, runtime_, state_, list);
+  }
+
+  void find_coordinates(const Shortlist<T>& list, int most_directions) {
+    const int strips = static_cast<int>(ceil_div(most_directions, kTileColumns));
+    launch("greedy_select_coordinates", greedy_select_coordinates<Stored>,
+           {rows_ * strips * ceil_div(list.slots, kTileRows), kTileThreads, sizeof(Tile<T>)},
+           runtime_, state_, features_, list, strips);
+  }
+
   void gram_and_pick(const Shortlist<T>& list, int first_plane, int planes) {
-    launch("greedy_select_gram", greedy_select_gram<T>,
+    launch("greedy_select_gram", greedy_select_gram<Stored>,
            {rows_ * planes * gram_tiles(list.slots), kTileThreads, sizeof(Tile<T>)}, runtime_,
-           state_, list, first_plane, planes);
+           state_, features_, list, first_plane, planes);
     launch("greedy_select_pick", greedy_select_pick<T>,
            {rows_, threads_for(list.slots, kMostThreads), pick_bytes<T>(list.slots, list.stride)},
            runtime_, state_, list);
   }
 
   void run_steps(int given, int picks) {
-    const int64_t wanted = ceil_div(4 * multiprocessors_, rows_);
-    const int span = static_cast<int>(round_up(ceil_div(size_, wanted), kStepThreads / kWarp));
-    const int parts = static_cast<int>(ceil_div(size_, span));
+    const Teams teams = teams_for(state_.factor ? larger(dims_, state_.width) : dims_);
     const int most_repelling = static_cast<int>(larger<int64_t>(args_.window - 1, 0));
-    const Steps<T> steps = {parts,
-                            span,
+    const Steps<T> steps = {teams,
                             most_repelling,
-                            for_each_row<Bid>(parts),
+                            for_each_row<Bid>(teams.parts),
                             for_each_row<Rotation<T>>(most_repelling),
-                            for_each_row<T>(most_repelling)};
-    const int threads = threads_for(larger(parts, most_repelling), kStepThreads);
+                            for_each_row<T>(most_repelling),
+                            for_each_row<T>(state_.directions ? 0 : state_.padded_dims),
+                            for_each_row<T>(state_.directions ? taken_ : 0)};
+    const int64_t sharing = state_.directions ? int64_t{taken_} * teams.lanes : most_repelling;
+    const int threads =
+        threads_for(larger<int64_t>(sharing, larger(teams.parts, dims_ / 4)), kElectThreads);
     for (int step = 0; step < given + picks; ++step) {
-      launch("greedy_select_column", greedy_select_column<T>,
-             {rows_ * parts, kStepThreads, sizeof(Poll)}, runtime_, state_, steps, step == 0);
-      launch("greedy_select_elect", greedy_select_elect<T>, {rows_, threads, sizeof(Poll)},
-             runtime_, state_, steps, step < given ? step : -1);
+      launch("greedy_select_column", greedy_select_column<Stored>, geometry_of(teams), runtime_,
+             state_, features_, steps, step == 0);
+      launch("greedy_select_elect", greedy_select_elect<Stored>,
+             {rows_, threads, elect_bytes(threads)}, runtime_, state_, features_, steps,
+             step < given ? step : -1);
     }
+  }
+
+  // A row's share of a grid with so many blocks for each multiprocessor.
+  int blocks_for_row(int per_multiprocessor) const {
+    return static_cast<int>(ceil_div(per_multiprocessor * multiprocessors_, rows_));
   }
 
   void allocate_factor(int columns) {
@@ -189,6 +314,8 @@ class Selection {
   const int picks_;  // The most that a row can report.
   const int size_;   // With the given items.
   const int taken_;  // The most picks and given items.
+  const int dims_;
+  Features<Stored> features_;
   State<T> state_;
 };
 
@@ -199,8 +326,16 @@ void launch_greedy_select(const GreedySelect& args, Runtime& runtime) {
   if (larger(args.given_count + args.size, args.dims) > selection::kLongest) {
     throw std::runtime_error("gridood: on CUDA, select takes at most 2^30 items or dimensions");
   }
-  if (args.dtype == Dtype::float64) return selection::Selection<double>(args, runtime).run();
-  selection::Selection<float>(args, runtime).run();
+  switch (args.dtype) {
+    case Dtype::float16:
+      return selection::Selection<__half>(args, runtime).run();
+    case Dtype::bfloat16:
+      return selection::Selection<__nv_bfloat16>(args, runtime).run();
+    case Dtype::float32:
+      return selection::Selection<float>(args, runtime).run();
+    default:
+      return selection::Selection<double>(args, runtime).run();
+  }
 }
 
 }  // namespace gridood::cuda

@@ -5,56 +5,12 @@
 // every item. A small row is its own shortlist, and needs only the second and third launch.
 #pragma once
 
+#include "greedy_select/shortlist.cuh"
 #include "greedy_select/tile.cuh"
 
 namespace gridood::cuda::selection {
 
-constexpr int kGroupSlots = 16, kGroupThreads = 256;
 constexpr int kMostSplits = 4;
-
-template <class T>
-struct Shortlist {
-  int slots;
-  int groups;    // Each fills kGroupSlots slots. 0 if every item has a slot.
-  int stride;    // The most picks in a round.
-  int splits;    // The features are cut into this many stretches, each with a plane of `gram`.
-  int span;      // The length of a stretch.
-  int planes;    // One more than `splits` if there is a factor, whose products the last one holds.
-  int* members;  // (B, slots), with -1 for an empty slot
-  Bid* outside;  // (B, groups)
-  T* gram;       // (B, planes, slots, slots)
-
-  __device__ __forceinline__ int item(int64_t row, int slot) const {
-    return slot >= slots ? -1 : groups ? members[row * slots + slot] : slot;
-  }
-
-  __device__ __forceinline__ T* plane(int64_t row, int index) const {
-    return gram + (row * planes + index) * slots * slots;
-  }
-};
-
-// A block for each group. Items are dealt to the groups in turn, since they often come sorted.
-template <class T>
-__global__ void __launch_bounds__(kGroupThreads)
-    greedy_select_shortlist(const State<T> state, const Shortlist<T> list) {
-  const int64_t row = blockIdx.x / list.groups;
-  const Progress now = state.progress[row];
-  if (now.done) return;
-  const Item<T>* const items = state.items + row * state.size;
-  int turn = 0;
-  visit_best(
-      kGroupSlots + 1, blockIdx.x % list.groups + threadIdx.x * list.groups, state.size,
-      blockDim.x * list.groups, shared_memory<Poll>(), turn,
-      [&](int i) { return items[i].bid(items[i].residual, now.rank, i); },
-      [&](int place, Bid best) {
-        if (threadIdx.x > 0) return;
-        if (place == kGroupSlots) {
-          list.outside[blockIdx.x] = best;
-        } else {
-          list.members[int64_t{blockIdx.x} * kGroupSlots + place] = best.exists() ? best.item : -1;
-        }
-      });
-}
 
 // The tiles that reach the lower triangle. Band b of 128 rows has 4 (b + 1), or fewer if it is
 // last.
@@ -65,10 +21,10 @@ GRIDOOD_INLINE int gram_tiles(int slots) {
 
 // A block for each tile of each of `planes` planes from `first_plane` on. Where every item has a
 // slot, the factor's plane lasts from round to round, and gains only the newest columns.
-template <class T>
-__global__ void __launch_bounds__(kTileThreads, 3)
-    greedy_select_gram(const State<T> state, const Shortlist<T> list, const int first_plane,
-                       const int planes) {
+template <class Stored, class T = Wide<Stored>>
+__global__ void __launch_bounds__(kTileThreads, sizeof(T) == 4 ? 3 : 2)
+    greedy_select_gram(const State<T> state, const Features<Stored> features,
+                       const Shortlist<T> list, const int first_plane, const int planes) {
   const int tiles = gram_tiles(list.slots), plane = first_plane + blockIdx.x / tiles % planes;
   const int64_t row = blockIdx.x / tiles / planes;
   const Progress now = state.progress[row];
@@ -78,15 +34,19 @@ __global__ void __launch_bounds__(kTileThreads, 3)
   while (across >= 4 * (band + 1)) across -= 4 * ++band;
   const int top = band * kTileRows, left = across * kTileColumns;
   const int from = !of_factor ? plane * list.span : list.groups ? 0 : now.rank - now.fresh;
-  const int to = of_factor ? now.rank : smaller(from + list.span, state.dims);
+  const int to = of_factor ? now.rank : smaller(from + list.span, features.dims);
 
-  const auto vector_of = [&](int v) -> const T* {
-    const int i = list.item(row, v < kTileRows ? top + v : left + v - kTileRows);
-    return i < 0 ? nullptr : of_factor ? state.factor_of(row, i) : state.features_of(row, i);
+  const auto vector_of = [&](int v) -> Vector<T> {
+    const int slot = v < kTileRows ? top + v : left + v - kTileRows, i = list.item(row, slot);
+    if (of_factor && i >= 0) return {list.factor_of(state, row, slot, i), nullptr};
+    return features.of(row, i);
   };
   Tile<T>& tile = *shared_memory<Tile<T>>();
-  TileSums<T> sums = tile.sums(vector_of, from, to, list.slots - left, state.rbf && !of_factor);
-  sums.each([&](int r, int c, T sum) { tile.results[sums.row(r)][sums.column(c)] = sum; });
+  const int columns = list.slots - left;
+  TileSums<T> sums = of_factor ? tile.sums(vector_of, from, to, columns, false)
+                               : tile.template feature_sums<Stored>(features, vector_of, from, to,
+                                                                    columns, state.rbf);
+  sums.store(tile.results);
   __syncthreads();  // The results are ready to be written both ways round, coalesced.
 
   T* const gram = list.plane(row, plane);
@@ -129,8 +89,8 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 
   Bid outside = Bid::none(), own = Bid::none();
 #pragma unroll 1
-  for (int g = thread; g < list.groups; g += threads) {
-    outside.consider(list.outside[row * list.groups + g]);
+  for (int g = thread; g < list.bounds(); g += threads) {
+    outside.consider(list.outside[row * list.bounds() + g]);
   }
   if (list.groups) outside = poll->best(outside, turn);
 #pragma unroll 1
@@ -152,6 +112,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     state.take(row, best, now);
     if (now.done) break;
     ++now.rank;
+    if (list.picked && thread == 0) list.picked[row * kTileColumns + now.fresh] = best.slot;
 
     const T root = sqrt(items[best.item].raised(residuals[best.slot]));
     const T pick_scale = items[best.item].scale;
@@ -188,17 +149,17 @@ __global__ void __launch_bounds__(kMostThreads, 1)
   }
 
   if (thread == 0) state.progress[row] = now;
-  if (now.done || !state.factor) return;
-  // With a shortlist, greedy_select_apply needs the picks' rows, and makes all the others.
+  if (now.done || list.planes == list.splits) return;
+  // With a shortlist, the next launches need the picks' rows, and update all the other items.
 #pragma unroll 1
   for (int slot = thread; slot < slots; slot += threads) {
     const int i = list.item(row, slot);
     if (i < 0) continue;
-    // A spent item stays so, even if greedy_select_apply would round its residual the other way.
+    // A spent item stays so, even if those launches would round its residual the other way.
     if (items[i].is_spent(residuals[slot], now.rank)) items[i].lift = -INFINITY;
     if (list.groups && items[i].available()) continue;
     if (items[i].available()) items[i].residual = residuals[slot];
-    T* const factor = state.factor_of(row, i) + old_rank;
+    T* const factor = list.factor_of(state, row, slot, i) + old_rank;
 #pragma unroll 4
     for (int c = 0; c < now.fresh; ++c) factor[c] = columns[c * slots + slot];
   }
@@ -212,18 +173,17 @@ struct ApplyMemory {
   T scales[kTileColumns];
 };
 
-// Adds the round's columns to the factor, with a block for each 128 items.
-template <class T>
-__global__ void __launch_bounds__(kTileThreads) greedy_select_apply(const State<T> state) {
-  const int bands = static_cast<int>(ceil_div(state.size, kTileRows));
-  const int64_t row = blockIdx.x / bands;
+// Adds the round's columns to the factor. Each of a row's `blocks` takes 128 items at a time.
+template <class Stored, class T = Wide<Stored>>
+__global__ void __launch_bounds__(kTileThreads, sizeof(Stored) == 4 ? 4 : 3)
+    greedy_select_apply(const State<T> state, const Features<Stored> features, const int blocks) {
+  const int64_t row = blockIdx.x / blocks;
   const Progress now = state.progress[row];
   if (now.done) return;
   auto& [tile, products, triangle, scales] = *shared_memory<ApplyMemory<T>>();
-  const int top = blockIdx.x % bands * kTileRows, thread = threadIdx.x;
-  const int old_rank = now.rank - now.fresh;
+  const int thread = threadIdx.x, old_rank = now.rank - now.fresh;
   Item<T>* const items = state.items + row * state.size;
-  const int* const picks = state.order + row * state.size + old_rank;
+  const int* const picks = state.order + row * state.most_taken + old_rank;
   const auto is_open = [&](int i) { return i < state.size && items[i].available(); };
 
 #pragma unroll 1
@@ -232,42 +192,45 @@ __global__ void __launch_bounds__(kTileThreads) greedy_select_apply(const State<
     if (c <= p) triangle[p][c] = state.factor_of(row, picks[p])[old_rank + c];
     if (c == 0) scales[p] = items[picks[p]].scale;
   }
-  // The features' sums go to `products`, and then the factor's to the tile's own results.
 #pragma unroll 1
-  for (int of_factor = 0; of_factor < 2; ++of_factor) {
-    const auto vector_of = [&](int v) -> const T* {
-      if (v < kTileRows ? !is_open(top + v) : v - kTileRows >= now.fresh) return nullptr;
-      const int i = v < kTileRows ? top + v : picks[v - kTileRows];
-      return of_factor ? state.factor_of(row, i) : state.features_of(row, i);
+  for (int top = blockIdx.x % blocks * kTileRows; top < state.size; top += blocks * kTileRows) {
+    const auto item_of = [&](int v) {
+      if (v < kTileRows) return is_open(top + v) ? top + v : -1;
+      return v - kTileRows < now.fresh ? picks[v - kTileRows] : -1;
     };
-    TileSums<T> sums = tile.sums(vector_of, 0, of_factor ? old_rank : state.dims, now.fresh,
-                                 state.rbf && !of_factor);
-    auto* const results = of_factor ? tile.results : products;
-    sums.each([&](int r, int c, T sum) { results[sums.row(r)][sums.column(c)] = sum; });
-  }
-  __syncthreads();  // From here each thread solves for one item.
+    const auto features_of = [&](int v) { return features.of(row, item_of(v)); };
+    const auto factor_of = [&](int v) -> Vector<T> {
+      const int i = item_of(v);
+      return {i < 0 ? nullptr : state.factor_of(row, i), nullptr};
+    };
+    tile.template feature_sums<Stored>(features, features_of, 0, features.dims, now.fresh,
+                                       state.rbf)
+        .store(products);
+    tile.sums(factor_of, 0, old_rank, now.fresh, false).store(tile.results);
+    __syncthreads();  // From here each thread solves for one item.
 
-  if (is_open(top + thread)) {
-    Item<T>& item = items[top + thread];
-    T* const entries = products[thread];
-    T residual = item.residual;
+    if (is_open(top + thread)) {
+      Item<T>& item = items[top + thread];
+      T* const entries = products[thread];
+      T residual = item.residual;
 #pragma unroll 1
-    for (int p = 0; p < now.fresh; ++p) {
-      T explained = 0;
+      for (int p = 0; p < now.fresh; ++p) {
+        T explained = 0;
 #pragma unroll 4
-      for (int c = 0; c < p; ++c) explained = fma(triangle[p][c], entries[c], explained);
-      const T similarity = state.similarity(entries[p], item.scale, scales[p]);
-      entries[p] = (similarity - tile.results[thread][p] - explained) / triangle[p][p];
-      residual = fma(-entries[p], entries[p], residual);
+        for (int c = 0; c < p; ++c) explained = fma(triangle[p][c], entries[c], explained);
+        const T similarity = state.similarity(entries[p], item.scale, scales[p]);
+        entries[p] = (similarity - tile.results[thread][p] - explained) / triangle[p][p];
+        residual = fma(-entries[p], entries[p], residual);
+      }
+      item.residual = residual;
     }
-    item.residual = residual;
-  }
-  __syncthreads();  // A warp writes an item's new entries together.
+    __syncthreads();  // A warp writes an item's new entries together.
 #pragma unroll 4
-  for (int r = thread / kWarp; r < kTileRows; r += kTileThreads / kWarp) {
-    const int c = thread % kWarp;
-    if (c >= now.fresh || !is_open(top + r)) continue;
-    state.factor_of(row, top + r)[old_rank + c] = products[r][c];
+    for (int r = thread / kWarp; r < kTileRows; r += kTileThreads / kWarp) {
+      const int c = thread % kWarp;
+      if (c >= now.fresh || !is_open(top + r)) continue;
+      state.factor_of(row, top + r)[old_rank + c] = products[r][c];
+    }
   }
 }
 

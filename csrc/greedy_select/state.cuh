@@ -4,15 +4,28 @@
 
 #include <cmath>
 
-#include "cuda/device.cuh"
 #include "greedy_select/args.h"
 #include "greedy_select/bids.cuh"
+#include "greedy_select/features.cuh"
 
 namespace gridood::cuda::selection {
 
-// Numbers in 16 bytes. Rows of features and of the factor are whole, aligned packs of them.
-template <class T>
-constexpr int kPack = 16 / sizeof(T);
+// Calls use(i, load(i)) from `first` to `end` by `step`, with kAhead loads under way at once.
+// Merely unrolled, a loop with such a step waits for each load before it tests the next index.
+template <int kAhead, class Load, class Use>
+__device__ __forceinline__ void read_ahead(int first, int end, int step, Load load, Use use) {
+#pragma unroll 1
+  for (; first < end; first += kAhead * step) {
+    decltype(load(0)) loaded[kAhead];
+#pragma unroll
+    for (int a = 0; a < kAhead; ++a)
+      loaded[a] = load(first + a * step < end ? first + a * step : first);
+#pragma unroll
+    for (int a = 0; a < kAhead; ++a) {
+      if (first + a * step < end) use(first + a * step, loaded[a]);
+    }
+  }
+}
 
 template <class T>
 struct Item {
@@ -41,31 +54,30 @@ struct Item {
 struct Progress {
   int made, limit;  // Picks reported so far, and the most that may be.
   int taken;        // Picks and given items so far.
-  int rank;         // How many of them repel, which is how many columns the factor has.
-  int fresh;        // How many of those columns the last launch added.
+  int rank;         // How many of them repel, which is how many columns or directions there are.
+  int fresh;        // How many of those the last launch added.
   bool evicted;     // Whether the last launch took the oldest pick out of the window.
   bool done;
 };
 
 template <class T>
 struct State {
-  int given, size;  // M, and M + N
-  int dims, width;  // The padded lengths of a row of features, and of the factor.
-  int64_t picks;    // k
+  int given, size;         // M, and M + N
+  int most_taken;          // M + min(k, N)
+  int padded_dims, width;  // The lengths of a direction and of a row of the factor.
+  int64_t picks;           // k
   bool rbf;
-  T decay;                  // 1 / (2 length_scale^2)
-  const T* given_features;  // (B, M, dims)
-  const T* features;        // (B, N, dims)
-  Item<T>* items;           // (B, size)
-  T* factor;                // (B, size, width): each item's row of the Cholesky factor
-  int* order;               // (B, size): the items taken, oldest first
-  Progress* progress;       // (B)
-  int64_t* indices;         // (B, k)
-  T* gains;                 // (B, k)
+  T decay;             // 1 / (2 length_scale^2)
+  Item<T>* items;      // (B, size), unless only the scores count
+  T* factor;           // (B, size, width): each item's row of the Cholesky factor, or null
+  T* directions;       // (B, most_taken, padded_dims), in place of the factor, or null
+  int* order;          // (B, most_taken): the items taken, oldest first
+  Progress* progress;  // (B)
+  int64_t* indices;    // (B, k)
+  T* gains;            // (B, k)
 
-  __device__ __forceinline__ const T* features_of(int64_t row, int i) const {
-    return i < given ? given_features + (row * given + i) * dims
-                     : features + (row * (size - given) + (i - given)) * dims;
+  __device__ __forceinline__ T* direction(int64_t row, int s) const {
+    return directions + (row * most_taken + s) * padded_dims;
   }
 
   __device__ __forceinline__ T* factor_of(int64_t row, int i) const {
@@ -81,7 +93,7 @@ struct State {
   __device__ __forceinline__ void take(int64_t row, Bid best, Progress& now) const {
     const bool reported = best.item >= given;
     if (threadIdx.x == 0) {
-      order[row * size + now.taken] = best.item;
+      order[row * most_taken + now.taken] = best.item;
       if (reported) indices[row * picks + now.made] = best.item - given;
       if (reported) gains[row * picks + now.made] = static_cast<T>(best.gain());
     }

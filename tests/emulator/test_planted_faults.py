@@ -96,6 +96,23 @@ FAULTS = {
         "card/launch_limits",
         "too much shared memory",
     ),
+    "greedy_select forgets what its heats left out": Fault(
+        "greedy_select/rounds.cuh",
+        "g < list.bounds()",
+        "g < list.groups",
+        "greedy_select/heats",
+        "FAILED .* the best pick",
+    ),
+    "greedy_select sorts in one array": Fault(
+        "greedy_select/ranking.cuh", " + turn * blockDim.x", "", "brief/greedy_select", RACE
+    ),
+    "greedy_select wraps at 32 bits": Fault(
+        "greedy_select/features.cuh",
+        "{data + (row * count + (i - given)) * dims,",
+        "{data + uint32_t((row * count + (i - given)) * dims),",
+        "card/huge/greedy_select",
+        "FAILED .* the last picks",
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <list>
 
 #include "emulator.h"
 #include "harness.h"
@@ -42,6 +43,20 @@ struct Sparse {
   explicit Sparse(int64_t size) : size(size) { expect(data != MAP_FAILED, "address space"); }
   ~Sparse() { munmap(data, size * sizeof(T)); }
   T* last(int64_t items) const { return data + size - items; }
+};
+
+// A workspace that takes memory only where a block touches it.
+struct SparseRuntime final : gridood::Runtime {
+  std::list<Sparse<char>> allocations;
+  size_t allocated_bytes = 0;
+
+  void* allocate(size_t bytes) override {
+    allocated_bytes += bytes;
+    return allocations.emplace_back(bytes).data;
+  }
+  void* stream() override { return expected_stream(); }
+  int threads() override { return 1; }
+  void parallel_for(int64_t count, Task task, const void* state) override { task(0, count, state); }
 };
 
 template <class T>
@@ -107,6 +122,28 @@ const Case huge_batches("card/huge/batches", [] {
   expect_near(*indices.last(1), size - 1, 0, "the last pick");
 });
 
+// Steps, and then rounds. The last 16 blocks of each launch include all those of the last list.
+const Case huge_selection("card/huge/greedy_select", [] {
+  const int64_t size = 512, dims = 64, area = size * dims, count = (int64_t{1} << 32) / area + 3;
+  Sparse<float> features(count * area);
+  for (int i = 0; i < area; ++i) features.last(area)[i] = uniform(-1, 1);
+  for (const int64_t picks : {3, 12}) {
+    Sparse<int64_t> indices(count * picks);
+    Sparse<float> gains(count * picks);
+    gridood::GreedySelect args = {1, size, dims, picks};
+    args.length_scale = 1, args.dtype = f32, args.features = features.last(area);
+    const Array alone = Array::output(Dtype::int64, picks);
+    args.indices = alone.data<int64_t>(), args.gains = gains.data;
+    SparseRuntime runtime;
+    kernels().greedy_select(args, runtime);
+    const OtherCard other;
+    card.last_blocks = 16;
+    args.count = count, args.features = features.data, args.indices = indices.data;
+    kernels().greedy_select(args, runtime);
+    expect_same(indices.last(picks), alone, "the last picks");
+  }
+});
+
 // No block runs: the launches are only checked, on cards from the smallest to the largest.
 const Case limits("card/launch_limits", [] {
   for (const int kilobytes : {99, 163, 227}) {
@@ -149,6 +186,32 @@ const Case select_limits("card/greedy_select_limits", [] {
         const size_t most = item_bytes(dtype) * (2 * size * picks + 2 * 1024 * 1024);
         expect(size <= 4096 || runtime.allocated_bytes < most, "a small workspace", size);
       }
+    }
+  }
+});
+
+// No block runs. Among 10^7 items, neither a factor nor a copy of the features would fit.
+const Case select_workspace("card/greedy_select_workspace", [] {
+  alignas(16) static const char base[32] = {};
+  const OtherCard other;
+  card = {132, 227 * 1024, 1 << 20, card.stream, 0};
+  using gridood::Similarity;
+  const auto megabytes = [](Dtype dtype, int64_t dims, int offset, int64_t picks, int64_t given,
+                            Similarity similarity, double diversity) {
+    SparseRuntime runtime;
+    kernels().greedy_select({1, 10'000'000, dims, picks, given, 0, similarity, 1, 0, 1e-4, true,
+                             diversity, dtype, base + offset},
+                            runtime);
+    return runtime.allocated_bytes / 1e6;
+  };
+  for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, f32}) {
+    for (const auto& [dims, offset] : {std::pair(768, 0), {768, 4}, {767, 0}}) {
+      expect(megabytes(dtype, dims, offset, 1000, 0, Similarity::cosine, 0.5) < 350, "1,000 picks");
+      expect(megabytes(dtype, dims, offset, 10'000, 1000, Similarity::dot, 0.5) < 450,
+             "10,000 picks");
+      expect(megabytes(dtype, dims, offset, 8, 0, Similarity::rbf, 0.5) < 700,
+             "only an RBF's factor");
+      expect(megabytes(dtype, dims, offset, 1000, 0, Similarity::cosine, 0) < 90, "top-k");
     }
   }
 });

@@ -1,5 +1,6 @@
 // greedy_select against Cholesky's method in long double. On the emulator's card, up to 128 items
 // take the whole Gram matrix, more take shortlists of 32, and a window or few picks take steps.
+// Cosines and dot products keep directions from 8 items for each dimension on.
 #include <algorithm>
 #include <numeric>
 
@@ -24,12 +25,12 @@ struct Problem {
   std::vector<char> mask;
   std::vector<int64_t> limits;
 
-  // Aligned features are read where they lie, if their rows are whole packs.
+  // Aligned features are read a pack at a time, if their rows are whole packs.
   Problem(int count, int size, int dims, int picks, Dtype dtype, Similarity similarity,
           int given_count = 0, bool aligned = true)
       : wide(dtype == f64 ? f64 : f32),
         features((aligned ? Array::output : Array::input)(dtype, count * size * dims)),
-        given(Array::input(wide, count * given_count * dims)),
+        given((aligned ? Array::output : Array::input)(wide, count * given_count * dims)),
         quality(Array::input(f64, count * size)) {
     args.count = count, args.size = size, args.dims = dims, args.picks = picks;
     args.given_count = given_count, args.similarity = similarity, args.dtype = dtype;
@@ -168,18 +169,24 @@ class Oracle {
   std::vector<int> repelling_;
 };
 
-// Follows the kernel's own picks, since rounding may decide between near ties, and returns them.
-std::vector<int> check(const Problem& p) {
+// The indices and the gains.
+std::pair<Array, Array> select(const Problem& p) {
   gridood::GreedySelect args = p.args;
   describe("greedy_select B=%ld N=%ld D=%ld k=%ld M=%ld window=%ld similarity=%d dtype=%d",
            args.count, args.size, args.dims, args.picks, args.given_count, args.window,
            static_cast<int>(args.similarity), static_cast<int>(args.dtype));
-  const Array indices = Array::output(Dtype::int64, args.count * args.picks),
-              gains = Array::output(p.wide, args.count * args.picks);
+  Array indices = Array::output(Dtype::int64, args.count * args.picks),
+        gains = Array::output(p.wide, args.count * args.picks);
   args.indices = indices.data<int64_t>(), args.gains = gains.data();
   TestRuntime runtime;
   kernels().greedy_select(args, runtime);
+  return {std::move(indices), std::move(gains)};
+}
 
+// Follows the kernel's own picks, since rounding may decide between near ties, and returns them.
+std::vector<int> check(const Problem& p) {
+  const gridood::GreedySelect& args = p.args;
+  const auto [indices, gains] = select(p);
   std::vector<int> picks;
   for (int b = 0; b < args.count; ++b) {
     Oracle oracle(p, b);
@@ -207,6 +214,30 @@ std::vector<int> check(const Problem& p) {
   return picks;
 }
 
+// Top-k rounds nothing before it compares, so its picks must be exactly those of a stable sort.
+void check_top_k(const Problem& p) {
+  const gridood::GreedySelect& args = p.args;
+  const auto [indices, gains] = select(p);
+  for (int b = 0; b < args.count; ++b) {
+    const Oracle oracle(p, b);
+    std::vector<int> order;
+    for (int i = 0; i < args.size; ++i) {
+      if (oracle.is_candidate(i + args.given_count)) order.push_back(i);
+    }
+    std::stable_sort(order.begin(), order.end(), [&](int i, int j) {
+      return p.quality[b * args.size + i] > p.quality[b * args.size + j];
+    });
+    for (int s = 0; s < args.picks; ++s) {
+      const int64_t at = b * args.picks + s;
+      const bool made = s < int(order.size()) && (!args.limits || s < args.limits[b]);
+      expect_near(indices[at], made ? order[s] : -1, 0, "indices", at);
+      const int pick = made ? order[s] + args.given_count : 0;
+      expect_near(gains[at], made ? oracle.gain(pick) : -INFINITY,
+                  made ? 10 * oracle.tolerance(pick) : 0, "gains", at);
+    }
+  }
+}
+
 // Each method in turn: N, k and the window.
 constexpr int kMethods[][3] = {{70, 12, 0}, {200, 14, 0}, {140, 3, 0}, {70, 12, 5}};
 
@@ -231,6 +262,54 @@ const Case shapes("greedy_select/shapes", [] {
   check(Problem(1, 150, 136, 9, Dtype::bfloat16, Similarity::rbf, 2).with_flaws());
   check(Problem(1, 40, 140, 44, f32, Similarity::cosine, 9).with_window(36));
   check(Problem(1, 20, 5, 9, f32, Similarity::rbf, 6).with_window(2));
+});
+
+// Every kernel that reads features, on whole packs, on an unaligned base and on a ragged length.
+const Case storage("greedy_select/storage", [] {
+  for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, f32, f64}) {
+    for (const auto& [dims, aligned] : {std::pair(36, true), {36, false}, {35, true}}) {
+      const Similarity linear = aligned ? Similarity::cosine : Similarity::dot;
+      check(Problem(1, 40, dims, 8, dtype, linear, 2, aligned));
+      for (const Similarity similarity : {linear, Similarity::rbf}) {
+        check(Problem(1, 290, dims, 9, dtype, similarity, 2, aligned).with_flaws());
+        check(Problem(1, 290, dims, 2, dtype, similarity, 2, aligned));
+      }
+    }
+  }
+});
+
+// Items along one arc fill the shortlist with neighbours, so most of the picks are left to steps.
+Problem on_an_arc(int size, int dims, int picks, Dtype dtype) {
+  Problem p(1, size, dims, picks, dtype, Similarity::dot);
+  for (int i = 0; i < size; ++i) {
+    const double angle = uniform(0, 3);
+    for (int d = 0; d < dims; ++d) p.features.set(i * dims + d, std::cos(d * angle));
+  }
+  return p;
+}
+
+const Case directions("greedy_select/directions", [] {
+  for (const Dtype dtype : {f32, f64}) {
+    check(Problem(2, 200, 6, 75, dtype, Similarity::cosine, 3).with_flaws());
+    check(Problem(1, 400, 45, 40, dtype, Similarity::dot, 37).with_scores(0.3));
+    check(on_an_arc(2000, 7, 30, dtype));
+  }
+  // A lane has more packs than it fetches at once, and a step's block fewer threads than packs.
+  check(Problem(1, 2200, 270, 3, f64, Similarity::cosine));
+  check(Problem(1, 20, 1100, 3, Dtype::bfloat16, Similarity::cosine).with_window(2));
+});
+
+// Above 8,192 items, 2,048 threads thin out the row. The four best items go to the same one.
+Problem with_heats(int picks, Dtype dtype, Similarity similarity) {
+  Problem p(1, 8300, 2, picks, dtype, similarity, 1);
+  for (int place = 0; place < 4; ++place) p.quality.set(9 + 2048 * place, 40 + place);
+  p.with_log_quality();
+  return p;
+}
+
+const Case heats("greedy_select/heats", [] {
+  check(with_heats(20, f32, Similarity::cosine));
+  check(with_heats(9, f64, Similarity::rbf));
 });
 
 // More picks than a block's shared memory holds, a round of the most picks, and many given items.
@@ -277,11 +356,61 @@ const Case rankings("greedy_select/rankings", [] {
   }
 });
 
+// Above 16,384 items several blocks sift a row, and above 1,024 picks several sort them.
+const Case long_rankings("greedy_select/long_rankings", [] {
+  for (const Dtype dtype : {f32, f64}) {
+    Problem p(3, 17000, 1, 2100, dtype, Similarity::cosine, 2);
+    p.quality.fill_uniform(-30, 30);
+    check_top_k(p.with_scores(0).with_flaws());
+  }
+  check(Problem(1, 17000, 2, 5, f32, Similarity::dot).with_scores(0.5).with_window(1));
+  // So few are usable that they run out.
+  Problem p(1, 17000, 1, 300, f32, Similarity::cosine);
+  p.with_scores(0).with_flaws();
+  for (int i = 0; i < p.args.size; ++i) p.mask[i] = i % 100 == 7;
+  check_top_k(p);
+});
+
+// The cut falls among scores that differ in their last bits or not at all, so every digit counts.
+const Case close_scores("greedy_select/close_scores", [] {
+  for (const int size : {3000, 17000}) {
+    for (const int levels : {1, 3, 5000}) {
+      Problem p(1, size, 1, size / 20, f64, Similarity::cosine);
+      for (int i = 0; i < size; ++i) {
+        p.quality.set(i, i % 2 ? -1 : 1 + std::floor(uniform(0, levels)) * 0x1p-52);
+      }
+      check_top_k(p.with_scores(0));
+    }
+  }
+});
+
+// Each block sums up its own part of the scores, on a scale of its own.
+const Case uneven_scores("greedy_select/uneven_scores", [] {
+  for (const double scale : {1e-200, 1.0, 1e300}) {
+    Problem p(1, 2000, 1, 2000, f64, Similarity::cosine);
+    for (int i = 0; i < p.args.size; ++i) {
+      const double score = i < 300 ? 7 : i < 1200 ? uniform(-1, 1) * i : uniform(0, 1e-9);
+      p.quality.set(i, i >= 500 && i < 800 ? NAN : score * scale);
+    }
+    check_top_k(p.with_scores(0));
+  }
+});
+
 const Case brief("brief/greedy_select", [] {
   check(Problem(1, 70, 70, 5, f64, Similarity::rbf).with_scores(0.5));
   check(Problem(1, 140, 40, 8, f32, Similarity::cosine, 2).with_flaws());
   check(Problem(2, 40, 5, 6, f32, Similarity::dot, 2).with_window(4).with_flaws());
   check(Problem(1, 140, 3, 4, f32, Similarity::dot).with_scores(0));
+  check(Problem(1, 150, 5, 14, Dtype::bfloat16, Similarity::cosine, 2));
+  check(on_an_arc(600, 7, 9, f32));
+});
+
+// Blocks that take several tiles each, heats, and a ranking by several blocks.
+const Case brief_long("brief/greedy_select_long", [] {
+  check(with_heats(7, f32, Similarity::cosine));
+  check(with_heats(7, f32, Similarity::rbf));
+  check_top_k(Problem(1, 16400, 1, 1100, f32, Similarity::dot).with_scores(0));
+  check_top_k(Problem(1, 900, 1, 9, f32, Similarity::dot).with_scores(0));
 });
 
 }  // namespace

@@ -35,6 +35,11 @@ T __shfl_xor_sync(unsigned lanes, T value, int lane_mask) {
   return value;
 }
 
+template <class T>
+T __shfl_sync(unsigned lanes, T value, int source) {
+  return __shfl_xor_sync(lanes, value, (threadIdx.x ^ source) % 32);
+}
+
 inline unsigned __reduce_max_sync(unsigned lanes, unsigned value) {
   for (int apart = 16; apart > 0; apart /= 2) {
     const unsigned other = __shfl_xor_sync(lanes, value, apart);
@@ -48,6 +53,10 @@ inline int atomicMin(int* to, int value) {
   const int old = __atomic_load_n(to, __ATOMIC_RELAXED);
   __atomic_store_n(to, value < old ? value : old, __ATOMIC_RELAXED);
   return old;
+}
+
+inline int atomicAdd(int* to, int value) {
+  return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
 
 inline int atomicOr(int* to, int value) {
