@@ -21,6 +21,7 @@ from torch import Tensor
 
 from gridood import ops
 from gridood.dpp import select
+from gridood.dpp.select import DEFAULT_RIDGE
 
 Contenders = dict[str, Contender]
 CPU = torch.device("cpu")
@@ -208,6 +209,70 @@ def growth(similarity: str, name: str) -> Iterator[dict[str, Any]]:
         }
 
 
+def at_scale(
+    name: str, size: int, dims: int, k: int, device: torch.device
+) -> Iterator[dict[str, Any]]:
+    """One call, on bfloat16 features that are made on the GPU a piece at a time."""
+    torch.cuda.empty_cache()
+    most_bytes = 2e9
+    needed, free = 2 * size * dims + most_bytes, torch.cuda.mem_get_info(device)[0]
+    if free < needed:
+        print(f"skipped {name}: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+        return
+    torch.manual_seed(0)
+    x = torch.empty(size, dims, dtype=torch.bfloat16, device=device)
+    centres = torch.randn(50, dims, device=device)
+    for part in x.split(100_000):
+        part.normal_().add_(centres[torch.randint(50, (len(part),), device=device)])
+    select(x[:300_000], 20)  # Loads the kernels, which is not the job's time.
+    torch.cuda.synchronize(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    before, start = torch.cuda.memory_allocated(device), time.perf_counter()
+    picks = select(x, k)
+    torch.cuda.synchronize(device)
+    seconds, used = time.perf_counter() - start, torch.cuda.max_memory_allocated(device) - before
+    expect_falling_residuals(x[picks].cpu())
+    yield {
+        "job": name,
+        "seconds": _rounded(seconds),
+        "MB beyond the input": _rounded(used / 1e6),
+        "at most": round(most_bytes / 1e6),
+        "met": used <= most_bytes,
+    }
+
+
+def expect_falling_residuals(picked: Tensor) -> None:
+    """Had a pick added more than the one before it, it would have come first."""
+    unit = torch.nn.functional.normalize(picked.double(), dim=-1)
+    kernel = unit @ unit.T + DEFAULT_RIDGE * torch.eye(len(unit))
+    if torch.linalg.cholesky(kernel).diagonal().square().diff().max() > 1e-5:
+        raise AssertionError("gridood's picks are not in greedy order")
+
+
+def against_topk(
+    name: str, size: int, k: int, device: torch.device, rounds: int
+) -> Iterator[dict[str, Any]]:
+    """`select` also reads every feature, to find the usable items, so these are short."""
+    torch.manual_seed(0)
+    x, scores = torch.randn(size, 4, device=device), torch.randn(size, device=device)
+    contenders: Contenders = {
+        "gridood": partial(select, x, k, scores=scores, diversity=0),
+        "torch.topk": partial(torch.topk, scores, k),
+    }
+    stable = scores.sort(descending=True, stable=True).indices[:k]  # topk breaks ties any way.
+    if not torch.equal(select(x, k, scores=scores, diversity=0), stable):
+        raise AssertionError("gridood's picks differ from those of a stable sort")
+    times = {key: 1e3 * timing.median for key, timing in race(contenders, device, rounds).items()}
+    ratio = times["gridood"] / times["torch.topk"]
+    yield {
+        "job": name,
+        "ms": {key: _rounded(ms) for key, ms in times.items()},
+        "ratio": _rounded(ratio),
+        "at most": 3,
+        "met": ratio <= 3,
+    }
+
+
 def plan(device: torch.device, rounds: int) -> dict[str, Callable[[], Iterator[dict[str, Any]]]]:
     jobs = [job for job in JOBS if device.type == "cpu" or job.gpu_target]
     steps = {job.name: partial(against_peers, job, device, rounds) for job in jobs}
@@ -217,6 +282,12 @@ def plan(device: torch.device, rounds: int) -> dict[str, Callable[[], Iterator[d
         for similarity in ("cosine", "rbf"):
             name = f"growth, {similarity}: 1,000,000 over 100,000 x 128, k = 200"
             steps[name] = partial(growth, similarity, name)
+    else:
+        for size, k in (100_000, 100), (10_000_000, 100), (10_000_000, 1_000_000):
+            name = f"top-k: {k:,} of {size:,} x 4, diversity = 0"
+            steps[name] = partial(against_topk, name, size, k, device, rounds)
+        name = "scale: 1,000 of 10,000,000 x 768 in bfloat16"
+        steps[name] = partial(at_scale, name, 10_000_000, 768, 1000, device)
     return steps
 
 
@@ -250,7 +321,8 @@ def main() -> None:
             rows.append(row)
             args.out.write_text(json.dumps({**setting, "targets": rows}, indent=1) + "\n")
     missed = sum(not row["met"] for row in rows)
-    print(f"{missed} of {len(rows)} targets are missed" if missed else "every target is met")
+    if rows:
+        print(f"{missed} of {len(rows)} targets are missed" if missed else "every target is met")
 
 
 if __name__ == "__main__":

@@ -184,6 +184,15 @@ def test_selection_is_timed_only_beside_the_same_picks(load, monkeypatch):
         bench.checked_once(tokens)
 
 
+def test_selection_at_scale_is_timed_only_in_greedy_order(load):
+    bench = load("selection")
+    x = bench.embeddings(500, 24).bfloat16()
+    picks = bench.select(x, 40)
+    bench.expect_falling_residuals(x[picks])
+    with pytest.raises(AssertionError, match="not in greedy order"):
+        bench.expect_falling_residuals(x[:40])
+
+
 def test_photographs_compare_codes_of_one_width_on_separate_pixels(load):
     bench = load("photographs")
     assert torch.cat((bench.TRAIN, bench.VALIDATION, bench.TEST)).bincount().eq(1).all()

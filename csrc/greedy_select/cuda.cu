@@ -23,7 +23,7 @@ constexpr double kWorkPerStep = 1e6;
 // A round costs about two steps, so it is launched only for every so many picks.
 constexpr int kPicksPerRound = 6;
 constexpr double kGramBytesAlwaysAllowed = 1 << 28;
-// With fewer items than this for each dimension, the factor is small, and cheaper than directions.
+// With fewer items than this for each dimension, a factor is small and saves work, as on the CPU.
 constexpr int kLeastItemsPerDimension = 8;
 // Heats come first once each thread of a group would have to read this many items.
 constexpr int kMostItemsPerGroupThread = 16, kHeatsPerGroup = 1024;
@@ -147,9 +147,9 @@ class Selection {
     const int tallies = parts > 1 ? kDigits * kBins : 0;
     const Counters counters = {for_each_row<int>(tallies + 1), rows_ * (tallies + 1)};
     const Scores scores = prepare(counters);
-    const Ranking ranking = {parts,         span,
-                             capacity,      counters.data + rows_ * tallies,
-                             counters.data, for_each_row<Cut>(parts > 1 ? passes : 0)};
+    int* const counts = counters.data + rows_ * tallies;
+    Cut* const cuts = for_each_row<Cut>(parts > 1 ? passes : 0);
+    const Ranking ranking = {parts, span, capacity, counts, counters.data, cuts};
     Bid* from = for_each_row<Bid>(capacity);
     Bid* to = for_each_row<Bid>(capacity > kSortThreads ? capacity : 0);
     for (int pass = 0; pass < passes; ++pass) {
@@ -224,8 +224,9 @@ class Selection {
         fitting(ceil_div(size_, kTileRows), blocks_for_row(kApplyBlocksPerMultiprocessor));
     for (int round = 0; round < rounds; ++round) {
       draw(list);
-      if (state_.directions && round > 0)
+      if (state_.directions && round > 0) {
         find_coordinates(list, fitting(int64_t{round} * list.stride, taken_));
+      }
       gram_and_pick(list, 0, list.planes);
       if (state_.directions) {
         launch("greedy_select_directions", greedy_select_directions<Stored>,

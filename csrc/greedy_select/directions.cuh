@@ -1,5 +1,4 @@
-// Cosines and dot products need no factor. Gram-Schmidt gives each pick a direction in feature
-// space,
+// Cosines and dot products need no factor. Gram-Schmidt gives each pick x a direction
 //
 //   u = (x - sum of (x . v) v over the earlier directions v) / sqrt(residual),
 //

@@ -114,13 +114,24 @@ def check_greedy_map(device: str, dtype: torch.dtype) -> None:
 
 
 def check_greedy_select(device: str, dtype: torch.dtype) -> None:
-    # The whole Gram matrix, shortlists, steps, a window, and top-k.
-    cases = (70, 9, 0, 0.9), (4200, 8, 0, 0.9), (4200, 2, 0, 0.9), (70, 9, 4, 0.9), (70, 9, 0, 0.0)
+    cosine, dot, rbf = range(3)
+    # N, D, k, the similarity, the window and the diversity. Rows of 12 are read in whole packs.
+    cases = [
+        (70, 13, 9, cosine, 0, 0.9),  # the whole Gram matrix
+        (4200, 12, 14, dot, 0, 0.9),  # shortlists, with directions
+        (4200, 13, 8, rbf, 0, 0.9),  # shortlists, with a factor
+        (4200, 13, 2, cosine, 0, 0.9),  # steps, with directions
+        (70, 12, 9, rbf, 4, 0.9),  # steps, with a factor
+        (70, 13, 9, dot, 1, 0.9),  # a ranking by gain
+        (700, 13, 9, cosine, 0, 0.0),  # top-k
+    ]
+    if dtype == torch.float32:
+        cases.append((263_000, 2, 5, cosine, 0, 0.9))  # heats
     wide = torch.promote_types(dtype, torch.float32)
-    for place, (size, picks, window, diversity) in enumerate(cases):
-        features, given = torch.randn(size, 13).to(dtype), torch.randn(2, 13, dtype=wide)
-        inputs = [features, picks, torch.rand(size), torch.rand(size) < 0.9, None, given]
-        settings = diversity, place % 3, 3.0, 0.01, 0.0, window
+    for size, dims, picks, similarity, window, diversity in cases:
+        features, given = torch.randn(size, dims).to(dtype), torch.randn(2, dims, dtype=wide)
+        inputs = [features, picks, torch.randn(size), torch.rand(size) < 0.9, None, given]
+        settings = diversity, similarity, 3.0, 0.01, 0.0, window
         moved = [x.to(device) if torch.is_tensor(x) else x for x in inputs]
         found = ops.greedy_select(*moved, *settings)
         gains, indices = ops.reference.greedy_select(*inputs, *settings)
@@ -129,6 +140,13 @@ def check_greedy_select(device: str, dtype: torch.dtype) -> None:
             [found.gains, found.indices],
             [gains, indices],
         )
+
+    # Top-k by several blocks, among tied scores. The reference is too slow for so many picks.
+    features, scores = torch.ones(16_500, 1, dtype=dtype), torch.randint(5, (16_500,)).double()
+    found = ops.greedy_select(features.to(device), 1100, scores.to(device), diversity=0.0)
+    z = (scores - scores.mean()) / scores.std(correction=0)
+    wanted = [part[:1100] for part in z.sort(descending=True, stable=True)]
+    _compare(f"greedy_select, top-k of 16,500, {dtype}", found, wanted)
 
 
 def check_leabra(device: str, dtype: torch.dtype) -> None:

@@ -107,7 +107,6 @@ def shortfalls(x, indices, similarity, length_scale, ridge):
     return residuals.amax(1) - factor.diagonal().square()
 
 
-@ON_THE_CPU
 @pytest.mark.parametrize(
     ("similarity", "size", "dims", "ridge"),
     [
@@ -127,7 +126,7 @@ def test_float32_stays_greedy_far_past_the_rank(native_backend, similarity, size
 
 
 @pytest.mark.parametrize("similarity", [0, 1])
-@pytest.mark.parametrize("size", [20, 70])
+@pytest.mark.parametrize("size", [20, 70, 200])
 def test_without_a_ridge_the_list_ends_at_the_rank(backend, dtype, similarity, size):
     x = torch.randn(size, 5, dtype=dtype) @ torch.randn(5, 8, dtype=dtype)
     gains, indices = backend("greedy_select", x, 9, similarity=similarity)
@@ -189,3 +188,105 @@ def test_threads_change_no_bit(shape, k, similarity, window):
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+# N, D, k, given items and the window, at which a GPU takes each of its paths.
+LARGE = {
+    "directions past the rank": (20_000, 48, 300, 40, 0),
+    "long rows": (9000, 1030, 70, 0, 0),
+    "a factor for few items": (5000, 700, 100, 3, 0),
+    "heats": (300_000, 12, 60, 0, 0),
+    "short rounds": (100_000, 3, 200, 0, 0),
+    "steps": (200_000, 36, 3, 2, 0),
+    "window": (50_000, 20, 40, 5, 8),
+    "whole gram": (900, 260, 64, 7, 0),
+}
+AT_LARGE_SIZES = pytest.mark.parametrize(
+    ("size", "dims", "k", "given_count", "window"), LARGE.values(), ids=LARGE
+)
+
+
+def on_gpu(gpu, *args, **settings):
+    moved = [arg.to(gpu) if torch.is_tensor(arg) else arg for arg in args]
+    return [part.cpu() for part in ops.greedy_select(*moved, **settings)]
+
+
+@pytest.mark.cuda
+@SIMILARITIES
+@AT_LARGE_SIZES
+def test_a_gpu_makes_the_cpus_picks(gpu, similarity, size, dims, k, given_count, window):
+    x, given = torch.randn(size, dims).double(), torch.randn(given_count, dims).double()
+    args = x, k, torch.rand(size), torch.rand(size) < 0.9, None, given, 0.9
+    settings = {"similarity": similarity, "length_scale": dims**0.5, "ridge": 0.01}
+    gains, indices = on_gpu(gpu, *args, **settings, window=window)
+    expected_gains, expected = ops.greedy_select(*args, **settings, window=window)
+    assert torch.equal(indices, expected)
+    torch.testing.assert_close(gains, expected_gains, rtol=0, atol=1e-8)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("similarity", [0, 2], ids=["cosine", "rbf"])
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16], ids=str)
+@AT_LARGE_SIZES
+def test_storage_changes_no_bit_on_a_gpu(gpu, similarity, kind, size, dims, k, given_count, window):
+    x, given = torch.randn(size, dims).to(gpu, kind), torch.randn(given_count, dims)
+    settings = {"similarity": similarity, "length_scale": dims**0.5, "ridge": 0.01}
+
+    def select(features):
+        return on_gpu(gpu, features, k, None, None, None, given, **settings, window=window)
+
+    def unaligned(features):
+        return features.new_empty(size * dims + 1)[1:].view(size, dims).copy_(features)
+
+    expected = select(x.float())
+    assert len(set(expected[1].tolist()) - {-1}) == k
+    for features in x, unaligned(x), unaligned(x.float()):
+        torch.testing.assert_close(select(features), expected, rtol=0, atol=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("size", "dims", "k"), [(20_000, 96, 400), (300_000, 8, 64)])
+def test_float32_directions_stay_greedy_on_a_gpu(gpu, size, dims, k):
+    x, ridge = torch.randn(size, dims).to(gpu, torch.bfloat16), 1e-4
+    gains, indices = ops.greedy_select(x, k, ridge=ridge)
+    unit = torch.nn.functional.normalize(x.double(), dim=-1)
+    similarities = unit[indices] @ unit.T
+    factor = torch.linalg.cholesky(similarities[:, indices] + ridge * torch.eye(k, device=gpu))
+    rows = torch.linalg.solve_triangular(factor, similarities, upper=False).square()
+    best = (1 + ridge - rows.cumsum(0) + rows).index_fill(1, indices, 0).amax(1)
+    assert (best - factor.diagonal().square()).max() < 3e-6
+    assert (gains.exp() - factor.diagonal().square()).abs().max() < 3e-6
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dims", [128, 127])
+def test_a_gpu_needs_neither_a_factor_nor_a_copy(gpu, dims):
+    x = torch.randn(1_000_000, dims, dtype=torch.bfloat16, device=gpu)
+    torch.cuda.reset_peak_memory_stats(gpu)
+    before = torch.cuda.memory_allocated(gpu)
+    indices = ops.greedy_select(x, 200, ridge=1e-4).indices
+    assert torch.cuda.max_memory_allocated(gpu) - before < 64e6
+    assert len(set(indices.tolist()) - {-1}) == 200
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("levels", [0, 1, 50], ids=["distinct", "equal", "tied"])
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [((2_000_000,), 100), ((1_000_000,), 200_000), ((3, 50_000), 60_000), ((600, 3000), 10)],
+)
+def test_a_gpu_ranks_as_the_cpu_does(gpu, shape, k, levels):
+    scores = torch.randint(levels, shape).float() if levels else torch.randn(shape)
+    args = torch.ones(*shape, 1), k, scores, torch.rand(shape) < 0.9
+    gains, indices = on_gpu(gpu, *args, diversity=0.0)
+    expected_gains, expected = ops.greedy_select(*args, diversity=0.0)
+    assert torch.equal(indices, expected)
+    torch.testing.assert_close(gains, expected_gains)
+
+
+@pytest.mark.cuda
+def test_a_gpu_ranks_by_gain_under_a_window_of_1(gpu):
+    x, scores = torch.randn(300_000, 5).double(), torch.randn(300_000)
+    settings = {"diversity": 0.5, "similarity": 1, "window": 1}
+    expected = list(ops.greedy_select(x, 50, scores, **settings))
+    torch.testing.assert_close(on_gpu(gpu, x, 50, scores, **settings), expected)
