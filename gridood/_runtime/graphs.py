@@ -34,7 +34,7 @@ def side_stream(device: torch.device) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def capturing(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream | None) -> Iterator[None]:
+def capturing(graph: torch.cuda.CUDAGraph, stream: "torch.cuda.Stream | None") -> Iterator[None]:
     """`torch.cuda.graph`, with no garbage collection: freeing a dead graph breaks a capture."""
     was_collecting = gc.isenabled()
     gc.disable()

@@ -1,9 +1,11 @@
 """The `gridood` command: its subcommands, and how it ends when something is wrong."""
 
+import contextlib
+import gc
 import importlib
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gridood import __version__
 from gridood._runtime import interrupts, openmp, signal_watch
@@ -34,11 +36,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     with output.in_any_encoding(), output.plain_warnings():
         try:
             with interrupts.raising_on_sigterm(), watch, openmp.passive_waiting():
-                return _dispatch(list(sys.argv[1:] if argv is None else argv))
+                if argv is not None:
+                    return _dispatch(list(argv))
+                with _rare_collections():
+                    return _dispatch(sys.argv[1:])
         except interrupts.Terminated:
             return _fail("terminated", _TERMINATED)
         except KeyboardInterrupt:
             return _fail("interrupted", _INTERRUPTED)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Importing torch makes a million lasting objects, and each full collection visits them all."""
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.freeze()  # So would those that Python makes as it exits.
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -21,13 +21,13 @@ def stream_key(*labels: int | str | None) -> int:
 
 def _xor_shift(bits: Tensor, shift: int) -> Tensor:
     # The mask turns torch's arithmetic shift into a logical one.
-    return bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))
+    return (bits >> shift).bitwise_and_(2 ** (64 - shift) - 1).bitwise_xor_(bits)
 
 
 def scramble(bits: Tensor) -> Tensor:
     """SplitMix64's output function: a bijection of int64 in which every bit affects all."""
-    bits = _xor_shift(bits, 30) * _FIRST_MULTIPLIER
-    bits = _xor_shift(bits, 27) * _SECOND_MULTIPLIER
+    bits = _xor_shift(bits, 30).mul_(_FIRST_MULTIPLIER)
+    bits = _xor_shift(bits, 27).mul_(_SECOND_MULTIPLIER)
     return _xor_shift(bits, 31)
 
 

@@ -27,8 +27,10 @@ def uniform_choices(
     words = random_words(key, indices, count + 1)
     draws, correct = words[:, :count] % (points - count + 1), words[:, count] % count
     # Adding its rank to each draw parts the equal ones, with no loop of retries.
-    ranks = draws.argsort(dim=1, stable=True).argsort(dim=1)
-    distinct = draws + ranks
+    order = draws.argsort(dim=1, stable=True)
+    distinct = draws.scatter_add(
+        1, order, torch.arange(count, device=order.device).expand_as(order)
+    )
     answer = torch.stack([answers[:, axis] * side**axis for axis in range(dimensions)]).sum(0)
     shift = answer[:, None] - distinct.gather(1, correct[:, None])
     return points_from_numbers((distinct + shift) % points, side, dimensions), correct

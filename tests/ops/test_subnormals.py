@@ -38,13 +38,13 @@ def lstm_gradients(size):
     return torch.autograd.grad(hidden, drive, torch.full_like(hidden, size))[0]
 
 
-def wide_lstm_gradients(size):
+def whole_lstm_gradients(size):
     weights = [torch.randn(128, 8, requires_grad=True), torch.randn(128, 32), torch.randn(128)]
-    hidden = lstm_layer(torch.randn(3, 256, 8), torch.randn(256, 7, 8), *weights)
+    hidden, _ = lstm_layer(torch.randn(2560, 8), *weights, 3, 256)
     return torch.autograd.grad(hidden, weights[0], torch.full_like(hidden, size))[0]
 
 
-@pytest.mark.parametrize("gradients", [encoder_gradients, lstm_gradients, wide_lstm_gradients])
+@pytest.mark.parametrize("gradients", [encoder_gradients, lstm_gradients, whole_lstm_gradients])
 class TestGradients:
     def test_a_subnormal_one_counts_as_zero(self, gradients):
         assert not gradients(SMALLEST / 2).any()
