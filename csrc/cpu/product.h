@@ -56,26 +56,33 @@ GRIDOOD_INLINE void unrolled(Visit visit) {
 
 // Rows `first` to `end` of the strip that starts at `column`, whose right factor is at `strip`.
 template <int Rows, int Vectors>
-__attribute__((noinline)) void product_strip(const LeftFactor left, const float* strip,
+__attribute__((noinline)) void product_strip(const LeftFactor& left, const float* strip,
                                              int64_t right_stride, const Sums& sums, int64_t column,
                                              int64_t first, int64_t end) {
+  const int64_t terms = left.terms, term_stride = left.term_stride;
+  int64_t offsets[Rows];
+  GRIDOOD_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    offsets[r] = r * left.row_stride;
+    if (r > 0) asm("" : "+r"(offsets[r]));  // Or GCC works each one out again for every term.
+  }
   for (; first + Rows <= end; first += Rows) {
     Floats tile[Rows][Vectors];
     unrolled<Rows, Vectors>([&](int r, int v) GRIDOOD_INLINE_LAMBDA {
-      const int64_t at = (first + r) * sums.start_stride + column + v * kFloats;
-      tile[r][v] = sums.start ? load(sums.start + at) : Floats{};
+      const int64_t place = (first + r) * sums.start_stride + column + v * kFloats;
+      tile[r][v] = sums.start ? load(sums.start + place) : Floats{};
     });
     const float* right = strip;
     for (int64_t piece = 0; piece < left.pieces; ++piece) {
       const float* factors = left.data + first * left.row_stride + piece * left.piece_stride;
-      _Pragma("GCC unroll 2") for (int64_t k = 0; k < left.terms; ++k) {
+      _Pragma("GCC unroll 2") for (int64_t k = 0; k < terms; ++k) {
         Floats row[Vectors];
         GRIDOOD_UNROLL
         for (int v = 0; v < Vectors; ++v) row[v] = load_once(right + v * kFloats);
         unrolled<Rows, Vectors>([&](int r, int v) GRIDOOD_INLINE_LAMBDA {
-          add_in_place(tile[r][v], splat(factors[r * left.row_stride]), row[v]);
+          add_in_place(tile[r][v], splat(factors[offsets[r]]), row[v]);
         });
-        factors += left.term_stride, right += right_stride;
+        factors += term_stride, right += right_stride;
         asm volatile("" ::: "memory");  // No register is free for the next term's loads.
       }
     }

@@ -58,7 +58,8 @@ struct Gradients {
   LiveRows live;
   Source inputs, hiddens;
   int64_t panel_stride;
-  float* gates;  // (panels, rows, kPanel), before the activation functions
+  float* gates;      // (panels, rows, kPanel), before the activation functions
+  PanelRow* scores;  // (panels, N): each live sequence's part of the score weights' gradient
 
   Gradients(const LstmLayerBackward& args, Arena& arena)
       : live(args, arena),
@@ -67,7 +68,8 @@ struct Gradients {
         hiddens(args, args.earlier, args.context_tokens(), args.hidden_weights, args.width, true,
                 arena),
         panel_stride((args.tokens() + args.count) * kPanel),
-        gates(arena.take<float>(args.panels() * panel_stride)) {}
+        gates(arena.take<float>(args.panels() * panel_stride)),
+        scores(arena.take<PanelRow>(args.panels() * args.count)) {}
 
   float* gates_of(int64_t panel, int64_t row) const {
     return gates + panel * panel_stride + row * kPanel;
@@ -83,7 +85,7 @@ class BackwardWorker {
         live_(grads.live),
         most_(least(args.count, Blocks::kMostSequences)),
         hidden_grads_(arena.take<float>(most_ * grads.hiddens.columns())),
-        cell_grads_(arena.take<float>(args.panels() * most_ * kPanelUnits)),
+        cell_grads_(arena.take<PanelRow>(args.panels() * most_)),
         token_grads_(arena.take<float>(args.rows_grad ? most_ * grads.inputs.columns() : 0)),
         sums_(arena.take<float>(kMostSummed * kPanel)) {}
 
@@ -98,7 +100,8 @@ class BackwardWorker {
     }
   }
 
-  // Part `part` of the gradient of a panel's input weights. The first also sums the bias's.
+  // Part `part` of the gradient of a panel's input weights. The first also sums the bias's,
+  // and the score weights'.
   void sum_input_weights(int64_t panel, int64_t part, Sparsity sparsity) const {
     const float* const gates = grads_.gates_of(panel, 0);
     const int64_t rows = live_.step_row(args_.steps);
@@ -113,6 +116,7 @@ class BackwardWorker {
     each_gate_vector(args_, panel, [&](int column, int64_t row, int64_t units) {
       if (part == 0) store_some(args_.bias_grad + row, load(bias + column), units);
     });
+    if (part == 0 && args_.score_weights) sum_score_weights(panel);
     for (float& total : bias) total = sparsity.rest ? total * sparsity.rest : 0;
     sum_weights(grads_.inputs, panel, part, gates, rows, sparsity, bias, args_.input_weights_grad);
   }
@@ -124,9 +128,13 @@ class BackwardWorker {
   }
 
  private:
-  // Writes the gradients of one vector of units' gates, and returns that of their earlier cells.
-  static GRIDOOD_INLINE Floats through_gates(const float* gates, Floats cell_before,
-                                             Floats hidden_grad, Floats cell_grad, float* to) {
+  struct Step {
+    Floats hidden, earlier_cell_grad;
+  };
+
+  // Writes the gradients of one vector of units' gates.
+  static GRIDOOD_INLINE Step through_gates(const float* gates, Floats cell_before,
+                                           Floats hidden_grad, Floats cell_grad, float* to) {
     const Floats input = load(gates), forget = load(gates + kPanelUnits);
     const Floats candidate = load(gates + 2 * kPanelUnits), output = load(gates + 3 * kPanelUnits);
     const Floats squashed = hyperbolic_tangent(input * candidate + forget * cell_before);
@@ -136,58 +144,72 @@ class BackwardWorker {
     store(to + kPanelUnits, total * forget * (cell_before * (1.0f - forget)));
     store(to + 2 * kPanelUnits, total * input * (1.0f - candidate * candidate));
     store(to + 3 * kPanelUnits, passed * squashed * (1.0f - output));
-    return total * forget;
+    return {output * squashed, total * forget};
   }
 
   void last_gates(int64_t panel, int64_t first, int64_t end) const {
     const float* const tape = args_.tape + panel * args_.tape_floats();
     const float* const cells =
         tape + args_.tokens() * kPanel + (args_.steps - 1) * args_.count * kPanelUnits;
-    const int64_t width = args_.width, unit = panel * kPanelUnits, last = live_.last_tokens - 1;
+    const bool scored = args_.score_weights;
+    const PanelRow weights = scored ? PanelRow(args_, args_.score_weights, panel) : PanelRow();
     for (int64_t s = first; s < end; ++s) {
-      Floats sums[kPanel / kFloats] = {}, cell_grads[kPanelUnits / kFloats] = {};
+      Floats sums[kPanel / kFloats] = {};
+      PanelRow cell_grads, score_grads;
       for (int64_t row = live_.first_last[s]; row < live_.first_last[s + 1]; ++row) {
-        const int64_t token = live_.tokens[row];
-        const float* const given = args_.last_grad + (token - args_.context_tokens()) * width;
+        const int64_t token = live_.tokens[row], choice = token - args_.context_tokens();
+        const PanelRow given =
+            scored ? weights : PanelRow(args_, args_.last_grad + choice * args_.width, panel);
+        const float scale = scored ? args_.last_grad[choice] : 1;
         float* const to = grads_.gates_of(panel, row);
-        prefetch(tape + live_.tokens[least(row + 6, last)] * kPanel, kPanel);
+        prefetch(tape + live_.tokens[least(row + 6, live_.last_tokens - 1)] * kPanel, kPanel);
         GRIDOOD_UNROLL
         for (int u = 0; u < kPanelUnits; u += kFloats) {
-          cell_grads[u / kFloats] += through_gates(
-              tape + token * kPanel + u, load(cells + live_.sequence[s] * kPanelUnits + u),
-              load_some(given + unit + u, width - unit - u), Floats{}, to + u);
+          const Floats cell = load(cells + live_.sequence[s] * kPanelUnits + u);
+          const Step step =
+              through_gates(tape + token * kPanel + u, cell, scale * given[u], Floats{}, to + u);
+          cell_grads[u] += step.earlier_cell_grad, score_grads[u] += scale * step.hidden;
         }
         GRIDOOD_UNROLL
         for (int at = 0; at < kPanel; at += kFloats) sums[at / kFloats] += load(to + at);
       }
       std::memcpy(grads_.gates_of(panel, live_.step_row(args_.steps) + s), sums, sizeof sums);
-      std::memcpy(cell_grads_ + (panel * most_ + s - first) * kPanelUnits, cell_grads,
-                  sizeof cell_grads);
+      cell_grads_[panel * most_ + s - first] = cell_grads;
+      grads_.scores[panel * args_.count + s] = score_grads;
     }
   }
 
   void step_gates(int64_t step, int64_t panel, int64_t first, int64_t end) const {
     const float* const tape = args_.tape + panel * args_.tape_floats();
     const float* const cells = tape + args_.tokens() * kPanel;
-    const int64_t width = args_.width, unit = panel * kPanelUnits, row = live_.step_row(step);
-    const int64_t stride = grads_.hiddens.columns();
+    const int64_t row = live_.step_row(step), stride = grads_.hiddens.columns();
     for (int64_t s = first; s < end; ++s) {
       const int64_t token = live_.tokens[row + s];
-      float* const cell_grads = cell_grads_ + (panel * most_ + s - first) * kPanelUnits;
+      PanelRow& cell_grads = cell_grads_[panel * most_ + s - first];
+      const PanelRow passed_back(args_, hidden_grads_ + (s - first) * stride, panel);
+      const PanelRow given = args_.earlier_grad
+                                 ? PanelRow(args_, args_.earlier_grad + token * args_.width, panel)
+                                 : PanelRow();
       float* const to = grads_.gates_of(panel, row + s);
       prefetch(tape + live_.tokens[row + least(s + 6, end - 1)] * kPanel, kPanel);
       GRIDOOD_UNROLL
       for (int u = 0; u < kPanelUnits; u += kFloats) {
-        const int64_t units = width - unit - u;
-        Floats hidden_grad = load_some(hidden_grads_ + (s - first) * stride + unit + u, units);
-        if (args_.earlier_grad) {
-          hidden_grad += load_some(args_.earlier_grad + token * width + unit + u, units);
-        }
         const Floats cell =
             step > 0 ? load(cells + (token - args_.count) * kPanelUnits + u) : Floats{};
-        store(cell_grads + u, through_gates(tape + token * kPanel + u, cell, hidden_grad,
-                                            load(cell_grads + u), to + u));
+        cell_grads[u] = through_gates(tape + token * kPanel + u, cell, passed_back[u] + given[u],
+                                      cell_grads[u], to + u)
+                            .earlier_cell_grad;
       }
+    }
+  }
+
+  void sum_score_weights(int64_t panel) const {
+    for (int u = 0; u < kPanelUnits && panel * kPanelUnits + u < args_.width; u += kFloats) {
+      const int64_t unit = panel * kPanelUnits + u;
+      Floats sum{};
+      for (int64_t s = 0; s < live_.sequences; ++s)
+        sum += grads_.scores[panel * args_.count + s][u];
+      store_some(args_.score_weights_grad + unit, sum, args_.width - unit);
     }
   }
 
@@ -242,11 +264,11 @@ class BackwardWorker {
   const LstmLayerBackward& args_;
   const Gradients& grads_;
   const LiveRows& live_;
-  const int64_t most_;         // sequences in a block, S
-  float* const hidden_grads_;  // (S, H rounded up)
-  float* const cell_grads_;    // (panels, S, kPanelUnits)
-  float* const token_grads_;   // (S, E rounded up)
-  float* const sums_;          // (kMostSummed, kPanel)
+  const int64_t most_;          // sequences in a block, S
+  float* const hidden_grads_;   // (S, H rounded up)
+  PanelRow* const cell_grads_;  // (panels, S)
+  float* const token_grads_;    // (S, E rounded up)
+  float* const sums_;           // (kMostSummed, kPanel)
 };
 
 void lstm_layer_backward(const LstmLayerBackward& args, Runtime& runtime) {

@@ -52,6 +52,24 @@ void share_in_order(Runtime& runtime, int workers, int64_t items, const Work& wo
   });
 }
 
+// One panel's part of a row of H numbers, with zeros for its padding.
+struct PanelRow {
+  Floats vectors[kPanelUnits / kFloats] = {};
+
+  PanelRow() = default;
+  GRIDOOD_INLINE PanelRow(const LstmShape& shape, const float* row, int64_t panel) {
+    GRIDOOD_UNROLL
+    for (int u = 0; u < kPanelUnits; u += kFloats) {
+      const int64_t unit = panel * kPanelUnits + u;
+      (*this)[u] = load_some(row + least(unit, shape.width), shape.width - unit);
+    }
+  }
+
+  // The vector that starts at unit `u` of the panel.
+  GRIDOOD_INLINE Floats& operator[](int u) { return vectors[u / kFloats]; }
+  GRIDOOD_INLINE Floats operator[](int u) const { return vectors[u / kFloats]; }
+};
+
 // Calls visit(a column of the panel, its row in nn.LSTM's weights, how many units are left there)
 // for each vector of columns. The count is 0 or less for padding, whose row is not to be used.
 template <class Visit>

@@ -47,7 +47,8 @@ class ForwardBlock {
         most_(least(args.count, Blocks::kMostSequences)),
         shared_terms_(arena.take<float>(most_ * kPanel)),
         drives_(arena.take<float>(most_ * args.choices * kPanel)),
-        cells_(arena.take<float>(args.panels() * most_ * kPanelUnits)) {}
+        cells_(arena.take<float>(args.panels() * most_ * kPanelUnits)),
+        scores_(arena.take<Floats>(most_ * args.choices)) {}
 
   void run(int64_t first, int64_t size, float* all_weights, Sparsity sparsity) const {
     std::memset(cells_, 0, args_.panels() * most_ * kPanelUnits * sizeof(float));
@@ -62,7 +63,12 @@ class ForwardBlock {
                 {shared_terms_, kPanel, weights.bias, 0}, size, kPanel);
         drive(token, size * each, panel, weights, sparsity);
         apply_gates(token, size, each, panel);
+        const bool scores = step == args_.steps && args_.score_weights;
+        scores ? add_scores(token, size * each, panel) : write_states(token, size * each, panel);
       }
+    }
+    for (int64_t row = 0; args_.score_weights && row < size * args_.choices; ++row) {
+      args_.last[first * args_.choices + row] = lane_sum<float>(scores_[row]);
     }
   }
 
@@ -81,46 +87,71 @@ class ForwardBlock {
     }
   }
 
-  // For `each` tokens of each sequence, from row `token` on.
+  // Where the gates of the rows from `token` on go: to the tape, or else over their drives.
+  float* gates_of(int64_t token, int64_t panel) const {
+    return args_.tape ? args_.tape + panel * args_.tape_floats() + token * kPanel : drives_;
+  }
+
+  // For `each` tokens of each sequence. A row of drives then starts with its new cells. Their tanh
+  // has a pass of its own, since here each row would wait for its gates first.
   void apply_gates(int64_t token, int64_t size, int64_t each, int64_t panel) const {
-    const int64_t width = args_.width, unit = panel * kPanelUnits, rows = size * each;
-    const bool is_last = token >= args_.context_tokens();
-    float* const tape = args_.tape ? args_.tape + panel * args_.tape_floats() : nullptr;
-    float* const drives = drives_;
-    float* const gates = tape ? tape + token * kPanel : drives;
-    float* const cells = cells_ + panel * most_ * kPanelUnits;
-    float* const hiddens = is_last ? args_.last + (token - args_.context_tokens()) * width + unit
-                                   : args_.earlier + token * width + unit;
-    // Two passes, since in one each row would wait for its gates before its cell's tanh.
-    for (int64_t state = 0, row = 0; state < size; ++state) {
+    float *drives = drives_, *gates = gates_of(token, panel);
+    for (int64_t state = 0; state < size; ++state) {
       const float* const shared = shared_terms_ + state * kPanel;
-      for (const int64_t end = row + each; row < end; ++row) {
-        __builtin_prefetch(hiddens + row * width, 1, 2);
+      const float* const cells = cells_ + (panel * most_ + state) * kPanelUnits;
+      for (int64_t row = 0; row < each; ++row, drives += kPanel, gates += kPanel) {
         for (int u = 0; u < kPanelUnits; u += kFloats) {
           Floats gate[4];
           GRIDOOD_UNROLL
           for (int g = 0; g < 4; ++g) {
             const int at = g * kPanelUnits + u;
-            const Floats sum = load(drives + row * kPanel + at) + load(shared + at);
+            const Floats sum = load(drives + at) + load(shared + at);
             gate[g] = g == 2 ? hyperbolic_tangent(sum) : sigmoid(sum);
-            store(gates + row * kPanel + at, gate[g]);
+            store(gates + at, gate[g]);
           }
-          store(drives + row * kPanel + u,
-                gate[0] * gate[2] + gate[1] * load(cells + state * kPanelUnits + u));
+          store(drives + u, multiply_add(gate[1], load(cells + u), gate[0] * gate[2]));
         }
       }
     }
+  }
+
+  // Calls visit(row, first unit in the panel, their cells, their hidden states).
+  template <class Visit>
+  GRIDOOD_INLINE void each_state(int64_t token, int64_t rows, int64_t panel, Visit visit) const {
+    const float *const drives = drives_, *const outputs = gates_of(token, panel) + 3 * kPanelUnits;
     for (int64_t row = 0; row < rows; ++row) {
+      GRIDOOD_UNROLL
       for (int u = 0; u < kPanelUnits; u += kFloats) {
         const Floats cell = load(drives + row * kPanel + u);
-        const Floats output = load(gates + row * kPanel + 3 * kPanelUnits + u);
-        store_some(hiddens + row * width + u, output * hyperbolic_tangent(cell), width - unit - u);
-        if (!is_last) store(cells + row * kPanelUnits + u, cell);
+        visit(row, u, cell, load(outputs + row * kPanel + u) * hyperbolic_tangent(cell));
       }
     }
-    if (!tape || is_last) return;
-    std::memcpy(tape + args_.tokens() * kPanel + token * kPanelUnits, cells,
-                size * kPanelUnits * sizeof(float));
+  }
+
+  void write_states(int64_t token, int64_t rows, int64_t panel) const {
+    const int64_t width = args_.width, unit = panel * kPanelUnits;
+    const int64_t last_token = token - args_.context_tokens();
+    float* const cells = cells_ + panel * most_ * kPanelUnits;
+    float* const hiddens =
+        (last_token < 0 ? args_.earlier + token * width : args_.last + last_token * width) + unit;
+    each_state(token, rows, panel,
+               [&](int64_t row, int u, Floats cell, Floats hidden) GRIDOOD_INLINE_LAMBDA {
+                 store_some(hiddens + row * width + u, hidden, width - unit - u);
+                 if (last_token < 0) store(cells + row * kPanelUnits + u, cell);
+               });
+    if (!args_.tape || last_token >= 0) return;
+    std::memcpy(gates_of(args_.tokens(), panel) + token * kPanelUnits, cells,
+                rows * kPanelUnits * sizeof(float));
+  }
+
+  void add_scores(int64_t token, int64_t rows, int64_t panel) const {
+    const PanelRow weights(args_, args_.score_weights, panel);
+    Floats* const scores = scores_;
+    if (panel == 0) std::memset(scores, 0, rows * sizeof(Floats));
+    each_state(token, rows, panel,
+               [&](int64_t row, int u, Floats, Floats hidden) GRIDOOD_INLINE_LAMBDA {
+                 scores[row] = multiply_add(hidden, weights[u], scores[row]);
+               });
   }
 
   const LstmLayerForward& args_;
@@ -128,6 +159,7 @@ class ForwardBlock {
   float* const shared_terms_;  // (S, kPanel): the bias and the hidden state's term
   float* const drives_;        // (S C, kPanel): each token's own term
   float* const cells_;         // (panels, S, kPanelUnits)
+  Floats* const scores_;       // (S C): each lane's part of a score
 };
 
 void lstm_layer_forward(const LstmLayerForward& args, Runtime& runtime) {

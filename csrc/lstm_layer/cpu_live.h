@@ -24,10 +24,11 @@ struct LiveRows {
   int64_t step_row(int64_t step) const { return last_tokens + step * sequences; }
 
   void find(const LstmLayerBackward& args) {
+    const int64_t width = args.score_weights ? 1 : args.width;
     first_last[0] = 0;
     for (int64_t n = 0; n < args.count; ++n) {
       for (int64_t row = n * args.choices; row < (n + 1) * args.choices; ++row) {
-        if (is_all_zero(args.last_grad + row * args.width, args.width)) continue;
+        if (is_all_zero(args.last_grad + row * width, width)) continue;
         tokens[last_tokens++] = args.context_tokens() + row;
       }
       if (last_tokens == first_last[sequences] && !args.earlier_grad) continue;

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gridood import ops
 from gridood.codes import Code, GridCode
+from gridood.nn.overrides import runs_as
 
 _FULL_FLOATS = (torch.float32, torch.float64)
 _Pair = tuple[Tensor, Tensor]  # of the context and the choices
@@ -90,8 +91,8 @@ class Embedding(nn.Module):
         code = self.code
         if not (
             isinstance(code, GridCode)
-            and _runs_as(GridCode, code, "forward", "by_band")
-            and _runs_as(Embedding, self, "forward")
+            and runs_as(GridCode, code, "forward", "by_band")
+            and runs_as(Embedding, self, "forward")
             and code.output_dtype in (None, *_FULL_FLOATS)
             and context.dtype == choices.dtype
         ):
@@ -104,18 +105,3 @@ class Embedding(nn.Module):
         return ops.grid_tokens(
             *inputs, rectify=code.rectify, dtype=code.output_dtype, table=code.phase_table
         )
-
-
-def _runs_as(base: type[nn.Module], module: nn.Module, *methods: str) -> bool:
-    """Whether calling the module runs these methods of `base`, with no override and no hook."""
-    every_module = nn.modules.module
-    return not (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_forward_pre_hooks
-        or any(
-            name in module.__dict__ or getattr(type(module), name) is not getattr(base, name)
-            for name in ("__call__", *methods)
-        )
-    )

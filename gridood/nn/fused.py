@@ -49,22 +49,27 @@ def lstm(
     input_weights: Tensor | None,
     hidden_weights: Tensor,
     biases: tuple[Tensor, Tensor],
+    score_weights: Tensor | None,
     steps: int,
     count: int,
 ) -> States:
     """`plain_lstm`, by the fastest form that can take these tensors."""
-    weights = [weight for weight in (input_weights, hidden_weights, *biases) if weight is not None]
+    weights = [w for w in (input_weights, hidden_weights, *biases, score_weights) if w is not None]
     dtype = _kernel_dtype(tokens, weights) if steps else None
-    if dtype is None:
-        return plain_lstm(tokens, input_weights, hidden_weights, torch.add(*biases), steps, count)
-    if uses_torch_products(tokens.device, dtype):
+    if dtype is not None and uses_torch_products(tokens.device, dtype):
         drives = tokens if input_weights is None else functional.linear(tokens, input_weights)
-        return lstm_sequence(drives.to(dtype), hidden_weights.to(dtype), *biases, steps, count)
+        recurrent = hidden_weights.to(dtype)
+        last, earlier = lstm_sequence(drives.to(dtype), recurrent, *biases, steps, count)
+        if score_weights is not None:
+            last = functional.linear(last, score_weights[None]).squeeze(-1)
+        return last, earlier
     if dtype == torch.bfloat16:
-        # torch would emulate each product, at a tenth of the speed.
+        # Without the instructions, torch would emulate each product at a tenth of the speed.
         tokens, hidden_weights = tokens.to(dtype).float(), hidden_weights.to(dtype).float()
         input_weights = None if input_weights is None else input_weights.to(dtype).float()
-    return lstm_layer(tokens, input_weights, hidden_weights, torch.add(*biases), steps, count)
+    form = plain_lstm if dtype is None else lstm_layer
+    bias = torch.add(*biases)
+    return form(tokens, input_weights, hidden_weights, bias, score_weights, steps, count)
 
 
 def _kernel_dtype(tokens: Tensor, weights: list[Tensor]) -> torch.dtype | None:

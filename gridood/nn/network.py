@@ -9,7 +9,8 @@ from torch.nn import functional
 from gridood.codes.warps import Warps
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.overrides import runs_as
+from gridood.nn.reasoners import LSTMReasoner, Reasoner
 from gridood.tasks.counter import hash_rows
 from gridood.tasks.task import Problems
 
@@ -73,6 +74,43 @@ class Network(nn.Module):
         With a `spread` (N, T + C, 1, 3), a point's cells are their mean over its distribution.
         With one choice, `after` asks for the states after those tokens, in place of the last.
         """
+        context, choices, gates = self._tokens(
+            context, choices, operation, stretch, reference, spread
+        )
+        if after is not None:
+            tokens = torch.cat((context[:, 0], choices), dim=1)
+            return self.reasoner.states_after(tokens if gates is None else tokens * gates, after)
+        if gates is None:
+            return self.reasoner(context, choices)
+        return self.reasoner.gated(context, choices, gates)
+
+    def scores(
+        self, context: Tensor, choices: Tensor, operation: Tensor | None, score: nn.Linear
+    ) -> Tensor:
+        """(N, C): the one output of `score` for each of `forward`'s states.
+
+        An LSTM finds these without storing its states, unless someone may be watching them.
+        """
+        if (
+            isinstance(self.reasoner, LSTMReasoner)
+            and runs_as(Network, self, "forward")
+            and runs_as(LSTMReasoner, self.reasoner, "forward", "gated")
+            and runs_as(nn.Linear, score, "forward")
+            and score.bias is None
+        ):
+            return self.reasoner.scored(*self._tokens(context, choices, operation), score)
+        return score(self(context, choices, operation)).squeeze(-1)
+
+    def _tokens(
+        self,
+        context: Tensor,
+        choices: Tensor,
+        operation: Tensor | None,
+        stretch: Tensor | float | None = None,
+        reference: Tensor | None = None,
+        spread: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The tokens of the context and of the choices, and any gates (E,) still to be applied."""
         stretch = self.training_stretch(context) if stretch is None else stretch
         points = context, choices
         cells = self._cells(points, operation, stretch, spread)
@@ -94,12 +132,7 @@ class Network(nn.Module):
             choices = _append(choices, self.places[length])
         if gates is not None:
             gates = functional.pad(gates, (0, choices.shape[-1] - len(gates)), value=1)
-        if after is not None:
-            tokens = torch.cat((context[:, 0], choices), dim=1)
-            return self.reasoner.states_after(tokens if gates is None else tokens * gates, after)
-        if gates is None:
-            return self.reasoner(context, choices)
-        return self.reasoner.gated(context, choices, gates)
+        return context, choices, gates
 
     def read(
         self,

@@ -110,7 +110,7 @@ class ChoiceReadout(Readout):
     def forward(
         self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
     ) -> Tensor:
-        return self.score(network(context, choices, operation)).squeeze(-1)
+        return network.scores(context, choices, operation, self.score)
 
     def loss(self, network: Network, problems: Problems) -> Tensor:
         scores = self(network, problems.context, problems.choices, problems.operation)

@@ -74,11 +74,19 @@ class LSTMReasoner(Reasoner):
         last, _ = self._states(context, choices, self.weight_ih * gates)
         return last.reshape(*choices.shape[:2], self.width)
 
+    def scored(
+        self, context: Tensor, choices: Tensor, gates: Tensor | None, score: nn.Linear
+    ) -> Tensor:
+        """(N, C): the dot product of each state with the one row of weights that `score` has."""
+        input_weights = self.weight_ih if gates is None else self.weight_ih * gates
+        scores, _ = self._states(context, choices, input_weights, score.weight.squeeze(0))
+        return scores.reshape(choices.shape[:2])
+
     def states_after(self, tokens: Tensor, steps: range) -> Tensor:
         if type(self).forward is not LSTMReasoner.forward:
             return super().states_after(tokens, steps)
         rows = tokens[:, : steps[-1] + 1].transpose(0, 1).flatten(0, 1)
-        last, earlier = self._lstm(rows, self.weight_ih, steps[-1], len(tokens))
+        last, earlier = self._lstm(rows, self.weight_ih, None, steps[-1], len(tokens))
         last = last.reshape(len(tokens), 1, self.width)
         if len(steps) == 1:
             return last
@@ -90,14 +98,28 @@ class LSTMReasoner(Reasoner):
         states = [state.unflatten(0, context.shape[:2]).expand(shape) for state in earlier]
         return dict(zip(tokens, (*states, last.reshape(shape)), strict=True))
 
-    def _states(self, context: Tensor, choices: Tensor, input_weights: Tensor) -> States:
+    def _states(
+        self,
+        context: Tensor,
+        choices: Tensor,
+        input_weights: Tensor,
+        score_weights: Tensor | None = None,
+    ) -> States:
         problems, contexts, steps, _ = context.shape
         rows = _joined(context.movedim(2, 0), choices)
-        return self._lstm(rows, input_weights, steps, problems * contexts)
+        return self._lstm(rows, input_weights, score_weights, steps, problems * contexts)
 
-    def _lstm(self, rows: Tensor, input_weights: Tensor, steps: int, count: int) -> States:
+    def _lstm(
+        self,
+        rows: Tensor,
+        input_weights: Tensor,
+        score_weights: Tensor | None,
+        steps: int,
+        count: int,
+    ) -> States:
+        tokens, weights = self._inputs(rows, input_weights)
         biases = self.bias_ih, self.bias_hh
-        return fused.lstm(*self._inputs(rows, input_weights), self.weight_hh, biases, steps, count)
+        return fused.lstm(tokens, weights, self.weight_hh, biases, score_weights, steps, count)
 
     def _inputs(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor | None]:
         """The two factors of the tokens' term in the gates, or that term and None."""

@@ -14,12 +14,13 @@ from gridood.profiling import marked
 
 _LAYER = "Tensor tokens, Tensor? input_weights, Tensor hidden_weights"
 _forward = declare(
-    f"lstm_layer({_LAYER}, Tensor bias, int steps, int count, bool keep)"
+    f"lstm_layer({_LAYER}, Tensor bias, Tensor? score_weights, int steps, int count, bool keep)"
     " -> (Tensor, Tensor, Tensor)"
 )
 _backward = declare(
-    f"lstm_layer_backward({_LAYER}, int steps, int count, Tensor earlier, Tensor tape,"
-    " Tensor last_grad, Tensor? earlier_grad, bool to_tokens) -> (Tensor, Tensor, Tensor, Tensor)"
+    f"lstm_layer_backward({_LAYER}, Tensor? score_weights, int steps, int count, Tensor earlier,"
+    " Tensor tape, Tensor last_grad, Tensor? earlier_grad, bool to_tokens)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
 
 
@@ -29,12 +30,13 @@ def lstm_layer(
     input_weights: Tensor | None,
     hidden_weights: Tensor,
     bias: Tensor,
+    score_weights: Tensor | None,
     steps: int,
     count: int,
 ) -> States:
     """As `plain_lstm`, for float32 tensors, with T, N and C all at least 1."""
     usage.note("lstm_step", tokens)
-    inputs = tokens, input_weights, hidden_weights, bias
+    inputs = tokens, input_weights, hidden_weights, bias, score_weights
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
         return _Layer.apply(*inputs, steps, count)
     return _forward(*inputs, steps, count, False)[:2]
@@ -44,7 +46,8 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> States:
         last, earlier, tape = _forward(*arguments, True)
-        ctx.save_for_backward(*arguments[:4], earlier, tape)
+        ctx.save_for_backward(*arguments[:5], earlier, tape)
+        ctx.last_shape = last.shape
         ctx.set_materialize_grads(False)
         return last, earlier
 
@@ -54,13 +57,13 @@ class _Layer(torch.autograd.Function):
         ctx: Any, last_grad: Tensor | None, earlier_grad: Tensor | None
     ) -> tuple[Tensor | None, ...]:
         *inputs, earlier, tape = ctx.saved_tensors
-        (steps, count, width), needed = earlier.shape, ctx.needs_input_grad
+        (steps, count, _), needed = earlier.shape, ctx.needs_input_grad
         if last_grad is None:
-            last_grad = earlier.new_zeros(count, len(inputs[0]) // count - steps, width)
+            last_grad = earlier.new_zeros(ctx.last_shape)
         if torch.is_grad_enabled() or not has_memory(last_grad, earlier_grad):
             states_of = functools.partial(plain_lstm, steps=steps, count=count)
             return *recomputed_gradients(states_of, inputs, last_grad, earlier_grad), None, None
         grads = _backward(
-            *inputs[:3], steps, count, earlier, tape, last_grad, earlier_grad, needed[0]
+            *inputs[:3], inputs[4], steps, count, earlier, tape, last_grad, earlier_grad, needed[0]
         )
         return *(grad if needed[i] else None for i, grad in enumerate(grads)), None, None

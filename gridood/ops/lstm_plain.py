@@ -24,10 +24,14 @@ def plain_lstm(
     input_weights: Tensor | None,
     hidden_weights: Tensor,
     bias: Tensor,
+    score_weights: Tensor | None,
     steps: int,
     count: int,
 ) -> States:
-    """The weights are laid out as in `nn.LSTM`. Without input weights, a token is its own term."""
+    """The weights are laid out as in `nn.LSTM`. Without input weights, a token is its own term.
+
+    With `score_weights` (H,), the last states give way to their dot products with those, (N, C).
+    """
     drives = tokens if input_weights is None else functional.linear(tokens, input_weights)
     cell = bias.new_zeros(count, 1, hidden_weights.shape[1])
     hiddens = [cell]
@@ -37,4 +41,5 @@ def plain_lstm(
         input_gate, forget_gate, cell_gate, output_gate = (drive + recurrent).chunk(4, dim=-1)
         cell = torch.addcmul(input_gate.sigmoid() * cell_gate.tanh(), forget_gate.sigmoid(), cell)
         hiddens.append(output_gate.sigmoid() * cell.tanh())
-    return hiddens[-1], torch.stack(hiddens[:-1])[1:, :, 0]
+    last = hiddens[-1] if score_weights is None else hiddens[-1] @ score_weights
+    return last, torch.stack(hiddens[:-1])[1:, :, 0]

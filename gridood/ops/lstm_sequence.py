@@ -51,7 +51,7 @@ def _in_float32(
 ) -> States:
     """What `_Sequence` gives, through ordinary ops, which have every derivative."""
     bias = input_bias + hidden_bias
-    last, earlier = plain_lstm(drive.float(), None, weight.float(), bias, steps, count)
+    last, earlier = plain_lstm(drive.float(), None, weight.float(), bias, None, steps, count)
     return last.to(drive.dtype), earlier[:, :, None].to(drive.dtype)
 
 

@@ -174,7 +174,7 @@ def check_lstm_reasoner(device: str) -> None:
     """Whole sequences as a run takes them, on the device and on its host, against float64."""
 
     def outputs(lstm: LSTMReasoner, tokens: Tensor) -> list[Tensor]:
-        tokens = tokens.to(lstm.weight_hh).requires_grad_()
+        tokens = tokens.to(lstm.weight_hh, copy=True).requires_grad_()
         states = lstm(tokens[:, None, :3], tokens[:, 3:])
         return [states, *torch.autograd.grad(states.sin().sum(), [tokens, *lstm.parameters()])]
 

@@ -205,6 +205,16 @@ def test_a_tangent_on_the_bias_alone_comes_through():
     torch.testing.assert_close(found, torch.func.jvp(states, (bias,), (tangent,))[1])
 
 
+@pytest.mark.parametrize("watched", ["network", "network.reasoner", "readout.score"])
+def test_a_hook_sees_the_states_that_scoring_would_otherwise_not_store(watched):
+    model = gridood.spec("analogy", budget="smoke").build_model([8])
+    problems, seen = model.task.problems(TRAIN, torch.arange(5)), []
+    unwatched = model(problems.context, problems.choices)
+    model.get_submodule(watched).register_forward_hook(lambda *call: seen.append(call[-1].shape))
+    torch.testing.assert_close(model(problems.context, problems.choices), unwatched)
+    assert seen == [(5, 7, 1 if watched == "readout.score" else 32)]
+
+
 def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():
     rows = torch.randn(12, 3)
     assert reasoners._joined(rows[1:5], rows[5:9]).data_ptr() == rows[1].data_ptr()

@@ -13,12 +13,12 @@ on_each_level = pytest.mark.parametrize(
 )
 
 
-def sample(steps=3, count=9, choices=7, inputs=5, width=20, rest=None):
+def sample(steps=3, count=9, choices=7, inputs=5, width=20, rest=None, scored=False):
     """With `rest`, three fifths of the inputs have that value. With no inputs, tokens are terms."""
     tokens = torch.randn((steps + choices) * count, inputs or 4 * width)
     if rest is not None:
         tokens = (tokens - 0.25).relu() + rest
-    shapes = (4 * width, inputs), (4 * width, width), (4 * width,)
+    shapes = (4 * width, inputs), (4 * width, width), (4 * width,), (width * scored,)
     weights = [torch.randn(shape) / max(inputs, width) ** 0.5 for shape in shapes]
     tensors = [tensor.requires_grad_() if tensor.numel() else None for tensor in (tokens, *weights)]
     return [*tensors, steps, count]
@@ -61,11 +61,11 @@ def assert_right(*case):
     ids=str,
 )
 @pytest.mark.parametrize("share", [1, 0.2])
-def test_states_and_gradients(native_backend, sizes, share):
-    arguments = sample(*sizes)
-    assert_right(
-        arguments, torch.randn(*sizes[1:3], sizes[4]) * (torch.rand(*sizes[1:3], 1) < share)
-    )
+@pytest.mark.parametrize("scored", [False, True])
+def test_states_and_gradients(native_backend, sizes, share, scored):
+    arguments = sample(*sizes, scored=scored)
+    grad = torch.randn(*sizes[1:3], sizes[4]) * (torch.rand(*sizes[1:3], 1) < share)
+    assert_right(arguments, grad[..., 0] if scored else grad)
     with torch.no_grad():
         untaped = lstm_layer(*arguments)
     assert all(map(torch.equal, untaped, lstm_layer(*arguments)))
@@ -108,9 +108,11 @@ def test_saturated_gates_stay_finite(native_backend):
 
 
 @pytest.mark.parametrize("rest", [None, -0.5])
-def test_the_number_of_threads_changes_no_bit(rest):
-    arguments, before, found = sample(3, 300, 7, 60, 150, rest), torch.get_num_threads(), []
+@pytest.mark.parametrize("scored", [False, True])
+def test_the_number_of_threads_changes_no_bit(rest, scored):
+    arguments, before, found = sample(3, 300, 7, 60, 150, rest, scored), torch.get_num_threads(), []
     grad = torch.randn(300, 7, 150) * (torch.rand(300, 7, 1) < 0.3)
+    grad = grad[..., 0] if scored else grad
     try:
         for count in 1, 3, 64:
             torch.set_num_threads(count)
@@ -120,20 +122,21 @@ def test_the_number_of_threads_changes_no_bit(rest):
     assert all(all(map(torch.equal, found[0], other)) for other in found[1:])
 
 
-@pytest.mark.parametrize("learned", range(4))
+@pytest.mark.parametrize("learned", range(5))
 def test_strided_tensors_of_which_one_needs_a_gradient(learned):
-    *tensors, steps, count = sample()
+    *tensors, steps, count = sample(scored=True)
     tensors = [tensor.detach().repeat_interleave(2, dim=-1)[..., ::2] for tensor in tensors]
     tensors[learned].requires_grad_()
-    assert_right([*tensors, steps, count], torch.randn(20).expand(9, 7, 20))
+    assert_right([*tensors, steps, count], torch.randn(7).expand(9, 7))
 
 
 @pytest.mark.parametrize(
-    ("position", "name"), list(enumerate(["tokens", "input_weights", "hidden_weights", "bias"]))
+    ("position", "name"),
+    list(enumerate(["tokens", "input_weights", "hidden_weights", "bias", "score_weights"])),
 )
 def test_a_bad_argument_is_named(position, name):
     for spoil in torch.Tensor.double, lambda tensor: tensor[:0], lambda tensor: tensor[None]:
-        arguments = sample()
+        arguments = sample(scored=True)
         arguments[position] = spoil(arguments[position])
         with pytest.raises(RuntimeError, match=f"lstm_layer: {name} must"):
             lstm_layer(*arguments)

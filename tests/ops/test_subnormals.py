@@ -40,7 +40,7 @@ def lstm_gradients(size):
 
 def whole_lstm_gradients(size):
     weights = [torch.randn(128, 8, requires_grad=True), torch.randn(128, 32), torch.randn(128)]
-    hidden, _ = lstm_layer(torch.randn(2560, 8), *weights, 3, 256)
+    hidden, _ = lstm_layer(torch.randn(2560, 8), *weights, None, 3, 256)
     return torch.autograd.grad(hidden, weights[0], torch.full_like(hidden, size))[0]
 
 

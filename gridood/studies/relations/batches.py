@@ -13,7 +13,7 @@ from gridood.tasks.counter import indices_of_steps
 from gridood.tasks.task import TRAIN, Problems, Task
 
 # The size of the largest int64 tensor in the making of a block. A CPU wants it to stay in cache.
-_NUMBERS_PER_BLOCK = {"cpu": 2**16, "cuda": 2**21}
+_NUMBERS_PER_BLOCK = {"cpu": 2**17, "cuda": 2**21}
 
 
 def problems_per_block(task: Task, device: torch.device) -> int:
