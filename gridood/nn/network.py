@@ -1,6 +1,7 @@
 """The path from points to a reasoner's states."""
 
 import itertools
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +79,10 @@ class Network(nn.Module):
             context, choices, operation, stretch, reference, spread
         )
         if after is not None:
-            tokens = torch.cat((context[:, 0], choices), dim=1)
+            # Laid out step by step, as an LSTM reads it.
+            tokens = torch.cat((context[:, 0].transpose(0, 1), choices.transpose(0, 1))).transpose(
+                0, 1
+            )
             return self.reasoner.states_after(tokens if gates is None else tokens * gates, after)
         if gates is None:
             return self.reasoner(context, choices)
@@ -118,18 +122,20 @@ class Network(nn.Module):
             self.attention.observe(self.embedding, points, cells)
         gates = self.attention.cell_factors()
         context, choices = self.attention(*cells) if gates is None else cells
+        endings: list[_Cells] = []
         if reference is not None:
             cells = self._cells(points, operation, reference, spread)
-            cells = self.attention(*cells) if gates is None else cells
-            context, choices = _append(context, cells[0]), _append(choices, cells[1])
+            endings.append(self.attention(*cells) if gates is None else cells)
             gates = gates if gates is None else gates.repeat(2)
         if operation is not None:
             tag = operation[:, None] == torch.arange(self.operations, device=operation.device)
-            context, choices = _append(context, tag[:, None, None]), _append(choices, tag[:, None])
+            endings.append((tag[:, None, None], tag[:, None]))
         if self.places is not None:
             length = context.shape[2]
-            context = _append(context, self.places[:length])
-            choices = _append(choices, self.places[length])
+            endings.append((self.places[:length], self.places[length]))
+        if endings:
+            of_context, of_choices = zip(*endings, strict=True)
+            context, choices = _append(context, of_context), _append(choices, of_choices)
         if gates is not None:
             gates = functional.pad(gates, (0, choices.shape[-1] - len(gates)), value=1)
         return context, choices, gates
@@ -221,5 +227,6 @@ def row_weights(targets: Tensor) -> Tensor | None:
     return weights.expand_as(targets)
 
 
-def _append(tokens: Tensor, tag: Tensor) -> Tensor:
-    return torch.cat((tokens, tag.to(tokens.dtype).expand(*tokens.shape[:-1], -1)), dim=-1)
+def _append(tokens: Tensor, endings: Iterable[Tensor]) -> Tensor:
+    parts = (ending.to(tokens.dtype).expand(*tokens.shape[:-1], -1) for ending in endings)
+    return torch.cat((tokens, *parts), dim=-1)

@@ -17,6 +17,7 @@ from gridood.tasks.task import Problems
 _BANDS_PER_OCTAVE = 2
 # In largest values. It is over 1, so that the largest does not wrap round to 0.
 _REFERENCE_PERIOD = 1.3
+_RADIX = 1_000_003
 # More sequences than these fall out of a CPU's caches, or take gigabytes of a GPU's memory.
 _SEQUENCES_AT_ONCE, _SEQUENCES_ON_A_GPU = 256, 8192
 
@@ -81,8 +82,10 @@ class PhaseVoteReadout(AnswerReadout):
         self.steps_taken += 1
         # A few points are enough to tell a batch's problems apart.
         marks = context.flatten(1)[:, :: max(1, context.shape[1] // 3)]
-        steps = self.steps_taken.expand(len(context), 1)
-        return hash_rows(0, torch.cat((steps, marks), dim=1)).double() / 2**63
+        # As the digits of one number, which costs a fifth as many ops to hash.
+        places = _RADIX ** torch.arange(1, marks.shape[1] + 1, device=marks.device)
+        number = (marks * places).sum(1, keepdim=True) + self.steps_taken
+        return hash_rows(0, number).double() / 2**63
 
     def forward(
         self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None

@@ -14,6 +14,7 @@ from gridood.tasks.task import TRAIN, Problems, Task
 
 # The size of the largest int64 tensor in the making of a block. A CPU wants it to stay in cache.
 _NUMBERS_PER_BLOCK = {"cpu": 2**17, "cuda": 2**21}
+_BLOCKS_KEPT = 2
 
 
 def problems_per_block(task: Task, device: torch.device) -> int:
@@ -104,13 +105,18 @@ def _blocks(
     task: Task, spec: RelationsSpec, device: torch.device, first: int
 ) -> Iterator[tuple[range, Problems]]:
     """Runs of consecutive steps, each with its batches end to end."""
-    together = max(1, problems_per_block(task, device) // spec.batch_size)
+    block = problems_per_block(task, device)
+    together, kept = max(1, block // spec.batch_size), None
+    # A small training set is made once, and not in every epoch.
+    if spec.train_problems <= min(_BLOCKS_KEPT * block, (spec.steps - first) * spec.batch_size):
+        with phase("generate"):
+            kept = task.problems(TRAIN, torch.arange(spec.train_problems, device=device))
     for start in range(first, spec.steps, together):
         steps = range(start, min(start + together, spec.steps))
         with phase("generate"):
             sizes = spec.batch_size, spec.train_problems
-            indices = indices_of_steps(spec.seed, steps, *sizes, device)
-            problems = task.problems(TRAIN, indices.flatten())
+            indices = indices_of_steps(spec.seed, steps, *sizes, device).flatten()
+            problems = task.problems(TRAIN, indices) if kept is None else kept.take(indices)
         yield steps, problems
 
 
