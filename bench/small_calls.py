@@ -23,8 +23,8 @@ from timing import Contender, on_threads
 
 from gridood import GridCode, ops
 from gridood.dpp import select
-from gridood.nn.reasoners import LSTMReasoner
 from gridood.nn.transformer import EncoderLayer
+from gridood.ops.lstm_layer import lstm_layer
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts/gpu"))
 from workloads import WORKLOADS
@@ -86,13 +86,16 @@ def small_calls() -> Iterator[tuple[str, Contender]]:
     yield "GridCode, 256 points", functools.partial(GridCode(), torch.rand(256, 2))
     x = embeddings(900, 512)
     yield "select, 900 x 512", functools.partial(select, x, 16, scores=torch.rand(900))
-    lstm = LSTMReasoner(100, 128)
+    lstm = torch.randn(512, 100), torch.randn(512, 128), torch.randn(512), None
     flat = torch.cat(
         [weight.detach().flatten() for weight in EncoderLayer(64, 2, 32, 128).parameters()]
     )
     for count in 4, 64:
-        tokens = torch.randn(count, 1, 3, 100), torch.randn(count, 7, 100)
-        yield f"LSTM reasoner, {count} problems", functools.partial(lstm, *tokens)
+        tokens = torch.randn(10 * count, 100)
+        yield (
+            f"lstm_layer, {count} problems",
+            functools.partial(lstm_layer, tokens, *lstm, 3, count),
+        )
         layer = torch.randn(count, 5, 64), flat, 5, 2, 32, 128
         yield f"encoder_layer, {count} sequences", functools.partial(ops.encoder_layer, *layer)
 

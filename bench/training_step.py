@@ -90,7 +90,7 @@ def measure(model: Model, spec: gridood.Spec, rounds: int, compiles: bool) -> di
         for threads in 1, 2:
             torch.set_num_threads(threads)  # Compiled code keeps the count that it was made with.
             peers = pytorch_steps(model, spec, compiles)
-            calls = {"gridood": ours, **peers, **(products if threads == 1 else {})}
+            calls = {"gridood": ours, **peers, **products}
             for name, call in calls.items():
                 contenders[f"{name}, {threads}"] = functools.partial(on_threads, threads, call)
                 call()
@@ -109,6 +109,9 @@ def measure(model: Model, spec: gridood.Spec, rounds: int, compiles: bool) -> di
     return {
         "ms, by threads": {name: round(1e3 * time, 2) for name, time in seconds.items()},
         "GFLOP/s of the fastest product": round(limit / 1e9),
+        "that product on two threads against one": round(
+            2 * SIDE**3 / min(seconds[f"{name}, 2"] for name in products) / limit, 2
+        ),
         **{
             name: {"measured": round(value, 2), "at least": target, "met": value >= target}
             for name, (value, target) in figures.items()

@@ -1,4 +1,4 @@
-// An LSTM step's gates in one pass: float32 by vectors, and the other dtypes a unit at a time.
+// An LSTM step's gates in one pass: by float32 vectors, or in float64 a unit at a time.
 #pragma once
 
 #include <cmath>
@@ -28,26 +28,39 @@ struct LstmUnits {
   GRIDOOD_INLINE LstmUnits wide() const { return *this; }
 };
 
-// One unit, worked on in float64. A uint16_t is the bits of a bfloat16.
-template <class Stored, class Wide>
-struct LstmUnit {
+// The same for units that are stored in bfloat16.
+template <bool Whole>
+struct BfloatUnits {
+  using Halves = Vec<uint16_t, kFloats>;
+  using Words = Vec<uint32_t>;
+  int64_t width, first;
+  int count;
+
+  GRIDOOD_INLINE Floats get(const void* data, int64_t row) const {
+    Halves halves{};
+    std::memcpy(&halves, static_cast<const uint16_t*>(data) + row * width + first, bytes());
+    return Floats(__builtin_convertvector(halves, Words) << 16);
+  }
+  GRIDOOD_INLINE void put(void* data, int64_t row, Floats x) const {
+    const Words bits = Words(x),
+                rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // ties to even
+    const Halves halves = __builtin_convertvector(x != x ? Words{} + 0x7fc0 : rounded, Halves);
+    std::memcpy(static_cast<uint16_t*>(data) + row * width + first, &halves, bytes());
+  }
+  GRIDOOD_INLINE size_t bytes() const { return sizeof(uint16_t) * (Whole ? kFloats : count); }
+  GRIDOOD_INLINE LstmUnits<Whole> wide() const { return {width, first, count}; }
+};
+
+struct DoubleUnit {
   int64_t width, unit;
 
   GRIDOOD_INLINE double get(const void* data, int64_t row) const {
-    const Stored item = static_cast<const Stored*>(data)[row * width + unit];
-    if constexpr (sizeof item == 2) return __builtin_bit_cast(float, uint32_t{item} << 16);
-    return item;
+    return static_cast<const double*>(data)[row * width + unit];
   }
   GRIDOOD_INLINE void put(void* data, int64_t row, double x) const {
-    Stored& item = static_cast<Stored*>(data)[row * width + unit];
-    if constexpr (sizeof item == 2) {
-      const auto bits = __builtin_bit_cast(uint32_t, float(x));
-      item = x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // Ties go to even.
-    } else {
-      item = Stored(x);
-    }
+    static_cast<double*>(data)[row * width + unit] = x;
   }
-  GRIDOOD_INLINE LstmUnit<Wide, Wide> wide() const { return {width, unit}; }
+  GRIDOOD_INLINE DoubleUnit wide() const { return *this; }
 };
 
 GRIDOOD_INLINE double sigmoid(double x) {
@@ -89,12 +102,14 @@ struct LstmState {
 };
 
 // Calls visit(state, units, first token, end token), with a state's tokens on one thread in order.
-// Vectors go along each token's row. Single units take all the tokens, so their sums stay wide.
+// In float32 it goes along each token's row. Otherwise a visit takes all the tokens, so that their
+// sums stay wide.
 template <class Visit>
 void each_state(const LstmStep& in, Runtime& runtime, Visit visit) {
   constexpr int lanes = kLanes<float>;
   const int64_t width = in.width;
-  const int workers = useful_workers(runtime, in.states, 12.0 * in.tokens * width);
+  const int workers = useful_workers(
+      runtime, in.states, (in.dtype == Dtype::float64 ? 200.0 : 8.0) * in.tokens * width);
   share_out(runtime, workers, in.states, [&](int64_t state, int) {
     [[maybe_unused]] const IgnoreSubnormals mode;  // A shut gate passes a tiny gradient.
     const int64_t first = state * in.tokens, end = first + in.tokens;
@@ -109,13 +124,15 @@ void each_state(const LstmStep& in, Runtime& runtime, Visit visit) {
       }
       return;
     }
-    for (int64_t unit = 0; unit < width; ++unit) {
-      if (in.dtype == Dtype::float64) {
-        visit(state, LstmUnit<double, double>{width, unit}, first, end);
-      } else {
-        visit(state, LstmUnit<uint16_t, float>{width, unit}, first, end);
-      }
+    int64_t unit = 0;
+    if (in.dtype == Dtype::float64) {
+      for (; unit < width; ++unit) visit(state, DoubleUnit{width, unit}, first, end);
+      return;
     }
+    for (; unit + lanes <= width; unit += lanes) {
+      visit(state, BfloatUnits<true>{width, unit, lanes}, first, end);
+    }
+    if (unit < width) visit(state, BfloatUnits<false>{width, unit, int(width - unit)}, first, end);
   });
 }
 

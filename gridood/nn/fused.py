@@ -1,39 +1,21 @@
 """The reasoners' native kernels, wherever they can stand in for plain PyTorch."""
 
 import torch
-from torch import Tensor, nn
-from torch.autograd import forward_ad
+from torch import Tensor
 from torch.nn import functional
 
 from gridood.ops import native
+from gridood.ops.eager import CPU_LOADED, is_eager
 from gridood.ops.lstm_layer import lstm_layer
 from gridood.ops.lstm_plain import States, plain_lstm
 from gridood.ops.lstm_sequence import lstm_sequence
-from gridood.ops.torch_internals import inside_transform
-
-_CPU_LOADED = native.has_kernel("lstm_step", "cpu")
-
-
-def is_eager(*tensors: Tensor) -> bool:
-    """Whether these are ordinary tensors that are not empty, outside every tracer and transform."""
-    return (
-        not torch.compiler.is_compiling()
-        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
-        and not inside_transform()
-        and all(
-            type(tensor) in (Tensor, nn.Parameter)
-            and tensor.numel() > 0
-            and forward_ad.unpack_dual(tensor).tangent is None
-            for tensor in tensors
-        )
-    )
 
 
 def serves(*tensors: Tensor) -> bool:
     """Whether a float32 kernel for the CPU can take these."""
     return (
         is_eager(*tensors)
-        and _CPU_LOADED
+        and CPU_LOADED
         and not torch.is_autocast_enabled("cpu")
         and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
     )
@@ -77,7 +59,7 @@ def _kernel_dtype(tokens: Tensor, weights: list[Tensor]) -> torch.dtype | None:
     if not is_eager(tokens, *weights) or any(w.dtype != torch.float32 for w in weights):
         return None
     device = tokens.device
-    if not (_CPU_LOADED if device.type == "cpu" else native.has_kernel("lstm_step", device)):
+    if not (CPU_LOADED if device.type == "cpu" else native.has_kernel("lstm_step", device)):
         return None
     is_mixed = torch.is_autocast_enabled(device.type)
     dtype = torch.get_autocast_dtype(device.type) if is_mixed else torch.float32

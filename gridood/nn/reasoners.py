@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gridood.nn import fused
+from gridood.ops.eager import is_eager
 from gridood.ops.lstm_plain import States
 
 
@@ -129,7 +130,7 @@ class LSTMReasoner(Reasoner):
 def _joined(first: Tensor, second: Tensor) -> Tensor:
     """The rows (..., E) of both in one matrix. It is a view if an embedding laid them out so."""
     adjacent = (
-        fused.is_eager(first, second)
+        is_eager(first, second)
         and not (first.requires_grad or second.requires_grad)
         and first.dtype == second.dtype
         and first.is_contiguous()

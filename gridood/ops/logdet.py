@@ -10,6 +10,8 @@ from torch import Tensor
 from gridood.ops import checks, reference, usage
 from gridood.ops.autocast import widen_kernel
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
+from gridood.ops.eager import CPU_LOADED, is_eager
+from gridood.ops.recompute import has_memory
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
 
@@ -21,6 +23,7 @@ _with_grads = declare(
     "logdet_with_grads(Tensor kernel, Tensor? gates, bool want_kernel, bool want_gates)"
     " -> (Tensor, Tensor, Tensor, Tensor)"
 )
+_scale_blocks = declare("scale_blocks(Tensor blocks, Tensor scales) -> Tensor")
 
 
 class LogdetStatus(NamedTuple):
@@ -145,11 +148,19 @@ class LogdetStatusRule(Rule):
             # A higher derivative may follow, and the saved gradients are constants.
             kernel_grad, gates_grad = _with_grads(kernel, gates, want_kernel, want_gates)[2:]
         # A loss on a failed block's NaN sends NaN back, which zero gradients would not stop.
-        scale = value_grad.masked_fill(failed, 0).unsqueeze(-1)
+        scale = value_grad.masked_fill(failed, 0)
         return (
-            kernel_grad * scale.unsqueeze(-1) if want_kernel else None,
-            gates_grad * scale if want_gates else None,
+            _scaled(kernel_grad, scale) if want_kernel else None,
+            gates_grad * scale.unsqueeze(-1) if want_gates else None,
         )
+
+
+def _scaled(blocks: Tensor, scales: Tensor) -> Tensor:
+    """On the CPU, torch's own product would wait for its threads even for one block of 200."""
+    is_plain = blocks.is_cpu and not torch.is_grad_enabled() and is_eager(blocks, scales)
+    if CPU_LOADED and is_plain and has_memory(scales):
+        return _scale_blocks(blocks, scales)
+    return blocks * scales[..., None, None]
 
 
 class LogdetRule(LogdetStatusRule):

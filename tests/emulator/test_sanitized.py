@@ -34,7 +34,7 @@ def test_cuda_kernels_have_no_races(build, run_cases, cases):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("cases", OPS)
+@pytest.mark.parametrize("cases", [*OPS, "cpu_only"])
 @pytest.mark.parametrize("vector_bytes", [16, 32, 64])
 def test_cpu_kernels_are_right_and_stay_in_bounds(build, run_cases, vector_bytes, cases):
     result = run_cases(build.cpu_driver(vector_bytes), cases)

@@ -33,8 +33,8 @@ def encoder_gradients(size):
 
 
 def lstm_gradients(size):
-    drive = torch.randn(64, 7, 128, requires_grad=True)
-    hidden, _ = ops.lstm_step(drive, torch.randn(64, 1, 128), torch.randn(64, 1, 32))
+    drive = torch.randn(640, 7, 128, requires_grad=True)
+    hidden, _ = ops.lstm_step(drive, torch.randn(640, 1, 128), torch.randn(640, 1, 32))
     return torch.autograd.grad(hidden, drive, torch.full_like(hidden, size))[0]
 
 

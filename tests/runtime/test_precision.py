@@ -3,6 +3,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridood
+from gridood.ops import native
 
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 15}
 TINY |= {"budget": "smoke", "steps": 2, "validation_problems": 8, "test_problems": 1}
@@ -17,10 +18,14 @@ class Products(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if op is torch.ops.aten.mm.default:
             self.dtypes.append(result.dtype)
+        if op is torch.ops.gridood.lstm_layer.default:
+            self.dtypes.append(torch.float32)
         return result
 
 
-def test_bfloat16_is_for_the_products_of_training_alone():
+def test_bfloat16_is_for_the_products_of_training_alone(monkeypatch):
+    monkeypatch.setattr(native, "CPU_HAS_BFLOAT16", True)
+
     def products(precision):
         spec = gridood.spec("analogy", **TINY, precision=precision)
         with Products() as seen:
