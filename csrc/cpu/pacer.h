@@ -2,7 +2,8 @@
 //
 // A region ends only when all its threads have come, and one whose core is taken, by another
 // program or by NumPy's spinning threads, comes milliseconds late. So once sharing has lost more
-// time than it has lately saved, the caller works alone for several times that loss.
+// time than it has lately saved, the caller works alone for many times that loss. It has to be
+// many, since a thread that came late then spins, and may do so on the caller's core.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,7 @@ class Pacer {
   }
 
  private:
-  static constexpr double kMostRemembered = 0.05, kAlonePerLoss = 10, kLongestAlone = 0.5;
+  static constexpr double kMostRemembered = 0.05, kAlonePerLoss = 25, kLongestAlone = 0.5;
   double saved_ = 0, alone_until_ = 0;
 };
 

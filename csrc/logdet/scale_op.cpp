@@ -1,5 +1,5 @@
-// The CPU's part of the log-dets' backward pass. torch would wake its threads for 32,768 numbers,
-// and wait for them however busy their cores are.
+// The backward pass of a small log-det on the CPU, on the calling thread. torch's own product would
+// wake its threads for 32,768 numbers, and wait for them however busy their cores are.
 #include "common/checks.h"
 
 namespace gridood {
@@ -8,41 +8,26 @@ namespace {
 constexpr const char* kOp = "scale_blocks";
 
 template <class T>
-struct Scaling {
-  static constexpr int64_t kFewestShared = 1 << 19;
-  const T *blocks, *scales;
-  T* scaled;
-  int64_t rows, size;
-
-  void run(Runtime& runtime) const {
-    const auto task = [](int64_t begin, int64_t end, const void* state) {
-      const auto [blocks, scales, scaled, rows, size] = *static_cast<const Scaling*>(state);
-      for (int64_t row = begin; row < end; ++row) {
-        const T scale = scales[row / size];
-        for (int64_t i = row * size; i < (row + 1) * size; ++i) scaled[i] = blocks[i] * scale;
-      }
-    };
-    if (rows * size < kFewestShared) return task(0, rows, this);
-    runtime.parallel_for(rows, task, this);
+void scale_each(const Tensor& blocks, const Tensor& scales, const Tensor& scaled) {
+  const T* from = static_cast<const T*>(blocks.const_data_ptr());
+  T* to = static_cast<T*>(scaled.data_ptr());
+  const T* const factors = static_cast<const T*>(scales.const_data_ptr());
+  const int64_t count = scales.numel(), entries = blocks.size(-1) * blocks.size(-1);
+  for (int64_t block = 0; block < count; ++block, from += entries, to += entries) {
+    const T scale = factors[block];
+    for (int64_t i = 0; i < entries; ++i) to[i] = from[i] * scale;
   }
-};
+}
 
 // blocks (..., P, P) times scales (...).
 Tensor scale_blocks(Tensor blocks, Tensor scales) {
   expect_square(kOp, "blocks", blocks);
   expect_shape(kOp, "scales", scales, "(...)", shape_of(blocks, 2));
   expect_alike(kOp, "scales", scales, "blocks", blocks);
-  Call call(kOp, blocks);
+  const Call call(kOp, blocks);
   const Tensor scaled = call.empty(shape_of(blocks), blocks.scalar_type());
-  blocks = dense(blocks), scales = dense(scales);
-  const auto run = [&](auto number) {
-    using T = decltype(number);
-    Scaling<T>{static_cast<const T*>(blocks.const_data_ptr()),
-               static_cast<const T*>(scales.const_data_ptr()), static_cast<T*>(scaled.data_ptr()),
-               scales.numel() * blocks.size(-1), blocks.size(-1)}
-        .run(call);
-  };
-  blocks.scalar_type() == ScalarType::Double ? run(0.0) : run(0.0f);
+  const bool is_double = blocks.scalar_type() == ScalarType::Double;
+  (is_double ? scale_each<double> : scale_each<float>)(dense(blocks), dense(scales), scaled);
   return scaled;
 }
 

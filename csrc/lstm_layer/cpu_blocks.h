@@ -15,7 +15,7 @@ static_assert(kPanel == 4 * kPanelUnits);
 // A thread takes a block of sequences through all their steps, so threads never meet between steps.
 struct Blocks {
   // Enough to be worth fetching each weight for, and few enough for their gates to stay in cache.
-  static constexpr int64_t kMostSequences = 11 * kProductRows;
+  static constexpr int64_t kMostSequences = 6 * kProductRows;
   int64_t sequences, groups, count;
 
   Blocks(int64_t sequences, int workers)

@@ -24,6 +24,7 @@ _with_grads = declare(
     " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 _scale_blocks = declare("scale_blocks(Tensor blocks, Tensor scales) -> Tensor")
+_MOST_SCALED_ALONE = 2**18
 
 
 class LogdetStatus(NamedTuple):
@@ -158,7 +159,7 @@ class LogdetStatusRule(Rule):
 def _scaled(blocks: Tensor, scales: Tensor) -> Tensor:
     """On the CPU, torch's own product would wait for its threads even for one block of 200."""
     is_plain = blocks.is_cpu and not torch.is_grad_enabled() and is_eager(blocks, scales)
-    if CPU_LOADED and is_plain and has_memory(scales):
+    if CPU_LOADED and is_plain and has_memory(scales) and blocks.numel() <= _MOST_SCALED_ALONE:
         return _scale_blocks(blocks, scales)
     return blocks * scales[..., None, None]
 
