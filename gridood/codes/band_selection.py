@@ -1,7 +1,6 @@
 """The paper's band selection in one call."""
 
 import copy
-import warnings
 from typing import Any
 
 import torch
@@ -24,8 +23,8 @@ def select_bands(
     Args:
         code: The code whose bands are the candidates.
         points: The training region or a sample of it, of shape `(..., D)`. The kernel V is scaled
-            to the paper's 10,000 locations, so the choice depends on where the points lie and not
-            on how many there are.
+            by `dpp.kernel_scale`, so the choice depends on where the points lie and not on how
+            many there are.
         count: How many bands to keep.
         tolerance: Bands within this fraction of the best score count as tied, and the finest of
             them is chosen.
@@ -51,16 +50,9 @@ def select_bands(
     exact = copy.deepcopy(code).double()
     chunks = points.split(max(16, _RATES_PER_CHUNK // code.out_features))
     kernel = dpp.dpp_kernel_of_chunks(map(exact.by_band, chunks))
-    scores = dpp.fit_gates(kernel.mul_(dpp.REFERENCE_LOCATIONS / len(points)), seed=seed)[
-        1
-    ].tolist()
-    ranked = dpp.rank_bands(scores, frequencies, tolerance=tolerance)
-    if max(scores) <= 0:
-        warnings.warn(
-            "select_bands: no band scores above zero, so the choice means nothing. "
-            f"A code of {code.out_features} cells leaves each too small a share of V.",
-            stacklevel=4,
-        )
+    kernel.mul_(dpp.kernel_scale(locations=len(points), cells=code.out_features))
+    _, scores = dpp.fit_gates(kernel, seed=seed)
+    ranked = dpp.rank_bands(scores.tolist(), frequencies, tolerance=tolerance)
     return _only(code, ranked[:count])
 
 
@@ -74,7 +66,10 @@ def _rows(points: Any, dimensions: int) -> Tensor:
         )
     if not points.isfinite().all():
         raise ValueError("points: expected finite coordinates, got NaN or infinity")
-    return points.flatten(0, -2)
+    rows = points.flatten(0, -2)
+    if (rows == rows[0]).all():
+        raise ValueError(f"points: expected some that differ, but all are {rows[0].tolist()}")
+    return rows
 
 
 def _only(code: GridCode, places: list[int]) -> GridCode:

@@ -79,3 +79,9 @@ class Code(nn.Module, ABC):
     def forward(self, points: Tensor) -> Tensor:
         """Map points `(..., D)` to rates `(..., F * P)`, ordered by band and then by cell."""
         return self.by_band(points).flatten(-2)
+
+
+def count_cells(code: Code) -> int:
+    """How many cells it has, apart from those that pad its bands."""
+    absent = code.absent_cells
+    return code.out_features - (0 if absent is None else int(absent.sum()))

@@ -70,7 +70,7 @@ class AscentCode(_FittedCode):
             rows = torch.randint(len(points), (_ASCENT_LOCATIONS,), generator=generator)
             with torch.enable_grad():
                 rates = ops.grid_code(points[rows], start * growth.exp(), phases)
-                scale = dpp.kernel_scale(len(points), _ASCENT_LOCATIONS)
+                scale = dpp.kernel_scale(locations=_ASCENT_LOCATIONS, cells=bands * cells)
                 kernel = dpp.dpp_kernel_of_chunks([rates]) * scale
                 optimizer.zero_grad()
                 ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()

@@ -32,7 +32,8 @@ def fit_gates(
     The gates are sigmoids of logits, which start from a standard normal and are trained by Adam.
 
     Args:
-        kernel: The kernel V of F bands of P cells, of shape `(F, P, P)`, as from `dpp_kernel`.
+        kernel: The kernel V of F bands of P cells, of shape `(F, P, P)`, as from `dpp_kernel`,
+            and multiplied by `kernel_scale`.
         seed: The seed of the starting logits. Torch's global generator is not used.
         steps: The number of Adam steps.
         learning_rate: Adam's learning rate.
@@ -86,7 +87,32 @@ def choose_band(
 
     Raises:
         FloatingPointError: If a score is not finite.
+        ValueError: If no score is above 0, which is what a band with every gate shut scores.
     """
+    return rank_bands(scores, frequencies, tolerance=tolerance)[0]
+
+
+def rank_bands(
+    scores: Sequence[float], frequencies: Sequence[float], *, tolerance: float = 0.05
+) -> list[int]:
+    """Return the indices of all the bands, best first.
+
+    Each is the finest of the bands that tie with the best of those left. The arguments and the
+    errors are those of `choose_band`.
+    """
+    ranked = order_bands(scores, frequencies, tolerance)
+    if max(scores) <= 0:
+        raise ValueError(
+            f"scores: the best is {max(scores):.3g}, which is no better than shutting every gate, "
+            "so no band can be chosen: multiply V by kernel_scale, or fit the gates for longer"
+        )
+    return ranked
+
+
+def order_bands(
+    scores: Sequence[float], frequencies: Sequence[float], tolerance: float
+) -> list[int]:
+    """`rank_bands`, whether or not the order means anything."""
     if len(scores) == 0 or len(scores) != len(frequencies):
         raise ValueError(
             f"scores: expected one for each of {len(frequencies)} frequencies, got {len(scores)}"
@@ -96,22 +122,10 @@ def choose_band(
     failed = [band for band, score in enumerate(scores) if not math.isfinite(score)]
     if failed:
         raise FloatingPointError(f"bands {failed} have no finite score, so none can be chosen")
-    best = max(scores)
-    tied = [band for band, score in enumerate(scores) if score >= best - tolerance * abs(best)]
-    return max(tied, key=lambda band: frequencies[band])
-
-
-def rank_bands(
-    scores: Sequence[float], frequencies: Sequence[float], *, tolerance: float = 0.05
-) -> list[int]:
-    """Return the indices of all the bands, best first.
-
-    Each is the band that `choose_band` takes from those that are left.
-    """
-    ranked = [choose_band(scores, frequencies, tolerance=tolerance)]
-    while left := [band for band in range(len(scores)) if band not in ranked]:
-        place = choose_band(
-            [scores[f] for f in left], [frequencies[f] for f in left], tolerance=tolerance
-        )
-        ranked.append(left[place])
+    left, ranked = list(range(len(scores))), []
+    while left:
+        best = max(scores[band] for band in left)
+        tied = [band for band in left if scores[band] >= best - tolerance * abs(best)]
+        ranked.append(max(tied, key=lambda band: frequencies[band]))
+        left.remove(ranked[-1])
     return ranked

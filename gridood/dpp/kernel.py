@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridood.ops.checks import whole_number
+
 # Keeps a location at which every cell is silent from having zero length.
 _RATE_FLOOR = 1e-5
 _LOCATIONS_PER_CHUNK = 2048
 REFERENCE_LOCATIONS = 10_000
 """The number of locations in the paper's training region.
 
-V is a sum over locations, and a gate opens where it exceeds 1. A run scales the V of a larger
-region down to this count, so that the same share of a band's harmonics passes.
+`kernel_scale` makes every V stand for this many.
 """
+REFERENCE_CELLS = 900
 
 
 def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1) -> Tensor:
@@ -142,14 +144,16 @@ class _Gram(torch.autograd.Function):
         return half + half.mT
 
 
-def kernel_scale(region: int, used: int) -> float:
-    """Return the factor by which to scale a V that was summed over a sample of a region.
+def kernel_scale(*, locations: int, cells: int) -> float:
+    """Return the factor that brings a V to the paper's scale, at which gates can be fitted to it.
 
-    V grows with the number of locations. The factor makes it stand for the whole region, or for the
-    paper's 10,000 locations if the region has more.
+    A gate opens where V exceeds 1. But V is a sum over the locations, and each location's unit
+    length is shared among all the cells. So with fewer locations than the paper's 10,000, or more
+    cells than its 900, the gates would shut whatever the cells are like.
 
     Args:
-        region: The number of locations in the region.
-        used: The number of locations that V was summed over.
+        locations: The number of locations that V was summed over.
+        cells: The number of cells in all the bands together.
     """
-    return min(region, REFERENCE_LOCATIONS) / used
+    locations, cells = whole_number("locations", locations, 1), whole_number("cells", cells, 1)
+    return REFERENCE_LOCATIONS / locations * (cells / REFERENCE_CELLS)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gridood import dpp, ops
+from gridood.codes.base import count_cells
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.tasks.counter import hash_rows
@@ -60,7 +61,8 @@ class DPPGates(Gates):
 
     V is cut into `blocks` diagonal blocks. A fixed code's V is taken once, over the training
     region. A learned code's is rebuilt from the distinct points of each batch, and the log-det
-    then trains the code as well as the gates, unless `detach` is true.
+    then trains the code as well as the gates, unless `detach` is true. `scaled` is as the
+    setting `scale_kernel`.
     """
 
     uses_logdet = True
@@ -73,9 +75,10 @@ class DPPGates(Gates):
         *,
         decays: bool = True,
         detach: bool = False,
+        scaled: bool = True,
     ) -> None:
         super().__init__(embedding.width, weight, decays=decays)
-        self.blocks, self.detach = blocks, detach
+        self.blocks, self.detach, self.scaled = blocks, detach, scaled
         self._per_batch = embedding.code.learned
         self._kernel = torch.empty(0)  # (blocks, P, P); only training needs it, so it is not saved
 
@@ -88,8 +91,7 @@ class DPPGates(Gates):
         if not self._per_batch:
             chunks = list(locations)
             count = sum(map(len, chunks))
-            kernel = self._kernel_of(map(embedding.code, chunks))
-            self._kernel = kernel * dpp.kernel_scale(count, count)
+            self._kernel = self._kernel_of(map(embedding.code, chunks), count, embedding)
 
     def observe(
         self, embedding: Embedding, points: tuple[Tensor, ...], cells: tuple[Tensor, ...]
@@ -101,12 +103,16 @@ class DPPGates(Gates):
             first = rows.new_empty(len(distinct))
             first.scatter_reduce_(0, groups, rows, "amin", include_self=False)
             seen = seen.detach() if self.detach else seen
-            self._kernel = self._kernel_of([seen[first] * embedding.deviation + embedding.mean])
+            rates = seen[first] * embedding.deviation + embedding.mean
+            self._kernel = self._kernel_of([rates], len(rates), embedding)
 
     def penalty(self) -> Tensor:
         # V is numerically singular, so the gates need float64 to stay clear of 1.
         gates = self.logits.double().sigmoid().view(self.blocks, -1)
         return -self.weight * ops.gated_logdet(self._kernel, gates).sum().to(self.logits.dtype)
 
-    def _kernel_of(self, chunks: Iterable[Tensor]) -> Tensor:
-        return dpp.dpp_kernel_of_chunks(rates.unflatten(1, (self.blocks, -1)) for rates in chunks)
+    def _kernel_of(self, chunks: Iterable[Tensor], count: int, embedding: Embedding) -> Tensor:
+        kernel = dpp.dpp_kernel_of_chunks(rates.unflatten(1, (self.blocks, -1)) for rates in chunks)
+        if self.scaled:
+            return kernel * dpp.kernel_scale(locations=count, cells=count_cells(embedding.code))
+        return kernel if self._per_batch else kernel * min(1, dpp.REFERENCE_LOCATIONS / count)

@@ -1,6 +1,6 @@
 """Rules for which bands of a code the reasoner is trained on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,9 @@ from gridood import dpp, ops
 from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.codes import Code
+from gridood.codes.base import count_cells
+from gridood.dpp.bands import order_bands
+from gridood.errors import SpecError
 from gridood.profiling import phase
 from gridood.runs.spec import Spec
 from gridood.tasks.counter import stream_key
@@ -49,7 +52,7 @@ def dpp_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> Ban
     """The band, or top bands, whose cells span the largest volume over the training region."""
     _, gates, fitted = fit_bands(code, task, spec, progress)
     scores = tuple(fitted.tolist())
-    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
     chosen = ranked[: spec.top_bands]
     progress("gates", spec.gate_steps, spec.gate_steps, f"chose band {_named(code, chosen)}")
     return BandChoice(tuple(chosen), scores, gates=gates.cpu())
@@ -57,11 +60,11 @@ def dpp_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> Ban
 
 def greedy_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
     """As `dpp_band`, but each band's score is the log-det of its greedy MAP set. No seed enters."""
-    kernel = region_kernel(code, task)
+    kernel = region_kernel(code, task, spec.parts.inputs.scale_kernel)
     size = kernel.shape[-1]
     gains, picks = ops.greedy_map_ex(kernel, size)
     scores = tuple(ranks.on_rank_zero(gains.clamp(min=0).sum(-1).tolist))
-    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
     chosen = ranked[: spec.top_bands]
     kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
     note = f"chose band {_named(code, chosen)}, with {len(kept)} cells in the MAP set"
@@ -85,14 +88,17 @@ def locations_for(code: Code, task: Task) -> Iterator[Tensor]:
 
 
 @torch.no_grad()
-def region_kernel(code: Code, task: Task) -> Tensor:
-    """V (F, P, P) over the training region, as a sum of at most the paper's 10,000 terms."""
+def region_kernel(code: Code, task: Task, scaled: bool = True) -> Tensor:
+    """V (F, P, P) over the training region, where `scaled` is as the setting `scale_kernel`."""
     with phase("kernel"):
+        counts = [len(points) for points in locations_for(code, task)]
         own = (points[ranks.share(len(points))] for points in locations_for(code, task))
         kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.all_reduce)
-        # A line counts as a square: its few points would leave V so small that every gate shuts.
-        points = task.region_size ** max(2, task.dimensions)
-        kernel.mul_(dpp.kernel_scale(points, task.location_count))
+        if scaled:
+            kernel.mul_(dpp.kernel_scale(locations=sum(counts), cells=count_cells(code)))
+        else:
+            points = task.region_size ** max(2, task.dimensions)
+            kernel.mul_(min(points, dpp.REFERENCE_LOCATIONS) / task.location_count)
         if (absent := code.absent_cells) is not None:
             # A row of the identity adds nothing to a log-det, whatever its gate.
             kernel.masked_fill_(absent[:, :, None] | absent[:, None], 0)
@@ -104,7 +110,7 @@ def fit_bands(
     code: Code, task: Task, spec: Spec[Any], progress: Progress
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The kernel V (F, P, P), the gates fitted to it (F, P) and their scores (F,)."""
-    kernel = region_kernel(code, task)
+    kernel = region_kernel(code, task, spec.parts.inputs.scale_kernel)
     with phase("fit gates"):
         gates, scores = dpp.fit_gates(
             kernel,
@@ -117,6 +123,16 @@ def fit_bands(
     return kernel, gates, scores.new_tensor(ranks.on_rank_zero(scores.tolist))
 
 
+def refuse_shut_gates(scores: Sequence[float], spec: Spec[Any]) -> None:
+    """Shutting every gate scores 0, so a choice among bands that do no better means nothing."""
+    if max(scores) > 0:
+        return
+    why = f"no band scores above 0 (the best has {max(scores):.3g}), so none can be chosen"
+    if "gate_steps" in spec.settings and spec.settings.get("scale_kernel", True):
+        raise SpecError("gate_steps", f"enough for the gates to settle, as {why}", spec.gate_steps)
+    raise SpecError("scale_kernel", f"true, as {why}", spec.parts.inputs.scale_kernel)
+
+
 def measured_band(
     choice: BandChoice, code: Code, task: Task, spec: Spec[Any], progress: Progress
 ) -> int:
@@ -124,7 +140,9 @@ def measured_band(
     if len(choice.bands) == 1:
         return 0
     scores = choice.scores or fit_bands(code, task, spec, progress)[2].tolist()
-    ranked = dpp.rank_bands(scores, code.frequencies.tolist(), tolerance=spec.band_tolerance)
+    if not choice.scores:
+        refuse_shut_gates(scores, spec)
+    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
     return choice.bands.index(next(band for band in ranked if band in choice.bands))
 
 

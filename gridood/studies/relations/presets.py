@@ -17,6 +17,7 @@ def _epochs(count: int, problems: int, batch_size: int) -> dict[str, Any]:
 
 _ANALOGIES, _SUMS = 653_216, 80_000  # the paper's training sets
 PRESETS: tuple[Preset, ...] = (
+    ({}, {"scale_kernel": True}),
     (
         {"budget": "smoke"},
         {

@@ -9,9 +9,10 @@ import torch
 from pydantic import Field
 
 from gridood.codes import lattices
+from gridood.dpp.kernel import REFERENCE_CELLS, REFERENCE_LOCATIONS
 from gridood.errors import SpecError
 from gridood.runs.settings import TAKES_MEMORY, CommaList, Count, Fraction, Settings, whole_number
-from gridood.studies.relations.parts.ladders import OrientedLadder
+from gridood.studies.relations.parts.ladders import Ladder, OrientedLadder
 from gridood.tasks.hard_foils import LATTICE
 from gridood.tasks.regions import Regions
 from gridood.tasks.task import FOILS, MAX_COORDINATE, Split
@@ -31,6 +32,24 @@ class Inputs(Settings):
     warp: Literal["none", "log", "log-polar", "auto"] = "none"
     """Change the coordinates before the code. log suits multiplication, and log-polar suits
     rotation. auto picks the warp that fits the training problems best."""
+    scale_kernel: bool = False
+    """Scale the kernel V to the paper's 10,000 locations and 900 cells. Every budget turns this on.
+    It is off in runs that release 0.2.0 stored, whose V was only ever scaled down."""
+
+    def unused(self) -> Iterable[str]:
+        parts = self.spec.parts
+        if not (parts.method.kernel_blocks(1) or parts.readout.kernel_blocks(1)):
+            return ("scale_kernel",)
+        # With the paper's cells and at least its locations, V is the same either way.
+        task, code = parts.task, parts.code
+        sides = task.fitted.counts if task.fitted else [task.region_size] * task.dimensions
+        is_large = min(math.prod(sides), task.kernel_locations) >= REFERENCE_LOCATIONS
+        cells = (
+            len(code.frequencies()) * vars(code).get("phase_count", 0)
+            if isinstance(code, Ladder)
+            else 0
+        )
+        return ("scale_kernel",) if is_large and cells == REFERENCE_CELLS else ()
 
     @property
     def may_take_logarithms(self) -> bool:

@@ -1,8 +1,8 @@
 """The spec of a run on relations, and the model that its parts make."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gridood.codes.warps import Warps
 from gridood.errors import SpecError
@@ -10,6 +10,7 @@ from gridood.nn.attributes import for_each_attribute
 from gridood.nn.embedding import Embedding
 from gridood.nn.model import Model
 from gridood.nn.network import Network
+from gridood.runs.registry import find
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
 from gridood.studies.relations.damage import Damage
@@ -58,6 +59,16 @@ class RelationsSpec(Spec[Parts]):
         "test_confounders",
     )
     test_settings += tuple(settings_of(Damage))
+
+    @classmethod
+    def budget_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A region of another size than the budget's gets a ladder that fits it."""
+        values = super().budget_values(given)
+        is_resized = given.get("region_size", values["region_size"]) != values["region_size"]
+        fits = (
+            is_resized and values["ladder"] == "paper" and find("task", values["task"]).fits_region
+        )
+        return values | {"ladder": "fit"} if fits else values
 
     @property
     def sequence_length(self) -> int:

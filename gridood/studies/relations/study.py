@@ -18,7 +18,7 @@ from gridood.runs.results import Result, Score, Validation
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import stored_spec
 from gridood.runs.study import Study, Trainer
-from gridood.studies.relations.bands import BandChoice, tied_bands
+from gridood.studies.relations.bands import BandChoice, refuse_shut_gates, tied_bands
 from gridood.studies.relations.coverage import check_coverage, left_out_text, regions_left_out
 from gridood.studies.relations.damage import Damage
 from gridood.studies.relations.data import with_data
@@ -119,7 +119,10 @@ class Relations(Study[RelationsSpec]):
         if resumed:
             noted = {name: tuple(v) for name, v in resumed.notes["choice"].items()}
             choice = BandChoice(**noted, gates=resumed.tensors.get(_GATES))
-        return _Trainer(spec, *untrained_model(spec, inputs, device, progress, choice))
+        model, choice = untrained_model(spec, inputs, device, progress, choice)
+        if not resumed and spec.parts.method.scores_bands and choice.gates is not None:
+            refuse_shut_gates(choice.scores, spec)
+        return _Trainer(spec, model, choice)
 
     def test(
         self, spec: RelationsSpec, inputs: Task, model: Model, progress: Progress

@@ -12,7 +12,6 @@ _SMALL_SIDE = 6
 # Chosen on the validation score of encoded one-hots, which are the slowest to learn.
 _SMALL = {
     "region_size": _SMALL_SIDE,
-    "ladder": "fit",
     "hidden_size": 64,
     "lstm_init": True,
     "input_gain": 4.0,

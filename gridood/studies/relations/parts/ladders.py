@@ -46,7 +46,8 @@ def _angles(text: str) -> str:
 class Ladder(Settings):
     ladder: Annotated[CommaList, AfterValidator(_ladder)] = "paper"
     """The frequencies of the bands. Name a ladder (paper or bicanski-burgess), or list your own in
-    cycles per unit, such as 0.01,0.02. Give fit to scale the paper's to the training region."""
+    cycles per unit, such as 0.01,0.02. fit scales the paper's to the training region, and is the
+    default if you change the region's size."""
     band_count: Annotated[int, Field(ge=1, le=_MOST_BANDS), TAKES_MEMORY] = 9
     """The number of bands to take from a named ladder. If the ladder has too few, each further
     band has 1.41 times the frequency of the one before."""

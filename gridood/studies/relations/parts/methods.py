@@ -180,7 +180,12 @@ class OneStep(_Penalised):
     def build(self, cells: Embedding) -> Attention:
         blocks = self.kernel_blocks(cells.bands)
         return DPPGates(
-            cells, self.penalty_weight, blocks, decays=self.decay_gates, detach=self.detach_kernel
+            cells,
+            self.penalty_weight,
+            blocks,
+            decays=self.decay_gates,
+            detach=self.detach_kernel,
+            scaled=self.spec.parts.inputs.scale_kernel,
         )
 
     def unused(self) -> Iterable[str]:
@@ -249,7 +254,4 @@ class GreedyCells(Greedy):
 
     def prepare(self, attention: Attention, choice: BandChoice) -> None:
         assert isinstance(attention, KeptCells)
-        if not choice.cells:
-            expected = "a region large enough for greedy MAP to keep a cell"
-            raise SpecError("region_size", expected, self.spec.region_size)
         attention.keep(choice.cells)

@@ -61,7 +61,7 @@ class TaskPart(AnyTask, ABC):
     decided_by_files: Annotated[tuple[str, ...], HIDDEN] = ()
     """The other settings whose values came from the files."""
 
-    # Whether a file's points decide the training region, and the ladder unless one is named.
+    # Whether a file's points decide the training region, and the region the default ladder.
     fits_region: ClassVar[bool] = True
     # Whether flags such as --shift place its test regions. If not, the `Task` lists its own.
     takes_test_regions: ClassVar[bool] = True
