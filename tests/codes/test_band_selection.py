@@ -4,7 +4,7 @@ import torch
 
 import gridood
 from gridood import GridCode, select_bands
-from gridood.codes import LEARNABLE
+from gridood.codes import LEARNABLE, fitting_ladder
 
 REGION = torch.cartesian_prod(torch.arange(100), torch.arange(100))
 FAR = torch.tensor([[3, 7], [10**9, 10**9 + 7]])
@@ -24,6 +24,12 @@ def test_the_choice_follows_the_scores_and_not_the_number_of_points():
     sample = REGION[torch.randperm(len(REGION))[:60]]
     for points in (REGION.view(100, 100, 2), sample.numpy(), sample.tolist()):
         assert select_bands(code, points).bands == (0,)
+
+
+@pytest.mark.slow
+def test_a_code_of_many_cells_gives_its_finest_band():
+    code = GridCode(fitting_ladder(100, 16), phases_per_axis=14)
+    assert select_bands(code, REGION[torch.randperm(10_000)[:2500]]).bands == (15,)
 
 
 def test_what_was_learned_is_carried_over():
@@ -64,6 +70,7 @@ def test_a_spanning_code_keeps_each_bands_own_phases():
         ((GridCode(), REGION, 0), ValueError, "count: expected at least 1"),
         ((GridCode(), REGION[:1]), ValueError, "at least 2"),
         ((GridCode(), REGION.T), ValueError, r"\(\.\.\., 2\), got \(2, 10000\)"),
+        ((GridCode(), REGION * 0), ValueError, "some that differ"),
         ((GridCode(), REGION / 0), ValueError, "finite"),
     ],
 )

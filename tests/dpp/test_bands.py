@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from gridood import GridCode, dpp_kernel, ops
-from gridood.dpp import choose_band, dpp_kernel_of_chunks, fit_gates
+from gridood.codes import fitting_ladder
+from gridood.dpp import choose_band, dpp_kernel_of_chunks, fit_gates, rank_bands
 
 AT_ONE_HALF = [-43.986469, -36.067768, -24.533116, -10.114937, -2.428314]
 AT_ONE_HALF += [-3.035983, -2.294699, -2.201860, -2.181760]
@@ -118,7 +119,15 @@ def test_tolerance():
     scores, frequencies = [9.0, 24.0, 23.5, 20.0], [1, 2, 3, 4]
     found = [choose_band(scores, frequencies, tolerance=t) for t in (0, 0.05, 0.2)]
     assert found == [1, 2, 3]
-    assert choose_band([-10.0, -10.2, -20.0], [1, 2, 3]) == 1
+    assert rank_bands([1.0, -10.0, -10.2, -20.0], [1, 2, 3, 4]) == [0, 2, 1, 3]
+
+
+@pytest.mark.parametrize("choose", [choose_band, rank_bands])
+def test_no_band_is_chosen_from_a_kernel_that_shuts_every_gate(choose):
+    code = GridCode(fitting_ladder(20))
+    _, scores = fit_gates(kernel_over(code, 10), seed=0, steps=100)
+    with pytest.raises(ValueError, match="multiply V by kernel_scale"):
+        choose(scores.tolist(), code.frequencies.tolist())
 
 
 def test_a_failed_band_is_never_passed_over():

@@ -6,6 +6,7 @@ from gridood import GridCode
 from gridood._runtime.progress import silent
 from gridood.codes import PRESETS, fitting_ladder, lattices
 from gridood.errors import SpecError
+from gridood.runs.spec import stored_spec
 from gridood.studies.relations.bands import dpp_band, region_kernel
 
 
@@ -19,11 +20,63 @@ def test_the_fitting_ladder_of_the_papers_region_is_the_papers():
     assert fitting_ladder(10**6, 3) == pytest.approx([f / 10**4 for f in PRESETS["paper"][6:]])
 
 
-def test_band_scores_do_not_drift_as_the_region_grows():
-    settings = {"ladder": "fit", "gate_steps": 150, "kernel_locations": 16_384}
-    small, large = (dpp_band(*parts(region_size=n, **settings), silent) for n in (100, 10**6))
-    assert small.bands == large.bands == (8,)
-    assert large.scores == pytest.approx(small.scores, rel=0.06)
+@pytest.mark.parametrize("side", [20, 40, 10**6])
+def test_band_scores_do_not_drift_with_the_regions_size(side):
+    settings = {"gate_steps": 150, "kernel_locations": 16_384}
+    paper, other = (dpp_band(*parts(region_size=n, **settings), silent) for n in (100, side))
+    assert paper.bands == other.bands == (8,)
+    assert other.scores == pytest.approx(paper.scores, rel=0.06)
+
+
+@pytest.mark.parametrize("code", ["grid", "place", "fourier", "band", "sinusoid"])
+@pytest.mark.parametrize("settings", [{}, {"region_size": 20}, {"band_count": 3}], ids=str)
+def test_the_trace_of_v_is_the_papers_for_each_cell(code, settings):
+    built, task, spec = parts(code=code, **settings)
+    kernel = region_kernel(built, task, spec.parts.inputs.scale_kernel)
+    # The unit lengths sum to 10,000 over 900 cells, and each cell's weight is nearly e^0.1.
+    assert kernel.diagonal(dim1=1, dim2=2).mean() == pytest.approx(10_000 / 900 * 1.105, rel=0.05)
+
+
+@pytest.mark.parametrize("code", ["grid", "smoothed-encoded"])
+def test_the_one_step_methods_scale_v_in_the_same_way(code):
+    spec = gridood.spec("analogy", budget="smoke", method="one-step", code=code, region_size=6)
+    model, _ = gridood.run(spec.replace(steps=1, regions=1, test_problems=1), progress=False)
+    assert model.network.attention._kernel[0].diagonal().mean().item() == pytest.approx(12.3, rel=0.1)
+
+
+def test_a_resized_region_gets_a_fitted_ladder_unless_one_is_named():
+    assert gridood.spec("analogy", region_size=20).ladder == "fit"
+    assert gridood.spec("arithmetic").replace(region_size=1e3).ladder == "fit"
+    assert gridood.spec("analogy", region_size=20).replace(region_size=100).ladder == "paper"
+    named = gridood.spec("analogy", region_size=20, ladder="paper")
+    assert (named.ladder, "ladder='paper'" in repr(named)) == ("paper", True)
+    # Raven's ladder ends at the finest band that whole numbers can use, whatever their range.
+    assert gridood.spec("raven", region_size=80).ladder == "paper"
+
+
+def test_a_stored_run_keeps_its_scale_and_is_another_run_only_where_that_differs():
+    assert stored_spec({}) == gridood.spec("analogy")
+    old = stored_spec({"region_size": 20, "ladder": "fit"})
+    assert old != gridood.spec("analogy", region_size=20)
+    assert old == gridood.spec("analogy", region_size=20, scale_kernel=False)
+    code, task = old.parts.code.build(None), old.parts.task.build()
+    assert region_kernel(code, task, False).diagonal(dim1=1, dim2=2).sum() == pytest.approx(
+        442, 0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"gate_steps": 1}, "gate_steps"),
+        ({"gate_steps": 1, "method": "none", "readout": "regression"}, "gate_steps"),
+        ({"region_size": 10, "scale_kernel": False}, "scale_kernel"),
+        ({"region_size": 10, "scale_kernel": False, "method": "greedy-cells"}, "scale_kernel"),
+    ],
+)
+def test_a_choice_among_shut_bands_is_refused(settings, cause):
+    with pytest.raises(SpecError, match=f"{cause}: .* no band scores above 0"):
+        gridood.run(gridood.spec("analogy", budget="smoke", **settings), progress=False)
 
 
 @pytest.mark.parametrize("sample", [1024, 16_384])
