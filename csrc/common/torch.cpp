@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <stdexcept>
 
 #include "common/checks.h"
@@ -34,6 +35,37 @@ int32_t shim_dtype(ScalarType type) {
 #endif
   throw std::runtime_error(std::string(op) + ": out of memory for a " + show(type) +
                            " tensor of shape " + show(shape));
+}
+
+constexpr int64_t kMostCopiedAlone = 1 << 20;
+
+template <int Bytes>
+void gather_items(const char* from, int64_t step, int64_t count, char* to) {
+  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * Bytes, from + i * step, Bytes);
+}
+
+struct Layout {
+  Shape sizes, strides;
+  int64_t bytes;  // of an item
+};
+
+// Appends, at `to`, the part of a strided tensor that starts at `from` and spans `dim` onwards.
+void gather(const Layout& layout, size_t dim, const char* from, char*& to) {
+  const int64_t bytes = layout.bytes, count = layout.sizes[dim], step = layout.strides[dim] * bytes;
+  if (dim + 1 < layout.sizes.size()) {
+    for (int64_t i = 0; i < count; ++i) gather(layout, dim + 1, from + i * step, to);
+    return;
+  }
+  if (step == bytes) {
+    std::memcpy(to, from, count * bytes);
+  } else {
+    const auto items = bytes == 8   ? gather_items<8>
+                       : bytes == 4 ? gather_items<4>
+                       : bytes == 2 ? gather_items<2>
+                                    : gather_items<1>;
+    items(from, step, count, to);
+  }
+  to += count * bytes;
 }
 
 double seconds_on(clockid_t clock) {
@@ -102,6 +134,17 @@ Dtype dtype_of(ScalarType type) {
 
 Tensor dense(const Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor;
+  // torch would wake its threads for this copy, and a small call must not wait for them.
+  if (!kCuda && tensor.numel() <= kMostCopiedAlone) {
+    const Tensor copy =
+        Call("copying an input", tensor).empty(shape_of(tensor), tensor.scalar_type());
+    char* to = static_cast<char*>(copy.data_ptr());
+    const auto strides = tensor.strides();
+    const Layout layout{shape_of(tensor), Shape(strides.begin(), strides.end()),
+                        int64_t(tensor.element_size())};
+    gather(layout, 0, static_cast<const char*>(tensor.const_data_ptr()), to);
+    return copy;
+  }
   try {
     return torch::stable::contiguous(tensor);
   } catch (const std::runtime_error&) {

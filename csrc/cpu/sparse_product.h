@@ -28,8 +28,10 @@ Sparsity sparsity_of(const float* rows, int64_t count, int64_t width) {
       at_lowest += rows[row * width + k] == lowest, at_zero += rows[row * width + k] == 0;
     }
   }
+  // A large rest would cancel against itself, and take the digits of the rows that lack it.
+  if (!(lowest >= -8 && lowest <= 8)) at_lowest = 0;
   // Short rows spend their time on finding the terms.
-  const bool pays = width >= 48 && most(at_lowest, at_zero) > 0.4 * seen && lowest - lowest == 0;
+  const bool pays = width >= 48 && most(at_lowest, at_zero) > 0.4 * seen;
   return {pays, pays && at_lowest > at_zero ? lowest : 0};
 }
 

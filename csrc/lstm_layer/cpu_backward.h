@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kRun = 96;
 // A thread sums the gradient of this many of a panel's inputs, or hidden units, at a time.
 constexpr int64_t kMostSummed = 512;
+// With more transposed values than this, each thread makes its own as it goes, to spare memory.
+constexpr int64_t kMostTurned = 1 << 22;
 static_assert(kRun <= kMostSparseTerms && kRun % kFloats == 0);
 
 // One of the two products that feed the gates: of the tokens, or of the hidden states.
@@ -19,17 +21,16 @@ struct Source {
   const float *values, *weights;  // (rows, width) and (4H, width). Null if there is no product.
   int64_t width;
   float* packed;  // (strips, panels * kPanel, kStrip), or null if the values need no gradient
-  float* turned;  // (runs, width, kRun): the live values, transposed
+  float* turned;  // (runs, width, kRun): the live values, transposed, or null if too many
 
   Source(const LstmShape& shape, const float* values, int64_t rows, const float* weights,
          int64_t size, bool needs_grad, Arena& arena)
       : values(values),
         weights(weights),
         width(weights ? size : 0),
-        packed(arena.take<float>(needs_grad ? columns() * shape.panels() * kPanel : 0)),
-        turned(arena.take<float>(round_up(rows, kRun) * width)) {
-    if (!needs_grad) packed = nullptr;
-  }
+        packed(needs_grad ? arena.take<float>(columns() * shape.panels() * kPanel) : nullptr),
+        turned(rows * width <= kMostTurned ? arena.take<float>(round_up(rows, kRun) * width)
+                                           : nullptr) {}
 
   int64_t columns() const { return round_up(width, kStrip); }
 
@@ -47,9 +48,15 @@ struct Source {
     });
   }
 
-  void turn(const int64_t* picked, int64_t count, int64_t run) const {
-    copy_transposed(values, width, least(kRun, count - run * kRun), width,
-                    turned + run * kRun * width, kRun, true, picked + run * kRun);
+  // to (count, kRun) = those values, from `first` on, of a run of the `rows` that are picked.
+  void turn(const int64_t* picked, int64_t rows, int64_t row, int64_t first, int64_t count,
+            float* to) const {
+    copy_transposed(values + first, width, least(kRun, rows - row), count, to, kRun, true,
+                    picked + row);
+  }
+
+  void turn_for_all(const int64_t* picked, int64_t rows, int64_t run) const {
+    if (turned) turn(picked, rows, run * kRun, 0, width, turned + run * kRun * width);
   }
 };
 
@@ -87,7 +94,8 @@ class BackwardWorker {
         hidden_grads_(arena.take<float>(most_ * grads.hiddens.columns())),
         cell_grads_(arena.take<PanelRow>(args.panels() * most_)),
         token_grads_(arena.take<float>(args.rows_grad ? most_ * grads.inputs.columns() : 0)),
-        sums_(arena.take<float>(kMostSummed * kPanel)) {}
+        sums_(arena.take<float>(kMostSummed * kPanel)),
+        turned_(arena.take<float>(kMostSummed * kRun)) {}
 
   // Live sequences `first` to `end`.
   void go_back(int64_t first, int64_t end) const {
@@ -118,13 +126,15 @@ class BackwardWorker {
     });
     if (part == 0 && args_.score_weights) sum_score_weights(panel);
     for (float& total : bias) total = sparsity.rest ? total * sparsity.rest : 0;
-    sum_weights(grads_.inputs, panel, part, gates, rows, sparsity, bias, args_.input_weights_grad);
+    sum_weights(grads_.inputs, live_.tokens, panel, part, gates, rows, sparsity, bias,
+                args_.input_weights_grad);
   }
 
   void sum_hidden_weights(int64_t panel, int64_t part) const {
     alignas(64) const float zeros[kPanel] = {};
-    sum_weights(grads_.hiddens, panel, part, grads_.gates_of(panel, live_.step_row(1)),
-                args_.steps * live_.sequences, {}, zeros, args_.hidden_weights_grad);
+    sum_weights(grads_.hiddens, live_.tokens + live_.step_row(0), panel, part,
+                grads_.gates_of(panel, live_.step_row(1)), args_.steps * live_.sequences, {}, zeros,
+                args_.hidden_weights_grad);
   }
 
  private:
@@ -244,16 +254,19 @@ class BackwardWorker {
   }
 
   // Each input's sums begin at `start` (kPanel).
-  void sum_weights(const Source& source, int64_t panel, int64_t part, const float* gates,
-                   int64_t rows, Sparsity sparsity, const float* start, float* grad) const {
+  void sum_weights(const Source& source, const int64_t* picked, int64_t panel, int64_t part,
+                   const float* gates, int64_t rows, Sparsity sparsity, const float* start,
+                   float* grad) const {
     const int64_t first = part * kMostSummed, count = least(kMostSummed, source.width - first);
     if (count == 0) return;
     for (int64_t k = 0; k < count; ++k) {
       std::memcpy(sums_ + k * kPanel, start, kPanel * sizeof(float));
     }
     for (int64_t row = 0; row < rows; row += kRun) {
-      panel_product(source.turned + row * source.width + first * kRun, kRun,
-                    least(kRun, rows - row), sparsity, gates + row * kPanel, sums_, count, true);
+      if (!source.turned) source.turn(picked, rows, row, first, count, turned_);
+      panel_product(source.turned ? source.turned + row * source.width + first * kRun : turned_,
+                    kRun, least(kRun, rows - row), sparsity, gates + row * kPanel, sums_, count,
+                    true);
     }
     each_gate_vector(args_, panel, [&](int column, int64_t row, int64_t units) {
       copy_transposed(sums_ + column, kPanel, count, units, grad + row * source.width + first,
@@ -269,6 +282,7 @@ class BackwardWorker {
   PanelRow* const cell_grads_;  // (panels, S)
   float* const token_grads_;    // (S, E rounded up)
   float* const sums_;           // (kMostSummed, kPanel)
+  float* const turned_;         // (kMostSummed, kRun)
 };
 
 void lstm_layer_backward(const LstmLayerBackward& args, Runtime& runtime) {
@@ -299,8 +313,8 @@ void lstm_layer_backward(const LstmLayerBackward& args, Runtime& runtime) {
           return scratch.own(worker).go_back(blocks.first(item), blocks.first(item + 1));
         }
         item -= blocks.count;
-        if (item < input_runs) return grads.inputs.turn(live.tokens, input_rows, item);
-        grads.hiddens.turn(live.tokens + live.step_row(0), hidden_rows, item - input_runs);
+        if (item < input_runs) return grads.inputs.turn_for_all(live.tokens, input_rows, item);
+        grads.hiddens.turn_for_all(live.tokens + live.step_row(0), hidden_rows, item - input_runs);
       });
 
   const Sparsity sparsity = sparsity_of(args);

@@ -37,7 +37,8 @@ def lstm(
 ) -> States:
     """`plain_lstm`, by the fastest form that can take these tensors."""
     weights = [w for w in (input_weights, hidden_weights, *biases, score_weights) if w is not None]
-    dtype = _kernel_dtype(tokens, weights) if steps else None
+    has_both = steps > 0 and tokens.shape[0] > steps * count  # a context, and last tokens
+    dtype = _kernel_dtype(tokens, weights) if has_both else None
     if dtype is not None and uses_torch_products(tokens.device, dtype):
         drives = tokens if input_weights is None else functional.linear(tokens, input_weights)
         recurrent = hidden_weights.to(dtype)

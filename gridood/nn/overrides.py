@@ -6,12 +6,12 @@ _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 
 
 def runs_as(base: type[nn.Module], module: nn.Module, *methods: str) -> bool:
-    """Whether calling the module runs these methods of `base`, with no override and no hook."""
+    """Whether a call runs these methods of `base`, with no override, hook or compiler."""
     if any(
         getattr(module, kind) or getattr(nn.modules.module, f"_global{kind}") for kind in _HOOKS
     ):
         return False
-    return all(
+    return getattr(module, "_compiled_call_impl", None) is None and all(
         name not in vars(module) and getattr(type(module), name, None) is getattr(base, name)
         for name in ("__call__", *methods)
     )

@@ -87,8 +87,8 @@ class LSTMReasoner(Reasoner):
         if type(self).forward is not LSTMReasoner.forward:
             return super().states_after(tokens, steps)
         rows = tokens[:, : steps[-1] + 1].transpose(0, 1).flatten(0, 1)
-        last, earlier = self._lstm(rows, self.weight_ih, None, steps[-1], len(tokens))
-        last = last.reshape(len(tokens), 1, self.width)
+        last, earlier = self._lstm(rows, self.weight_ih, None, steps[-1], tokens.shape[0])
+        last = last.reshape(tokens.shape[0], 1, self.width)
         if len(steps) == 1:
             return last
         return torch.cat((earlier[steps.start :: steps.step].transpose(0, 1), last), dim=1)

@@ -14,8 +14,9 @@ States = tuple[Tensor, Tensor]
 
 def by_step(rows: Tensor, steps: int, count: int) -> list[Tensor]:
     """Views of the rows: T of (N, 1, E), and then one of (N, C, E)."""
-    context, last = rows.split([steps * count, len(rows) - steps * count])
-    each = len(last) // count if count else 0
+    # `len` would make a tracer take the batch size for a constant.
+    context, last = rows.split([steps * count, rows.shape[0] - steps * count])
+    each = last.shape[0] // count if count else 0
     return [*context.unflatten(0, (steps, count, 1)), last.unflatten(0, (count, each))]
 
 

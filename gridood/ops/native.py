@@ -72,6 +72,8 @@ def _start_cpu() -> tuple[str, str]:
     if failure := _load(CPU_LIBRARY, "the CPU library is not built: run `pip install .`"):
         return "reference", failure
     library = ctypes.CDLL(str(CPU_LIBRARY))
+    if not hasattr(library, "gridood_has_bfloat16"):
+        raise ImportError(f"{CPU_LIBRARY} is from an earlier release: install gridood again")
     library.gridood_simd_levels.restype = ctypes.c_char_p
     levels = library.gridood_simd_levels().decode().split()  # widest first
     forced = os.environ.get("GRIDOOD_SIMD")

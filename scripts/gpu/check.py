@@ -27,8 +27,9 @@ ROOT = HERE.parents[1]
 INCOMPLETE, TOO_SLOW = 3, 4
 AGREES = "every kernel agrees with the reference"
 # Each step's share of the time limit, in order. A step may also use what those before left over.
-SECONDS = {"build": 90, "kernels": 20, "analogy": 30, "op-tests": 75, "run-tests": 65, "bench": 70}
-SECONDS |= {"training": 35, "paper": 95, "memcheck": 30, "racecheck": 30, "ncu": 30}
+SECONDS = {"build": 90, "kernels": 20, "analogy": 30, "op-tests": 75, "run-tests": 65, "bench": 45}
+SECONDS |= {"times": 10, "selection": 20, "training": 30, "paper": 95}
+SECONDS |= {"memcheck": 30, "racecheck": 30, "ncu": 30}
 FULL_BENCH_SECONDS = 1800
 RUN_PACKAGES = ("filelock", "matplotlib", "numpy", "pandas", "pydantic", "rich", "safetensors")
 TEST_PACKAGES = ("pytest", "hypothesis", "numpy")
@@ -129,9 +130,10 @@ def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> l
     selection = [python, str(ROOT / "bench/selection.py"), "--device", "cuda", "--rounds", "5"]
     selection += ["--out", str(logs / "selection.json")]
     paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
-    workloads = [python, str(HERE / "workloads.py"), "all", "--small", "--repeat", "1"]
+    workloads = [python, str(HERE / "workloads.py"), "all"]
+    once = [*workloads, "--small", "--repeat", "1"]
     profile = logs / "kernels.ncu-rep"
-    ncu = nvidia.ncu_profile(profile, workloads, after_warm_up=True, launches=130, sections="basic")
+    ncu = nvidia.ncu_profile(profile, once, after_warm_up=True, launches=130, sections="basic")
 
     def sanitizer(check: str, all_clear: str) -> Step:
         calls = [nvidia.sanitize(check, every_kernel)]
@@ -150,7 +152,9 @@ def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> l
         ),
         pytest_step("op-tests", op_tests, TEST_PACKAGES),
         pytest_step("run-tests", run_tests, (*TEST_PACKAGES, *RUN_PACKAGES)),
-        bench_step("bench", [selection, ops], ("matplotlib", "numpy"), full_bench),
+        bench_step("bench", [ops], ("matplotlib", "numpy"), full_bench),
+        Step("times", [[*workloads, "--time"]], SECONDS["times"], proof=["leabra_update: .* µs"]),
+        bench_step("selection", [selection], ("matplotlib", "numpy"), False),
         bench_step("training", [training], RUN_PACKAGES, full_bench),
         Step(
             "paper",

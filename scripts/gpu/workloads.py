@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -167,6 +168,7 @@ def main() -> None:
     parser.add_argument(
         "--size", type=positive, help="cells in a band, rows, dimensions or hidden units"
     )
+    parser.add_argument("--time", action="store_true", help="print the wall time of a call")
     parser.add_argument("--repeat", type=positive, default=10)
     parser.add_argument(
         "--dtype", choices=["float16", "bfloat16", "float32", "float64"], default="float32"
@@ -198,11 +200,15 @@ def main() -> None:
         calls[-1]()
 
     with torch.cuda.profiler.profile() if on_gpu else contextlib.nullcontext():
-        for call in calls:
+        wait = torch.cuda.synchronize if on_gpu else lambda: None
+        for name, call in zip(args.names, calls, strict=True):
+            wait()
+            start = time.perf_counter()
             for _ in range(args.repeat):
                 call()
-        if on_gpu:
-            torch.cuda.synchronize()
+            wait()
+            if args.time:
+                print(f"{name}: {(time.perf_counter() - start) / args.repeat * 1e6:.0f} µs")
 
 
 if __name__ == "__main__":

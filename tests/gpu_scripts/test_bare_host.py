@@ -40,6 +40,8 @@ changes = {{
     "analogy": lambda command: [command[0], "-c", PRETEND, *command[1:], *BRIEF],
     "op-tests": lambda command: [*command, "--collect-only", "-n", "0"],
     "bench": lambda command: [*command[:2], "--help"],
+    "selection": lambda command: [*command[:2], "--help"],
+    "times": lambda command: [*command, "--device=cpu", "--count=4", "--size=8"],
     "memcheck": lambda command: ["sh", "-c", "kill -KILL $PPID"],
 }}
 planned = check.plan
@@ -96,7 +98,7 @@ def test_with_wheels_the_main_job_trains(bare_python, tmp_path):
 
 
 def test_without_them_the_kernels_are_still_checked_and_a_kill_loses_nothing(bare_python, tmp_path):
-    steps = "kernels", "analogy", "op-tests", "bench", "memcheck", "ncu"
+    steps = "kernels", "analogy", "op-tests", "bench", "times", "selection", "memcheck", "ncu"
     status, report, files = gpu_check(bare_python, tmp_path, "--only", *steps)
     assert status == -signal.SIGKILL
     assert "| kernels | passed |" in report
@@ -104,7 +106,8 @@ def test_without_them_the_kernels_are_still_checked_and_a_kill_loses_nothing(bar
     assert "| ncu | not run | 0 | the check was cut off first |" in report
     assert b" selected" in files["op-tests.log"]
     assert b"ERROR collecting" not in files["op-tests.log"]
-    assert files["bench.log"].count(b"usage: ") == 2
+    assert "| times | passed |" in report
+    assert all(b"usage: " in files[name] for name in ("bench.log", "selection.log"))
 
 
 @pytest.mark.parametrize("name", [None, "pydantic-2.0-cp27-cp27m-win32.whl"])

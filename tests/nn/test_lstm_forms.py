@@ -121,9 +121,10 @@ def test_a_trace_holds_the_state_after_each_token(device):
     assert_near(found.values(), [*expected, exact(context, choices)])
 
 
-def test_no_context_and_no_problems():
+def test_no_context_no_choices_and_no_problems():
     lstm, (context, choices) = sample(length=0)
     assert_near([lstm(context, choices)], [Separately(lstm)(context, choices)])
+    assert lstm(torch.ones(2, 1, 3, 5), torch.ones(2, 0, 5)).shape == (2, 0, 12)
     assert lstm(torch.ones(0, 1, 3, 5), torch.ones(0, 7, 5)).shape == (0, 7, 12)
 
 
@@ -213,6 +214,23 @@ def test_a_hook_sees_the_states_that_scoring_would_otherwise_not_store(watched):
     model.get_submodule(watched).register_forward_hook(lambda *call: seen.append(call[-1].shape))
     torch.testing.assert_close(model(problems.context, problems.choices), unwatched)
     assert seen == [(5, 7, 1 if watched == "readout.score" else 32)]
+
+
+@pytest.mark.slow
+def test_a_model_is_exported_for_any_batch():
+    model = gridood.spec("analogy", budget="smoke").build_model([8]).eval()
+    few, more = (model.task.problems(TRAIN, torch.arange(count)) for count in (5, 9))
+    batch = ({0: torch.export.Dim("batch")},) * 2
+    exported = torch.export.export(model, (few.context, few.choices), dynamic_shapes=batch).module()
+    torch.testing.assert_close(*(each(more.context, more.choices) for each in (exported, model)))
+
+
+@pytest.mark.slow
+def test_a_compiled_reasoner_is_called():
+    model, graphs = gridood.spec("analogy", budget="smoke").build_model([8]), []
+    model.network.reasoner.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    model.loss(model.task.problems(TRAIN, torch.arange(5)))
+    assert graphs
 
 
 def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():

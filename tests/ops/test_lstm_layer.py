@@ -100,6 +100,19 @@ def test_a_nan_comes_through_and_spoils_no_other_sequence(native_backend, rest, 
     assert spoilt.tolist() == [row == sequence for row in range(9)]
 
 
+def test_a_large_filler_in_most_sequences_costs_the_others_no_digits():
+    arguments = sample(count=8, inputs=60)
+    arguments[0].data[:24].view(3, 8, 60)[:, :6] = -1e6
+    arguments[0].data[24:].view(8, 7, 60)[:6] = -1e6
+    found, expected = (lstm(*arguments)[0][6:].double() for lstm in (lstm_layer, exact))
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("rest", [None, -0.5])
+def test_tokens_too_many_to_transpose_at_once(rest):
+    assert_right(sample(2, 70, 99, 601, 3, rest), torch.randn(70, 99, 3))
+
+
 @on_each_level
 def test_saturated_gates_stay_finite(native_backend):
     arguments = sample(1, 1, 1, 0, 7)

@@ -11,7 +11,6 @@ import torch
 import gridood
 from gridood.cli import main
 from gridood.report.plans import runs_needed
-from gridood.runs.results import read_result
 from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.scopes import RECIPES

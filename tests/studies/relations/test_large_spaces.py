@@ -41,7 +41,9 @@ def test_the_trace_of_v_is_the_papers_for_each_cell(code, settings):
 def test_the_one_step_methods_scale_v_in_the_same_way(code):
     spec = gridood.spec("analogy", budget="smoke", method="one-step", code=code, region_size=6)
     model, _ = gridood.run(spec.replace(steps=1, regions=1, test_problems=1), progress=False)
-    assert model.network.attention._kernel[0].diagonal().mean().item() == pytest.approx(12.3, rel=0.1)
+    assert model.network.attention._kernel[0].diagonal().mean().item() == pytest.approx(
+        12.3, rel=0.1
+    )
 
 
 def test_a_resized_region_gets_a_fitted_ladder_unless_one_is_named():
