@@ -30,7 +30,7 @@ class UnusedSettingWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Something about a file of the user's that does not stop the run."""
+    """Something about a file or a plugin of the user's that does not stop the run."""
 
 
 def one_line(error: BaseException) -> str:

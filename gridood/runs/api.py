@@ -19,7 +19,7 @@ from gridood.errors import RunError, SpecError
 from gridood.ops import usage
 from gridood.runs import folder as folders
 from gridood.runs.config_files import read_config
-from gridood.runs.loading import load, spec_of
+from gridood.runs.loading import edited_since, load, spec_of
 from gridood.runs.naming import folder_from
 from gridood.runs.opened import trained_model
 from gridood.runs.plugins import Plugins
@@ -104,7 +104,8 @@ def run(
     folder, place = None if out is None else folder_from(out), rank_device(device)
     config.check()
     config.warn_of_unused(stacklevel=3)  # those that `replace` brought
-    config, inputs = config.study.read_inputs(config)
+    # In a notebook, a value that a part reads may have changed since the spec was made.
+    config, inputs = config.study.read_inputs(config.with_digest(config.present_digest()))
 
     model: nn.Module | None
     with ranks.joined(place), reporting(progress) as report:
@@ -169,6 +170,9 @@ def evaluate(
     tested = with_test_settings(trained, test_settings)
     tested.warn_of_unused(stacklevel=3)  # Past this function and its decorator.
     tested, inputs = tested.study.read_test_inputs(tested, test_settings, folder is not None)
+    if edited_since(trained):
+        # The scores are those of neither version's run.
+        tested = tested.with_digest(f"{trained.plugin_digest} then {trained.present_digest()}")
     return retest(tested, inputs, model, folder, progress, overwrite)
 
 
@@ -184,6 +188,7 @@ def retest(
 ) -> Result:
     """The result of a spec that differs from the model's own only in how it is tested."""
     started = time.perf_counter()
+    tested.study.check_parts(tested, inputs)
     with folders.claimed(folder) if folder else contextlib.nullcontext():
         stored = None
         if folder and not overwrite:

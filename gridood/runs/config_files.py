@@ -59,4 +59,4 @@ def _off_the_budget(spec: Spec[Any]) -> dict[str, Any]:
     for kind in spec.kinds():
         others = {name: value for name, value in spec.settings.items() if name != kind}
         usual[kind] = spec.budget_values(others)[kind]
-    return {n: v for n, v in spec.settings.items() if n in ("task", "budget") or v != usual[n]}
+    return {n: v for n, v in spec.settings.items() if n in ("task", "budget") or v != usual.get(n)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import nn
 
 from gridood._runtime import ranks
 from gridood._runtime.progress import Progress, silent
-from gridood.errors import RunError, SpecError
+from gridood.errors import DataWarning, RunError, SpecError
 from gridood.profiling import phase
 from gridood.runs import results
 from gridood.runs import tensorboard as boards
@@ -21,7 +22,7 @@ from gridood.runs.loading import serialize_weights
 from gridood.runs.naming import digest
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute
-from gridood.runs.spec import Spec, stored_spec
+from gridood.runs.spec import PLUGIN_DIGEST, Spec, stored_spec
 
 WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
 
@@ -114,9 +115,18 @@ def checkpoints_of(
     spec: Spec[Any], folder: Path, seconds: float | None = None, beside_another: bool = False
 ) -> Checkpoints:
     name = f"checkpoint-{digest(spec.identity)}.safetensors" if beside_another else CHECKPOINT_FILE
-    return Checkpoints(
-        folder, spec.config, seconds=seconds, name=name, compare=lambda c: differences(c, spec)
-    )
+
+    def compare(config: Mapping[str, Any]) -> dict[str, Any]:
+        changes = differences(config, spec)
+        if spec.outside_parts and PLUGIN_DIGEST not in config and not changes:
+            message = (
+                f"{folder} has a checkpoint that records nothing of the code of "
+                f"{spec.plugin_names}. If you have edited that since, delete {name}"
+            )
+            warnings.warn(message, DataWarning, stacklevel=1)
+        return changes
+
+    return Checkpoints(folder, spec.config, seconds=seconds, name=name, compare=compare)
 
 
 def differences(config: Mapping[str, Any], spec: Spec[Any]) -> dict[str, Any]:
@@ -125,9 +135,13 @@ def differences(config: Mapping[str, Any], spec: Spec[Any]) -> dict[str, Any]:
         stored = stored_spec(config)
     except SpecError as error:
         return {error.field: error.args[2]}
+    if stored == spec.without_digest():
+        return {}
     ours, theirs = spec.identity, stored.identity
     names = [name for name in {**stored.settings, **ours} if ours.get(name) != theirs.get(name)]
-    return {name: getattr(stored, name, None) for name in names}
+    if names == [PLUGIN_DIGEST]:
+        return {"other code for": spec.plugin_names}
+    return {name: getattr(stored, name, None) for name in names if name != PLUGIN_DIGEST}
 
 
 def finished_result(folder: Path, spec: Spec[Any], begun: bool = False) -> Result | None:

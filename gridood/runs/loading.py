@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from torch import nn
 
 from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import resolve_device
-from gridood.errors import MissingPartError, RunError, SpecError, one_line
+from gridood.errors import DataWarning, MissingPartError, RunError, SpecError, one_line
 from gridood.runs import results
 from gridood.runs.plugins import Plugins, load_plugins
 from gridood.runs.results import Result
-from gridood.runs.spec import Spec, stored_spec
+from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, stored_spec
 
 
 def serialize_weights(model: nn.Module) -> bytes:
@@ -50,6 +51,11 @@ def spec_of(result: Result, path: object) -> Spec[Any]:
         raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error
 
 
+def edited_since(stored: Spec[Any]) -> bool:
+    """Whether a stored run's outside parts are known to have had other code than they have now."""
+    return stored.settings.get(PLUGIN_DIGEST) not in (UNRECORDED, stored.present_digest())
+
+
 @torch_defaults()
 def load(
     run_dir: str | os.PathLike[str], device: str | torch.device = "cpu", *, plugins: Plugins = ()
@@ -78,6 +84,8 @@ def load(
         spec_of(result, folder / results.RESULT_FILE),
         results.read_weights(folder, result),
     )
+    is_edited = edited_since(spec)
+    edited = f"{folder} was trained with other code for {spec.plugin_names}"
     try:
         state = safetensors.torch.load(weights)
         spec.recover_files(state)
@@ -90,9 +98,12 @@ def load(
     except SpecError as error:
         raise RunError(f"{folder} is damaged or needs a newer gridood: {error}") from error
     except (safetensors.SafetensorError, RuntimeError, ValueError) as error:
-        raise RunError(
-            f"{folder} is damaged: its weights do not fit its {results.RESULT_FILE} "
-            f"({one_line(error)})"
-        ) from error
+        cause = f"{folder} is damaged: its weights do not fit its {results.RESULT_FILE}"
+        if is_edited:
+            cause = f"{edited}, and its weights do not fit the present code"
+        raise RunError(f"{cause} ({one_line(error)})") from error
+    if is_edited:
+        message = f"{edited}. The present code may answer differently with its weights"
+        warnings.warn(message, DataWarning, stacklevel=3)
     vars(model)["result"] = result
     return model.to(device).eval()

@@ -41,15 +41,18 @@ def sweep_folder(parent: Path, spec: Spec[Any]) -> Path:
 def _or_as_named_before(parent: Path, stem: str, spec: Spec[Any], digested: bool) -> Path:
     """Release 0.1.0 took its digests over other settings, so its folders are known by content."""
     folder = parent / (f"{stem}-{digest(spec.identity)}" if digested else stem)
+    if spec.outside_parts and _spec_in(folder) not in (None, spec, spec.without_digest()):
+        # A plugin's code or defaults have been edited, and the earlier run keeps its name.
+        folder = parent / f"{stem}-{digest(spec.settings)}"
     if folder.exists():
         return folder
     earlier = (parent / stem, *sorted(parent.glob(f"{glob.escape(stem)}-*")))
-    return next((other for other in earlier if _holds(other, spec)), folder)
+    same = (spec, spec.without_digest())
+    return next((other for other in earlier if _spec_in(other) in same), folder)
 
 
-def _holds(folder: Path, spec: Spec[Any]) -> bool:
+def _spec_in(folder: Path) -> Spec[Any] | None:
     try:
-        config = checkpoints.stored_config(folder) or results.read_result(folder).config
-        return stored_spec(config) == spec
+        return stored_spec(checkpoints.stored_config(folder) or results.read_result(folder).config)
     except (RunError, SpecError, OSError):
-        return False
+        return None

@@ -15,7 +15,7 @@ Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def load_plugins(plugins: Plugins) -> None:
-    """Import each Python file or module, once."""
+    """Import each Python file or module. A file is run again if it has been edited since."""
     for plugin in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
         path = Path(plugin)
         is_module = path.suffix != ".py" and str(plugin).replace(".", "_").isidentifier()
@@ -44,16 +44,18 @@ def source_of(part: type) -> str:
 def _import_file(path: Path) -> None:
     # Named after its place, so that a plugin called random.py shadows nothing.
     name = f"_gridood_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
-    if name in sys.modules:
+    source = path.read_bytes()
+    if getattr(sys.modules.get(name), "__source__", None) == source:
         return
     found = importlib.util.spec_from_file_location(name, path)
     assert found is not None
-    assert found.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(found)
     # As for a script, the files beside it can be imported.
     sys.path.append(str(path.parent))
+    vars(module)["__source__"] = source
     try:
-        found.loader.exec_module(module)
+        # Python's cache of bytecode misses an edit that keeps the file's size and second.
+        exec(compile(source, path, "exec"), vars(module))
     except BaseException:
         del sys.modules[name]
         raise

@@ -40,6 +40,8 @@ class Part(Settings):
 _P = TypeVar("_P", bound=type[Part])
 _bases: dict[str, type[Part]] = {}
 _parts: dict[str, dict[str, type[Any]]] = {}
+# The kind and name of each of gridood's own parts, even where a plugin has replaced it.
+OWN_NAMES: set[tuple[str, str]] = set()
 
 
 def declare_kind(kind: str) -> Callable[[_P], _P]:
@@ -96,6 +98,8 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
                 "choose another name, or pass replace=True"
             )
         _parts[kind][name] = part
+        if not is_outside(part):
+            OWN_NAMES.add((kind, name))
         return part
 
     return add

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.runs import registry
+from gridood.runs.plugin_digest import digest_of
 from gridood.runs.plugins import load_plugins, source_of
 from gridood.runs.settings import Seed, Setting, Settings, settings_of
 
@@ -19,6 +20,8 @@ if typing.TYPE_CHECKING:
 
 BUDGETS = registry.BUDGETS
 SEED = Setting("seed", 0, Seed)
+# Among the settings of a run with outside parts, and its value if the run was stored without it.
+PLUGIN_DIGEST, UNRECORDED = "plugin_digest", "unrecorded"
 # Where the budget and the parts are as in the first mapping, the second's values apply.
 Preset = tuple[Mapping[str, str], Mapping[str, Any]]
 
@@ -30,7 +33,8 @@ class Spec(Generic[_Parts]):
     """Everything that decides a run's result. Make one with `gridood.spec`.
 
     Each setting is an attribute, such as `spec.steps` or `spec.method`. Two specs are equal when
-    they describe the same run, however their settings were spelt.
+    they describe the same run, however their settings were spelt. With parts of your own, the
+    digest of their code is one more setting, `plugin_digest`.
 
     Attributes:
         parts: the parts and the other groups of settings, as objects.
@@ -61,6 +65,7 @@ class Spec(Generic[_Parts]):
     def __init__(self, **given: Any) -> None:
         _check_budget(given)
         self._build(self.budget_values(given) | given, given)
+        self._record(self.present_digest())
 
     @classmethod
     def stored(cls: type[_Spec], config: Mapping[str, Any]) -> _Spec:
@@ -68,7 +73,8 @@ class Spec(Generic[_Parts]):
         spec = object.__new__(cls)
         spec._build({**cls.format_1, **config}, config)
         vars(spec).update(given=dict(spec.settings), unused=())
-        return spec
+        spec._record(config.get(PLUGIN_DIGEST))
+        return spec if PLUGIN_DIGEST in config else spec.without_digest()
 
     @classmethod
     def budget_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,6 +125,7 @@ class Spec(Generic[_Parts]):
             )
 
     def _build(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        values, given = ({n: m[n] for n in m if n != PLUGIN_DIGEST} for m in (values, given))
         # A stored run's budget is only a label, and release 0.1.0 took any.
         if not isinstance(values["budget"], str):
             raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
@@ -210,7 +217,33 @@ class Spec(Generic[_Parts]):
         spec._build(self.budget_values(given) | given, given)
         vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
         spec.file_contents.update(self.file_contents)
+        is_same_code = spec.outside_parts == self.outside_parts
+        spec._record(self.settings.get(PLUGIN_DIGEST) if is_same_code else spec.present_digest())
         return spec
+
+    def present_digest(self) -> str | None:
+        """That of the outside parts' code as it is now, if the run has any such parts."""
+        return digest_of(parts) if (parts := list(self.outside_parts.values())) else None
+
+    def with_digest(self: _Spec, digest: str | None) -> _Spec:
+        """The same settings, as a run of the code that has this digest."""
+        if digest == self.settings.get(PLUGIN_DIGEST):
+            return self
+        spec = object.__new__(type(self))
+        vars(spec).update((n, value) for n, value in vars(self).items() if n != "identity")
+        spec._record(digest)
+        return spec
+
+    def without_digest(self: _Spec) -> _Spec:
+        """This run as it was stored before runs recorded their plugins' code."""
+        named = {(kind, self.settings[kind]) for kind in self.outside_parts}
+        # Under one of gridood's own names, a config without a digest means gridood's own part.
+        has_new_names = named and named.isdisjoint(registry.OWN_NAMES)
+        return self.with_digest(UNRECORDED) if has_new_names else self
+
+    def _record(self, digest: str | None) -> None:
+        others = {name: value for name, value in self.settings.items() if name != PLUGIN_DIGEST}
+        vars(self)["settings"] = {**others, PLUGIN_DIGEST: digest} if digest else others
 
     def with_files(self: _Spec) -> _Spec:
         """The checked spec with the settings that its parts' own files decide."""
@@ -241,7 +274,7 @@ class Spec(Generic[_Parts]):
 
         So a setting that is added later changes no earlier run's identity.
         """
-        values, defaults = dict(self.settings), dict(self.format_1)
+        values, defaults = dict(self.settings), {**self.format_1, PLUGIN_DIGEST: UNRECORDED}
         for group in vars(self.parts).values():
             for name, setting in settings_of(type(group)).items():
                 defaults.setdefault(name, setting.encode(setting.default))
@@ -270,13 +303,25 @@ class Spec(Generic[_Parts]):
     @property
     def derived(self) -> set[str]:
         """The settings that were filled in from the run's files, such as their digests."""
-        return {name for group in vars(self.parts).values() for name in group.derived()}
+        groups = vars(self.parts).values()
+        return {PLUGIN_DIGEST, *(name for group in groups for name in group.derived())}
+
+    @property
+    def outside_parts(self) -> dict[str, type]:
+        """The class of each part from outside gridood, by kind."""
+        classes = {kind: type(getattr(self.parts, kind)) for kind in self.kinds()}
+        return {kind: part for kind, part in classes.items() if registry.is_outside(part)}
 
     @property
     def sources(self) -> dict[str, str]:
         """For each part from outside gridood, by kind: the file or module that defines it."""
-        classes = {kind: type(getattr(self.parts, kind)) for kind in self.kinds()}
-        return {kind: source_of(p) for kind, p in classes.items() if registry.is_outside(p)}
+        return {kind: source_of(part) for kind, part in self.outside_parts.items()}
+
+    @property
+    def plugin_names(self) -> str:
+        """For a message, as in "method noise and code turned"."""
+        named = (f"{kind} {self.settings[kind]}" for kind in self.outside_parts)
+        return " and ".join(named) or "a part that a plugin replaced"
 
     def __getattr__(self, name: str) -> Any:
         for values in (vars(self).get("settings", {}), self.format_1):

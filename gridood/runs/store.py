@@ -22,6 +22,11 @@ class Store:
     unreadable: list[str]  # a message for each run or folder that was left out
     sweeps: dict[Path, Manifest] = field(default_factory=dict)
 
+    def as_stored(self, spec: Spec[Any]) -> Spec[Any]:
+        """A run that recorded nothing of its plugins' code is found by its settings alone."""
+        earlier = spec.without_digest()
+        return earlier if earlier in self.runs and spec not in self.runs else spec
+
     def outside_sweeps(self) -> list[Spec[Any]]:
         swept = {condition for sweep in self.sweeps.values() for condition in sweep.conditions}
         return [spec for spec in self.runs if condition_of(spec) not in swept]

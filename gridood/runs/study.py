@@ -74,6 +74,9 @@ class Study(ABC, Generic[_Spec]):
         """As `read_inputs`, to test a trained model with new values of the `asked` settings."""
         return self.read_inputs(spec)
 
+    def check_parts(self, spec: _Spec, inputs: Any) -> None:
+        """Quickly refuse outside parts under which new scores would mean nothing."""
+
     def check_device(self, spec: _Spec, device: torch.device) -> None:
         """Refuse a run that this device, or this number of ranks, cannot do."""
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from gridood.errors import SpecError
-from gridood.runs.spec import spec_type_of
+from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, spec_type_of
 
 if TYPE_CHECKING:
     from gridood.runs.results import Result
@@ -60,9 +60,18 @@ def as_html(result: "Result") -> str:
 def plain_notes(result: "Result") -> list[str]:
     """What must be known to read the scores rightly."""
     try:
-        return spec_type_of(result.config.get("task")).study.notes(result)
+        notes = spec_type_of(result.config.get("task")).study.notes(result)
     except SpecError:  # The run needs a plugin.
-        return list(result.details.get("notes", ()))
+        notes = list(result.details.get("notes", ()))
+    versions = result.config.get(PLUGIN_DIGEST, UNRECORDED)
+    if result.plugins and versions == UNRECORDED:
+        notes.append(
+            "this run was stored by an earlier gridood, which recorded nothing of a plugin's code. "
+            "If you have edited that since, train again, with --overwrite or in a new folder"
+        )
+    if " then " in versions:
+        notes.append("the weights were trained before the plugin was edited, and tested after")
+    return notes
 
 
 def notes_of(result: "Result") -> list[str]:

@@ -52,7 +52,8 @@ def plan_grid(
             spec = resolve(settings_with(values))
             given |= spec.given
             used |= spec.given.keys() - spec.unused
-            spec, _ = spec.study.read_inputs(spec)
+            spec, inputs = spec.study.read_inputs(spec)
+            spec.study.check_parts(spec, inputs)
             executor.check_run(spec.replace(seed=spec.seed + seeds - 1))
         except SpecError as error:
             error.complaint += label and f" (with {label})"

@@ -153,8 +153,9 @@ def sweep(
         page = report.page
     store, runs = read_store(folder), grid.runs
     folders = store.folders | unfinished(folder, runs, store)
-    found = {spec: store.runs[spec] for spec in runs if spec in store.runs}
-    return SweepResult(grid.varied, {spec: folders[spec] for spec in runs}, found, page)
+    stored = {spec: store.as_stored(spec) for spec in runs}
+    found = {spec: store.runs[own] for spec, own in stored.items() if own in store.runs}
+    return SweepResult(grid.varied, {s: folders[own] for s, own in stored.items()}, found, page)
 
 
 def run_grid(
@@ -162,12 +163,13 @@ def run_grid(
 ) -> tuple["Report", list[str]]:
     """Do the runs that the folder lacks. Returns the report, and a message for each failure."""
     with results.claim_folder(folder):
-        extend_manifest(folder, grid.varied, grid.conditions, grid.seeds)
+        runs, store = grid.runs, read_store(folder)
+        extend_manifest(folder, grid.varied, map(store.as_stored, runs), grid.seeds)
         failures = []
-        if missing := unfinished(folder, grid.runs, read_store(folder)):
+        if missing := unfinished(folder, runs, store):
             with reporting(progress) as show:
-                for runs in in_rounds(missing):
-                    failures += executor.run(runs, show)
+                for together in in_rounds(missing):
+                    failures += executor.run(together, show)
         from gridood.studies.report import make_report  # matplotlib is slow to import
 
         store = read_store(folder)
@@ -178,8 +180,11 @@ def run_grid(
 def _part_of_this_program(grid: Grid) -> str:
     """A part that a notebook, the running script or a function defines, if the grid has one."""
     for spec in grid.conditions:
-        for kind, source in spec.sources.items():
-            part = type(getattr(spec.parts, kind))
-            if not source or part.__module__ == "__main__" or "<locals>" in part.__qualname__:
+        for kind, part in spec.outside_parts.items():
+            if (
+                not spec.sources[kind]
+                or part.__module__ == "__main__"
+                or "<locals>" in part.__qualname__
+            ):
                 return f"{kind} {spec.settings[kind]}"
     return ""

@@ -1,5 +1,6 @@
 """What every executor offers, and what each of its workers or jobs does."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,18 +8,22 @@ from typing import Any
 
 from gridood._runtime.devices import resolve_device
 from gridood._runtime.progress import Progress
+from gridood.errors import RunError
 from gridood.runs import results
 from gridood.runs.api import retest
 from gridood.runs.checkpoints import CHECKPOINT_FILE
 from gridood.runs.folder import run_in_folder
 from gridood.runs.loading import load
 from gridood.runs.naming import sweep_folder
+from gridood.runs.plugin_digest import digest_of
 from gridood.runs.results import Result
 from gridood.runs.retesting import trained_beside
 from gridood.runs.spec import Spec
 from gridood.runs.store import Store
 
 Folders = Mapping[Spec[Any], Path]
+# A worker's runs may change what a plugin holds, so it is taken before the first of them.
+_digest_on_loading = functools.cache(digest_of)
 
 
 class Executor(ABC):
@@ -37,7 +42,18 @@ class Executor(ABC):
 
 def unfinished(folder: Path, specs: Iterable[Spec[Any]], store: Store) -> dict[Spec[Any], Path]:
     """The folder of each run that is still to do. A result without its weights is finished."""
-    return {spec: sweep_folder(folder, spec) for spec in specs if spec not in store.runs}
+    missing = (spec for spec in specs if store.as_stored(spec) not in store.runs)
+    return {spec: sweep_folder(folder, spec) for spec in missing}
+
+
+def refuse_edits(spec: Spec[Any]) -> None:
+    """In a worker, which imports the plugins for itself, perhaps hours after the sweep began."""
+    parts = tuple(spec.outside_parts.values())
+    if parts and _digest_on_loading(parts) != spec.plugin_digest:
+        raise RunError(
+            f"the code of {spec.plugin_names}, or a value that it reads, is not what it was when "
+            "the sweep began; start the sweep again"
+        )
 
 
 def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progress) -> Result:

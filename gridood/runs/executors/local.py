@@ -11,7 +11,7 @@ from typing import Any
 from gridood._runtime.devices import resolve_device, worker_devices
 from gridood._runtime.progress import Progress
 from gridood.errors import one_line
-from gridood.runs.executors.base import Executor, Folders, finish_in_sweep
+from gridood.runs.executors.base import Executor, Folders, finish_in_sweep, refuse_edits
 from gridood.runs.executors.workers import CONTEXT, Submit, start_workers, worker
 from gridood.runs.retesting import retests_among
 from gridood.runs.spec import Spec
@@ -117,6 +117,7 @@ def start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[Sweep]:
 
 
 def _estimate(spec: Spec[Any], is_retest: bool) -> float:
+    refuse_edits(spec)
     estimate = spec.study.estimate_test_seconds if is_retest else spec.study.estimate_seconds
     return estimate(spec, worker["device"])
 
@@ -128,5 +129,6 @@ def _train(place: int, spec: Spec[Any], folder: Path) -> str:
         if stage == "train":
             worker["shared"][place] = done / total
 
+    refuse_edits(spec)
     result = finish_in_sweep(spec, folder, worker["device"], progress)
     return "done" if result.diverged_step is None else "diverged"

@@ -17,7 +17,7 @@ from gridood._runtime.devices import out_of_memory_hint, resolve_device
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError, one_line
 from gridood.runs import results
-from gridood.runs.executors.base import Executor, Folders, finish_in_sweep
+from gridood.runs.executors.base import Executor, Folders, finish_in_sweep, refuse_edits
 from gridood.runs.executors.sbatch import query, submission_environment, with_gpu_request
 from gridood.runs.spec import Spec
 from gridood.runs.store import read_store
@@ -108,6 +108,7 @@ class Job:
         if cores := os.environ.get("SLURM_CPUS_PER_TASK"):
             torch.set_num_threads(int(cores))
         try:
+            refuse_edits(self.spec)
             with out_of_memory_hint(_MORE_MEMORY):
                 finish_in_sweep(self.spec, self.folder, self.device, _log)
         except Exception as error:

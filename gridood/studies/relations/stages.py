@@ -10,6 +10,7 @@ from gridood.runs.results import Score
 from gridood.studies.relations.bands import BandChoice, locations_for
 from gridood.studies.relations.coverage import regions_left_out
 from gridood.studies.relations.evaluation import evaluate, evaluate_breakdown
+from gridood.studies.relations.plugin_checks import check_fixed
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.warp_choice import choose_warps
 from gridood.tasks.task import TRAIN, VALIDATION, Split, Task
@@ -29,6 +30,7 @@ def untrained_model(
     with phase("choose bands"):
         code = parts.code.build(None).to(device)
         code.fit(locations_for(code, task))
+        check_fixed(spec, code, task)
         choice = choice or parts.method.choose_bands(code, task, progress)
     # Built on the CPU and then moved, so that a seed gives the same first weights everywhere.
     model = spec.build_model(choice.bands).to(device)

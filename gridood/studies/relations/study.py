@@ -27,6 +27,7 @@ from gridood.studies.relations.evaluation import evaluate_operations
 from gridood.studies.relations.figures import reading
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.loop import train
+from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
 from gridood.studies.relations.sizes import check_memory
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import score, untrained_model
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _GATES = "selection/gates"  # in a checkpoint
+_SEARCHED_QUICKLY = 8192  # training problems
 
 
 class _Trainer(Trainer):
@@ -98,6 +100,10 @@ class Relations(Study[RelationsSpec]):
                 raise DataError(f"{why}. To score the test files without it, leave out --{flag}")
         return spec, task
 
+    def check_parts(self, spec: RelationsSpec, inputs: Task) -> None:
+        check_repeatable(spec, inputs)
+        check_held_out(spec, inputs, _SEARCHED_QUICKLY)
+
     def check_device(self, spec: RelationsSpec, device: torch.device) -> None:
         check_precision(spec.precision, device)
         check_memory(spec, device)
@@ -114,6 +120,8 @@ class Relations(Study[RelationsSpec]):
         progress: Progress,
         resumed: Checkpoint | None,
     ) -> Trainer:
+        check_repeatable(spec, inputs)
+        check_held_out(spec, inputs, spec.train_problems)
         torch.manual_seed(spec.seed)
         choice = None
         if resumed:
