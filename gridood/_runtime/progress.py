@@ -9,6 +9,8 @@ from typing import Protocol
 import rich.progress
 from rich.console import Console
 
+from gridood._runtime.text import printable
+
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -50,7 +52,7 @@ class _Bars:
             self._stages[stage] = self._bars.add_task(stage, total=total, note="")
         self._bars.update(self._stages[stage], completed=done)
         if note:
-            self._bars.update(self._stages[stage], note=note)
+            self._bars.update(self._stages[stage], note=printable(note))
 
 
 class _Lines:
@@ -64,4 +66,4 @@ class _Lines:
         if note or now - self._last > _SECONDS_BETWEEN_LINES:
             self._last = now
             line = f"[{now - self._start:4.0f} s] {stage} {done}/{total}  {note}"
-            print(line.rstrip(), file=sys.stderr, flush=True)
+            print(printable(line.rstrip()), file=sys.stderr, flush=True)

@@ -1,19 +1,16 @@
 """`gridood data`."""
 
 import argparse
-import contextlib
-import os
-import tempfile
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gridood._runtime.drafts import draft_of
 from gridood._runtime.progress import show_progress
 from gridood.cli import parsing
 from gridood.cli.output import say
 from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
-from gridood.errors import DataError, UnusedSettingWarning
+from gridood.errors import UnusedSettingWarning
 from gridood.runs import registry
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import spec_type_of
@@ -46,7 +43,7 @@ def main(arguments: list[str]) -> None:
             message = f"{name} has no effect on the {split.name} split; name a region with --split"
             warnings.warn(message, UnusedSettingWarning, stacklevel=1)
     _check(parser, flags, task)
-    with show_progress() as progress, _draft_of(flags.out, flags.overwrite) as draft:
+    with show_progress() as progress, draft_of(flags.out, flags.overwrite) as draft:
         task.write_file(draft, split, flags.count, not flags.no_choices, progress)
     say(f"Wrote {flags.count:,} {flags.task} problem(s) of {_spelt(split)} to {flags.out}")
 
@@ -111,22 +108,6 @@ def _check(parser: parsing.Parser, flags: argparse.Namespace, task: Task) -> Non
         parser.error(f"--out: {out} is not an ordinary file")
     if out.exists() and not flags.overwrite:
         parser.error(f"--out: {out} exists; add --overwrite to replace it")
-
-
-@contextlib.contextmanager
-def _draft_of(out: Path, overwrite: bool) -> Iterator[Path]:
-    """A path of the same name, whose file takes the place of `out` once it is whole."""
-    target = Path(os.path.realpath(out))
-    try:
-        with tempfile.TemporaryDirectory(".partial", ".gridood-", target.parent) as folder:
-            yield (draft := Path(folder, out.name))
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists() and not overwrite:
-                raise DataError(f"{out} was made meanwhile; add --overwrite to replace it")
-            draft.replace(target)
-    except OSError as error:
-        raise DataError(f"cannot write {out}: {error.strerror or error}") from error
 
 
 def _parser() -> parsing.Parser:

@@ -4,17 +4,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gridood._runtime.text import printable
 from gridood.cli.output import is_first_rank
-from gridood.report.text import printable
 from gridood.runs.results import Result, Score
-from gridood.runs.summary import band_labels, format_score, notes_of, shared_bands
+from gridood.runs.summary import band_labels, blind_scores, format_score, notes_of, shared_bands
 
 
 def print_result(result: Result) -> None:
     if is_first_rank():
         (_print_errors if "errors" in result.details else _print_regions)(result)
         for note in notes_of(result):
-            print(printable(note))
+            print(note)
 
 
 def _print_errors(result: Result) -> None:
@@ -58,6 +58,7 @@ def _print_regions(result: Result) -> None:
             print(f"{score.split.capitalize()} {score.metric}: {_format(score)}")
 
     # With several foil policies, each kind of test needs a table of its own to fit a terminal.
+    blind = blind_scores(result)
     tables: dict[str, dict[str, dict[int | None, Score]]] = {}
     for name, column in regions.items():
         kind, _, foils = name.partition("/")
@@ -67,6 +68,10 @@ def _print_regions(result: Result) -> None:
             # These are further measures of the same problems, and not other foils.
             title, heading = "", f"{foils} {next(iter(column.values())).metric}".lstrip()
         tables.setdefault(title, {})[heading] = column
+        if clues := {
+            k: Score(name, k, "accuracy", blind[name, k]) for k in column if (name, k) in blind
+        }:
+            tables[title][f"{foils}\nblind" if several else f"{kind}\nblind"] = clues
     for title, columns in tables.items():
         table = Table(title=title or None, box=box.SIMPLE_HEAD)
         for heading in (size or "region K", *columns):
@@ -75,6 +80,8 @@ def _print_regions(result: Result) -> None:
             cells = (_format(c[k]) if k in c else "" for c in columns.values())
             table.add_row(f"{k:,}" if size else str(k), *cells)
         Console(markup=False, emoji=False).print(table)
+    if blind:
+        print("Blind: the accuracy of a simple rule that sees only the choices. Compare with that.")
 
 
 def _format(score: Score) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from gridood.errors import DataError, RunError, SpecError
 
 _FAILED, _WRONG_USAGE = 1, 2
 _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+_READER_LEFT = 128 + signal.SIGPIPE
 
 # Each is a module of this package with a `main(arguments)`, imported only when it is used.
 COMMANDS = {
@@ -38,12 +40,26 @@ def main(argv: Sequence[str] | None = None) -> int:
             with interrupts.raising_on_sigterm(), watch, openmp.passive_waiting():
                 if argv is not None:
                     return _dispatch(list(argv))
-                with _rare_collections():
+                with _rare_collections(), _flushed():
                     return _dispatch(sys.argv[1:])
+        except BrokenPipeError:  # as under `| head`, which is no fault to report
+            return _READER_LEFT
         except interrupts.Terminated:
             return _fail("terminated", _TERMINATED)
         except KeyboardInterrupt:
             return _fail("interrupted", _INTERRUPTED)
+
+
+@contextlib.contextmanager
+def _flushed() -> Iterator[None]:
+    """Or else Python would flush as it exits, and complain if the reader of a pipe has left."""
+    try:
+        yield
+    finally:
+        try:
+            print(end="", flush=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextlib.contextmanager
@@ -76,6 +92,8 @@ def _dispatch(arguments: list[str]) -> int:
     try:
         with out_of_memory_hint("close other programs, or choose a smaller --budget"):
             importlib.import_module(f"gridood.cli.{command}").main(rest)
+    except BrokenPipeError:
+        raise
     except UsageError as error:
         return _fail(f"{error} (see --help)", _WRONG_USAGE)
     except SpecError as error:

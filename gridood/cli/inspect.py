@@ -3,7 +3,6 @@
 from gridood._runtime import ranks
 from gridood.cli import parsing
 from gridood.cli.output import say
-from gridood.report.text import printable
 from gridood.studies.inspection import PAGE_FILE, PROBLEMS, inspect
 
 
@@ -39,4 +38,4 @@ def main(arguments: list[str]) -> None:
         plugins=flags.plugin,
         progress=True,
     )
-    say(f"Wrote {printable(str(page))}")
+    say(f"Wrote {page}")

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from gridood._runtime.text import printable
 from gridood.cli.parsing import flag_of
 from gridood.errors import DataWarning, UnusedSettingWarning
 
@@ -29,13 +30,12 @@ _IN_ASCII = {
 def say(line: str) -> None:
     """A line of output, from the first rank alone."""
     if is_first_rank():
-        print(line, flush=True)
+        print(printable(line), flush=True)
 
 
 def tell(message: str) -> None:
     """One line on stderr, even if it names a file with a line break in its name."""
-    line = message.replace("\r", "\\r").replace("\n", "\\n")
-    print(f"gridood: {line}", file=sys.stderr, flush=True)
+    print(f"gridood: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def is_first_rank() -> bool:

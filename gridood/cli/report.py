@@ -9,7 +9,6 @@ from gridood.cli.output import say, tell
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.report.score_table import mean_scores
-from gridood.report.text import printable
 from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.runs.store import Store, read_store
@@ -66,19 +65,21 @@ def show_report(
 
 def print_report(report: "Report", only: Collection[str] = ()) -> None:
     for note in report.notes:
-        tell(printable(note))
+        tell(note)
     for section in report.sections:
         if section.name in only or not only:
-            say(f"\n{printable(section.title)} ({section.status})")
+            say("")
+            say(f"{section.title} ({section.status})")
             for verdict in section.verdicts:
                 say(f"  {verdict.status:13}  {verdict.claim}. {verdict.evidence}")
             for curve in section.curves:
                 if curve.folders:
-                    say(printable(f"  {curve.name}: {_scores(curve)}"))
+                    say(f"  {curve.flagged_name}: {_scores(curve)}")
             for note in section.notes:
-                say(printable(f"  {note}."))
+                say(f"  {note}.")
     files = f"{report.page.name}, {report.table.name} and the figures"
-    say(f"\nIn {printable(str(report.page.parent))}: {files}")
+    say("")
+    say(f"In {report.page.parent}: {files}")
 
 
 def _scores(curve: Curve) -> str:

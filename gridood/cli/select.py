@@ -12,11 +12,11 @@ import torch
 
 from gridood import dpp
 from gridood._runtime.devices import memory_of, resolve_device
+from gridood._runtime.drafts import draft_of
 from gridood._runtime.progress import Progress, show_progress
 from gridood.cli import parsing
 from gridood.cli.output import tell
 from gridood.errors import DataError, RunError
-from gridood.runs.results import write_files
 from gridood.tasks.embeddings import Embeddings, is_array_file, read_embeddings, read_scores
 from gridood.tasks.tables import listed
 
@@ -46,7 +46,8 @@ def main(arguments: list[str]) -> None:
             sys.stdout.write(lines)
             sys.stdout.flush()
     else:
-        write_files(flags.out.parent, {flags.out.name: lines.encode()})
+        with draft_of(flags.out, flags.overwrite) as draft:
+            draft.write_bytes(lines.encode())
         tell(f"wrote {len(picks):,} indices to {flags.out}")
     if len(picks) < flags.k:
         cause = "no other row can be picked"

@@ -43,8 +43,9 @@ class Model(nn.Module):
         """Score the choices `(N, C, D)` for each context `(N, T, D)`. The highest score is best.
 
         The scores `(N, C)` are differentiable. Unlike `choose`, this takes only tensors and does
-        not check them. `operation` holds each problem's index into `task.operations`.
+        not check shapes. `operation` holds each problem's index into `task.operations`.
         """
+        self._refuse_negatives(context=context, choices=choices)
         return self.readout(self.network, context, choices, operation)
 
     def loss(self, problems: Problems) -> Tensor:
@@ -69,6 +70,7 @@ class Model(nn.Module):
 
     def scores(self, context: Tensor, choices: Tensor, operation: Tensor | None = None) -> Tensor:
         """Like `forward`, but the order of the choices cannot affect even a score's rounding."""
+        self._refuse_negatives(context=context, choices=choices)
         return self.scores_of(Problems.unsolved(context, choices, operation))
 
     @torch.no_grad()
@@ -98,7 +100,8 @@ class Model(nn.Module):
             The index of each problem's best choice, `(N,)`, on the context's device.
 
         Raises:
-            ValueError: a shape is wrong, or the model's code or warp cannot take a point.
+            ValueError: a shape is wrong, a dtype is too coarse for its points, or the model's task,
+                code or warp cannot take a point.
         """
         context, choices, operation_index = self.checked(context, choices, operation)
         problems = replace(
@@ -182,6 +185,7 @@ class Model(nn.Module):
 
     def _points(self, name: str, given: Tensor | ArrayLike) -> Tensor:
         points = _exact_points(name, given)
+        self._refuse_negatives(**{name: points})
         for kind, part in (("code", self.network.embedding.code), ("read-out", self.readout)):
             if points.is_floating_point() and not part.takes_floats:
                 fraction = points[points != points.round()][0].item()
@@ -189,6 +193,13 @@ class Model(nn.Module):
                     f"{name}: this model's {kind} takes only whole numbers, got {fraction}"
                 )
         return points
+
+    def _refuse_negatives(self, **named: Tensor) -> None:
+        for name, points in () if self.task.takes_negatives else named.items():
+            if (points < 0).any():
+                raise ValueError(
+                    f"{name}: this task's values start at 0, got {points.min().item()}"
+                )
 
     def _context(self, given: Tensor | ArrayLike) -> Tensor:
         context = self._points("context", given)
@@ -242,6 +253,11 @@ def _exact_points(name: str, given: Tensor | ArrayLike) -> Tensor:
     reach = points.double().abs().max().item() if points.numel() else 0
     if not reach <= MAX_COORDINATE:
         raise ValueError(f"{name}: expected coordinates within ±2^31, got one of size {reach:.0f}")
+    if points.is_floating_point() and reach > (exact := 2 / torch.finfo(points.dtype).eps):
+        raise ValueError(
+            f"{name}: {points.dtype} skips whole numbers past {exact:,.0f}, and a coordinate is of "
+            f"size {reach:,.0f}; make the points as integers or float64"
+        )
     is_whole = not points.is_floating_point() or bool((points == points.round()).all())
     return points.long() if is_whole else points.double()
 

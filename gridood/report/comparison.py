@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gridood.report.curves import Curve, Summary, shared_regions
-from gridood.report.lines import dodge, legend_below, legend_label, line_styles, seeds_in_words
+from gridood.report.lines import (
+    blind_entry,
+    dodge,
+    draw_blind,
+    legend_below,
+    legend_label,
+    line_styles,
+    seeds_in_words,
+)
 from gridood.report.marks import draw_stated, stated_entries
 from gridood.report.rule import is_variant
 from gridood.report.style import draw_metric_axis, literal_text, new_figure, shade_training
@@ -40,6 +48,7 @@ def draw_comparison(title: str, curves: Sequence[Curve]) -> Figure:
         for curve, style in zip(curves, styles, strict=True)
     ]
     entries += [(line, "chance") for line in panels[0].lines if line.get_label() == "chance"]
+    entries += blind_entry(figure)
     entries += stated_entries([stated for curve in curves for stated in curve.stated.values()])
     if any(curve.is_pooled(split) for curve in curves for split in regions):
         entries.append((Line2D([], [], color="black", marker="o", mfc="white", ls="none"), _POOLED))
@@ -71,6 +80,7 @@ def _draw_panel(
         at = [x + 1.35 * shift for x in _TRAINING_REGION.values()]
         _draw_points(panel, at, trained, style | hollow | {"linestyle": "none"})
 
+    draw_blind(panel, curves, split)
     marked = [
         (curve.stated[split], style)
         for curve, style in zip(curves, styles, strict=True)

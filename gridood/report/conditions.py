@@ -17,11 +17,11 @@ from gridood.runs.store import Store
 
 _CAPTION = (
     "Each line is one condition. The first panel shows its validation score during training, and "
-    "the others its score in each test."
+    "the others its score in each test. A shaded region lies in some condition's training range."
 )
 _TREND_CAPTION = (
-    "The final scores against {0}. A test's score is the mean over its regions. "
-    "Conditions that differ only in {0} are joined by a line."
+    "The final scores against {0}. A test's score is the mean over its regions outside the "
+    "training range. Conditions that differ only in {0} are joined by a line."
 )
 _UNUSED_CAPTION = " A level line without markers is a condition that does not use this setting."
 _Seeds = list[Spec[Any]]  # the runs of one condition

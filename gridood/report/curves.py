@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gridood.report.rule import TOLERANCE
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec, stored_spec
+from gridood.runs.summary import has_learned
+
+UNDER_TRAINED = "under-trained"
 
 
 @dataclass(frozen=True)
@@ -72,29 +74,48 @@ class Curve:
 
     @property
     def learned(self) -> bool:
-        return not self.runs or all(map(self.learned_for, self.regions))
+        return not self.runs or all(map(self.learned_for, self.regions or ["train"]))
+
+    @property
+    def flagged_name(self) -> str:
+        return self.name if self.learned else f"{self.name} ({UNDER_TRAINED})"
 
     def learned_for(self, test: str) -> bool:
         """Whether, in training for this test, it kept at most a fifth of the error of guessing."""
-        if self._guess_error is None:
-            return True
-        score = self.before_test("train", test).mean
-        return (1 - score if self.metric == "accuracy" else score) <= TOLERANCE * self._guess_error
+        score = statistics.fmean(self.spec.study.training_score(run, test) for run in self.runs)
+        return has_learned(self.metric, score, self._guess_error)
 
     @cached_property
     def _guess_error(self) -> float | None:
         return self.spec.study.guess_error(self.spec, self.metric)
 
     def repeats_training(self, split: str) -> list[int]:
-        """Those of the split's regions that are the training region, as scale 1 is."""
+        """Those of the split's regions that lie in the training range, as scale 1 does."""
         regions = self.regions.get(split, [])
-        return [k for k in regions[:1] if self.spec.study.repeats_training(self.spec, split, k)]
+        return [k for k in regions if self.spec.study.repeats_training(self.spec, split, k)]
 
     def outside_training(self, split: str, *regions: int) -> Summary | None:
-        """As `summary`, but without the training region. None unless that changes it."""
+        """As `summary`, but without the regions in the training range. None if none is left."""
         ks, repeats = regions or self.regions.get(split, []), self.repeats_training(split)
         outside = [k for k in ks if k not in repeats]
-        return self.summary(split, *outside) if 0 < len(outside) < len(ks) else None
+        return self.summary(split, *outside) if outside or not ks else None
+
+    def blind(self, split: str, *regions: int) -> Summary | None:
+        """What a rule scores from the choices alone, or None where they give no clues.
+
+        This is over the regions outside the training range, if there are any.
+        """
+        ks, repeats = regions or self.regions.get(split, []), self.repeats_training(split)
+        ks = [k for k in ks if k not in repeats] or ks
+        seeds = [
+            [value for (name, k), value in scores.items() if name == split and k in ks]
+            for scores in self._blind_scores
+        ]
+        return summarize([statistics.fmean(values) for values in seeds]) if all(seeds) else None
+
+    @cached_property
+    def _blind_scores(self) -> list[Mapping[tuple[str, int | None], float]]:
+        return [self.spec.study.blind_scores(run) for run in self.runs]
 
     def asks_one_operation(self, test: str) -> bool:
         return self.spec.study.asks_one_operation(self.spec, test)

@@ -1,48 +1,64 @@
-"""A report's files. They replace those of an earlier report, and never a user's own."""
+"""The files of a report or a page. Each replaces only what the same command left unedited."""
 
+import hashlib
 import itertools
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gridood.report.table import COLUMNS
+import filelock
+
+from gridood.errors import RunError
 from gridood.runs import results
 
 PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
 SOFTWARE = "gridood"  # in a picture's metadata
-
-_PAGE_START = b'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>gridood: '
-# Only the index of its objects follows a PDF's metadata.
-_PDF_END = 2**20
+# Beside the files: for each of their names, who wrote it last, and the checksum that it had.
+_RECORDS, _RECORD_FILE = ".gridood", "written.json"
 
 
-def write_beside_others(folder: Path, files: Mapping[str, bytes]) -> dict[str, str]:
-    """Returns the name that each file got: its own, unless a file of the user's has that."""
-    names = {}
-    for usual in files:
-        stem, suffix = os.path.splitext(usual)
-        spares = (f"{stem}-gridood{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
-        names[usual] = next(
-            name
-            for name in itertools.chain([usual], spares)
-            if not os.path.lexists(folder / name) or _is_ours(folder / name)
-        )
-    results.write_files(folder, {names[usual]: contents for usual, contents in files.items()})
+def write_beside_others(folder: Path, files: Mapping[str, bytes], writer: str) -> dict[str, str]:
+    """Returns the name that each file got: its own, unless that would lose another file."""
+    try:
+        (records := folder / _RECORDS).mkdir(exist_ok=True)
+        with filelock.FileLock(records / ".lock"):
+            written = _read_record(records / _RECORD_FILE)
+            names = {
+                usual: _free_name(folder, usual, contents, written, writer)
+                for usual, contents in files.items()
+            }
+            results.write_files(folder, {names[usual]: files[usual] for usual in files})
+            written |= {names[usual]: _entry(writer, files[usual]) for usual in files}
+            record = json.dumps(written, indent=1, sort_keys=True)
+            results.write_files(records, {_RECORD_FILE: f"{record}\n".encode()})
+    except OSError as error:
+        raise RunError(f"cannot write to {folder}: {error.strerror}") from error
     return names
 
 
-def _is_ours(path: Path) -> bool:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
-    with path.open("rb") as file:
-        start = file.read(1024)
-        file.seek(max(0, path.stat().st_size - _PDF_END))
-        end = file.read()
-    if path.suffix == ".svg":
-        return f"<dc:title>{SOFTWARE}</dc:title>".encode() in start
-    if path.suffix == ".pdf":
-        return f"/Creator ({SOFTWARE})".encode() in end
-    if path.suffix == ".png":
-        return f"tEXtSoftware\0{SOFTWARE}".encode() in start
-    # git may have changed the line ends.
-    return start.replace(b"\r\n", b"\n").startswith((_PAGE_START, ",".join(COLUMNS).encode()))
+def _free_name(
+    folder: Path, usual: str, contents: bytes, written: Mapping[str, str], writer: str
+) -> str:
+    def is_free(path: Path) -> bool:
+        if not (path.is_file() and os.access(path, os.R_OK)) or path.is_symlink():
+            return not os.path.lexists(path)
+        present = path.read_bytes()
+        return present == contents or written.get(path.name) == _entry(writer, present)
+
+    stem, suffix = os.path.splitext(usual)
+    numbered = (f"{stem}-gridood-{number}{suffix}" for number in itertools.count(2))
+    names = itertools.chain([usual, f"{stem}-gridood{suffix}"], numbered)
+    return next(name for name in names if is_free(folder / name))
+
+
+def _entry(writer: str, contents: bytes) -> str:
+    return f"{writer}: {hashlib.sha256(contents).hexdigest()}"
+
+
+def _read_record(path: Path) -> dict[str, str]:
+    """Without a record, every file counts as the user's."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError):
+        return {}

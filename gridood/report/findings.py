@@ -107,7 +107,12 @@ def _judge_curves(claim: Claim, curves: Sequence[Curve], budget: str) -> Verdict
     used = [c for c in curves if c.label in claim.quantity.lines and c.finished == c.planned]
     whole = [curve for curve in used if not curve.diverged]
     regions = {"train": [], **shared_regions(whole)}
-    evidence = _evidence(whole, regions)
+    outside = {
+        split: [k for k in ks if k not in whole[0].repeats_training(split)]
+        for split, ks in regions.items()
+    }
+    is_mean = not isinstance(claim.quantity, Lowest | Highest)
+    evidence = _evidence(whole, outside if is_mean and not claim.stated else regions)
     verdict = judge(claim, evidence, budget)
     if diverged := [curve.label for curve in used if curve.diverged]:
         return replace(verdict, note=f"Training diverged for {listed(diverged)}.")
@@ -122,13 +127,11 @@ def _judge_curves(claim: Claim, curves: Sequence[Curve], budget: str) -> Verdict
         better = (value > claim.high) == (whole[0].metric == "accuracy")
         notes.append(f"That is a {'better' if better else 'worse'} score than the paper's.")
 
-    repeats = {split: whole[0].repeats_training(split) for split in claim.quantity.splits}
-    if any(repeats.values()):
-        outside = {
-            split: [k for k in regions[split] if k not in repeats[split]] for split in repeats
-        }
+    if is_mean and claim.stated and any(outside[s] != regions[s] for s in claim.quantity.splits):
         without = claim.quantity.value(_evidence(whole, outside))
-        notes.append(f"This includes scale 1, and is {claim.show(without)} without it.")
+        notes.append(
+            f"As the paper's does, this includes scale 1. It is {claim.show(without)} without it."
+        )
         if not unlearned and claim.holds(without) != claim.holds(value):
             notes.append(f"The claim would then {'hold' if claim.holds(without) else 'not hold'}.")
     return replace(verdict, note=" ".join(filter(None, notes)))

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from gridood.report.curves import Curve
-from gridood.report.style import PALETTE, colour_of
+from gridood.report.curves import UNDER_TRAINED, Curve
+from gridood.report.style import BLIND_STYLE, PALETTE, colour_of
 
 _MARKERS = "osD^vPX<>"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
@@ -42,8 +44,28 @@ def dodge(place: int, count: int, width: float = 0.75) -> float:
 
 def legend_label(curve: Curve, curves: Sequence[Curve]) -> str:
     notes = [f"n = {len(curve.runs)}"] if len({len(c.runs) for c in curves}) > 1 else []
-    notes += [] if curve.learned else ["under-trained"]
+    notes += [] if curve.learned else [UNDER_TRAINED]
     return f"{curve.name} ({', '.join(notes)})" if notes else curve.name
+
+
+def draw_blind(panel: Axes, curves: Sequence[Curve], split: str) -> None:
+    """What the choices alone give away in each region, once for the curves that agree on it."""
+    baselines = {
+        tuple(
+            (k, blind.mean)
+            for k in curve.regions.get(split, ())
+            if (blind := curve.blind(split, k))
+        )
+        for curve in curves
+    }
+    for points in sorted(filter(None, baselines)):
+        panel.plot(*zip(*points, strict=True), **BLIND_STYLE)
+
+
+def blind_entry(figure: Figure) -> list[tuple[Line2D, str]]:
+    """For the legend, if any panel has a blind baseline."""
+    label, lines = BLIND_STYLE["label"], (line for panel in figure.axes for line in panel.lines)
+    return [(line, label) for line in lines if line.get_label() == label][:1]
 
 
 def seeds_in_words(curves: Sequence[Curve]) -> str:

@@ -10,10 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from gridood.report.curves import Curve, Summary, summarize
-from gridood.report.lines import dodge, line_style
-from gridood.report.style import MUTED, chance_in, draw_region_axis, literal_text, new_figure
-from gridood.report.text import printable
+from gridood.report.curves import UNDER_TRAINED, Curve, Summary, summarize
+from gridood.report.fonts import legible
+from gridood.report.lines import blind_entry, dodge, draw_blind, line_style
+from gridood.report.style import (
+    MUTED,
+    chance_in,
+    draw_region_axis,
+    literal_text,
+    new_figure,
+    shade_regions,
+)
 
 _COLUMNS, _LETTERS_TO_THE_INCH = 3, 12
 
@@ -47,30 +54,34 @@ def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
     learning.set(title="validation", xlabel="training step", xlim=(0, None))
     learning.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     for panel, split in zip(tests, splits, strict=False):
-        panel.set_title(printable(split))
+        panel.set_title(legible(split))
         if ks := sorted({k for curve in scored for k in curve.regions.get(split, ())}):
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             draw_region_axis(panel, scored[0].runs[0], ks)
+            draw_blind(panel, scored, split)
+            inside = {k for curve in scored for k in curve.repeats_training(split)}
+            shade_regions(panel, inside, scored[0].runs[0])
         else:
             panel.set(xlabel="condition", xticks=[], xlim=(-0.5, len(curves) - 0.5))
     draw_axes(figure.axes, ["", *splits], scored)
 
+    entries = [(Line2D([], [], **s), label) for s, label in zip(styles, labels, strict=True)]
     figure.legend(
-        [Line2D([], [], **style) for style in styles],
-        labels,
+        *zip(*entries, *blind_entry(figure), strict=True),
         loc="outside lower center",
         ncols=across,
         title="mean ± SEM of n seeds",
         frameon=False,
         handlelength=2.6,
     )
-    figure.suptitle(textwrap.fill(printable(title), letters * 5 // 6))
+    figure.suptitle(textwrap.fill(legible(title), letters * 5 // 6))
     return figure
 
 
 def _label(curve: Curve) -> str:
     diverged = f", {len(curve.diverged)} diverged" if curve.diverged else ""
-    return f"{printable(curve.name)} (n = {len(curve.runs)}{diverged})"
+    flag = "" if curve.learned else f", {UNDER_TRAINED}"
+    return f"{legible(curve.name)} (n = {len(curve.runs)}{diverged}{flag})"
 
 
 def _draw_learning(panel: Axes, curve: Curve, style: dict[str, Any]) -> None:

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from gridood._runtime.text import printable
 from gridood.report.commands import command_of
+from gridood.report.curves import UNDER_TRAINED as UNDER_TRAINED
 from gridood.report.curves import Curve
 from gridood.report.page_style import STYLE
 from gridood.report.provenance import provenance_rows
 from gridood.report.rule import RULE
-from gridood.report.score_table import score_rows
-from gridood.report.text import printable
+from gridood.report.score_table import BLIND, score_rows
 
-HELD, NOT_HELD, UNDER_TRAINED, NOT_RUN = "held", "not held", "under-trained", "not run"
+HELD, NOT_HELD, NOT_RUN = "held", "not held", "not run"
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ def _add_section(parent: Element, section: Section) -> None:
     tables = [score_rows(section.curves)] if section.curves else []
     for first_row, *other_rows in (*tables, *section.tables):
         _table(parent, first_row, other_rows)
+    if any(heading.endswith(BLIND) for table in tables for heading in table[0]):
+        _add(parent, "p", "Blind is the accuracy of a simple rule that sees only the choices.")
     for note in section.notes:
         _add(parent, "p", f"{note}.")
     _add_origins(parent, section)

@@ -16,8 +16,8 @@ RULE = (
     "is a hundredth of the error of guessing.",
     "A line is under-trained if, on its own training set, it keeps more than a fifth of the error "
     "of guessing. A claim that rests on such a line gets no verdict.",
-    "Scale 1 is the training region. The paper's means include it, so the verdicts do too, and "
-    "each also gives the number without it.",
+    "Scale 1 is the training region, and is left out of every mean. The exception is a mean that "
+    "is held against a number of the paper's, which includes it. That verdict gives both.",
 )
 _SQUARED = ".4f"
 _VARIANT = (", ", " (")  # what follows a line's name in that of its variant

@@ -6,7 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from gridood.report.fonts import legible, with_fonts
 from gridood.report.style import (
+    BLIND_STYLE,
     MUTED,
     colour_of,
     draw_band_scores,
@@ -14,11 +16,11 @@ from gridood.report.style import (
     draw_region_axis,
     literal_text,
     new_figure,
+    shade_regions,
 )
-from gridood.report.text import printable
 from gridood.runs.results import Result, Score
 from gridood.runs.spec import spec_type_of, stored_spec
-from gridood.runs.summary import shared_bands
+from gridood.runs.summary import blind_scores, is_outside, shared_bands, under_trained_at
 
 
 @literal_text
@@ -54,13 +56,15 @@ def draw_run(result: Result) -> Figure:
     else:
         learning.set_title(f"validation: diverged by step {result.diverged_step}")
 
-    config = result.config
-    figure.suptitle(
+    config, flag = result.config, "" if under_trained_at(result) is None else " (under-trained)"
+    title = (
         f"{config['task']}: method {config['method']}, {config['reasoner']}, "
         f"{config['budget']} budget, seed {result.seed}"
         + "".join(f", with a {aid}" for aid in spec_type_of(config["task"]).study.aids(result))
+        + flag
     )
-    return figure
+    figure.suptitle(legible(title))
+    return with_fonts(figure)
 
 
 def _draw_learning(panel: Axes, result: Result) -> None:
@@ -76,10 +80,17 @@ def _draw_regions(panel: Axes, result: Result, scores: list[Score]) -> None:
     regions, values = [score.k or 0 for score in scores], [score.value for score in scores]
     panel.plot(regions, values, color=colour_of(result.config), marker="o")
     style = ".1%" if scores[0].metric == "accuracy" else ".3g"
-    span = f"{min(values):{style}} to {max(values):{style}}"
+    spec, blind = stored_spec(result.config), blind_scores(result)
+    outside = {score.k: score.value for score in scores if is_outside(spec, result, score)}
+    shade_regions(panel, [k for k in regions if k not in outside], result)
+    spanned = outside.values() or values
+    span = f"{min(spanned):{style}} to {max(spanned):{style}}"
+    if clues := {k: blind[at] for k in regions if (at := (scores[0].split, k)) in blind}:
+        lines = panel.plot(list(clues), list(clues.values()), **BLIND_STYLE)
+        panel.legend(handles=lines, frameon=False, fontsize=8)
     # A longer title would run into the next panel's.
     gap = "\n" if len(scores[0].split) > 11 else " "
-    panel.set(title=f"{scores[0].split}:{gap}{span}", xticks=regions)
+    panel.set(title=f"{legible(scores[0].split)}:{gap}{span}", xticks=regions)
     draw_region_axis(panel, result, regions)
 
 
@@ -101,6 +112,6 @@ def _draw_files(panel: Axes, result: Result, scores: list[Score]) -> None:
         chances = [1 / file["choices"] for file in facts]
         starts, ends = ([place + half for place in places] for half in (-0.5, 0.5))
         panel.hlines(chances, starts, ends, MUTED, "dashed")
-    names = [textwrap.fill(printable(score.split), 18, max_lines=3) for score in scores]
+    names = [textwrap.fill(legible(score.split), 18, max_lines=3) for score in scores]
     panel.set_xticks(places, names, rotation=0 if len(scores) < 3 else 45, fontsize=8)
     panel.set(title="test files", xlabel="hatched: overlaps the training data" * any(overlaps))

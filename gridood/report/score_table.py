@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
-from gridood.report.curves import Curve, Summary, shared_regions
+from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
 from gridood.report.text import spelt
+from gridood.runs.summary import INSIDE
+
+BLIND = "(blind)"
 
 
 def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
-    """The headings first. A test's score is the mean over its regions."""
+    """The headings first. A test's score is the mean over its regions outside training."""
     conditions = bool(curves[0].folders)
     # Conditions may be tested in different places, so each has the mean of its own regions.
     regions = None if conditions else shared_regions(curves)
@@ -18,11 +21,13 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
     )
     names = names or ["validation"]
     chosen = ["chosen"] if any(curve.choice for curve in curves) else []
+    flag = [] if all(curve.learned for curve in curves) else ["training"]
     rows = [
         [
             *(curves[0].settings if conditions else ["line"]),
             "seeds",
             "runs finished",
+            *flag,
             *names,
             *chosen,
         ]
@@ -36,6 +41,7 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
                 *(map(spelt, curve.settings.values()) if conditions else [curve.name]),
                 ", ".join(seeds),
                 f"{curve.finished} of {curve.planned}",
+                *("" if curve.learned else UNDER_TRAINED for _ in flag),
                 *(f"{own[name]:{curve.style}}" if name in own else lacking for name in names),
                 *(curve.choice for _ in chosen),
             ]
@@ -56,7 +62,11 @@ def mean_scores(curve: Curve, regions: dict[str, list[int]] | None = None) -> di
         if not curve.is_pooled(test):
             scores[f"validation of {test}"] = curve.before_test("validation", test)
     for split, ks in regions.items():
-        scores[split] = curve.summary(split, *ks)
+        inside = [k for k in ks if k in curve.repeats_training(split)]
         if outside := curve.outside_training(split, *ks):
-            scores[f"{split} without scale 1"] = outside
+            scores[split] = outside
+        if blind := curve.blind(split, *ks):
+            scores[f"{split} {BLIND}"] = blind
+        if inside:
+            scores[f"{split} ({INSIDE})"] = curve.summary(split, *inside)
     return scores

@@ -3,7 +3,7 @@
 import io
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gridood.report.files import SOFTWARE
+from gridood.report.fonts import legible, with_fonts
 from gridood.runs.results import Result
 from gridood.runs.spec import spec_type_of, stored_spec
 
@@ -21,8 +22,11 @@ BLUE, ORANGE, GREEN, PINK, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d
 SKY, BLACK, WINE, OLIVE, INDIGO = "#56b4e9", "#000000", "#882255", "#999933", "#332288"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, BLACK, WINE, OLIVE, INDIGO)
 ACCENT = BLUE
+SHADE = "#eef0f3"  # behind what lies in the training range
+BLIND_STYLE: dict[str, Any] = {"color": "#555b63", "ls": ":", "marker": "x", "ms": 4}
+BLIND_STYLE["label"] = "blind: from the choices alone"
 # A decorator for plots that show users' words, in which a pair of $ must not start a formula.
-literal_text = matplotlib.rc_context({"text.parse_math": False})
+literal_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
 
 
 def colour_of(config: Mapping[str, Any]) -> str:
@@ -42,7 +46,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 def png(figure: Figure) -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format="png", metadata={"Software": SOFTWARE})
+    with_fonts(figure).savefig(image, format="png", metadata={"Software": SOFTWARE})
     return image.getvalue()
 
 
@@ -86,7 +90,7 @@ def _as_power(number: int) -> str:
 
 def shade_training(panel: Axes, left: float, right: float, height: float, turn: int = 0) -> None:
     """The words stand at this share of the panel's height, turned by so many degrees."""
-    panel.axvspan(left, right, color="#eef0f3", zorder=0)
+    panel.axvspan(left, right, color=SHADE, zorder=0)
     panel.text(
         (left + right) / 2,
         height,
@@ -101,6 +105,13 @@ def shade_training(panel: Axes, left: float, right: float, height: float, turn: 
     )
 
 
+def shade_regions(panel: Axes, regions: Iterable[int], result: Result) -> None:
+    """Those that lie in the training range."""
+    for k in regions:
+        ends = (k / 1.3, k * 1.3) if "k_is" in result.details else (k - 0.5, k + 0.5)
+        panel.axvspan(*ends, color=SHADE, linewidth=0, zorder=0)
+
+
 def draw_band_scores(
     panel: Axes,
     scores: list[float],
@@ -109,7 +120,7 @@ def draw_band_scores(
     shared: Sequence[int] = (),
 ) -> None:
     """The `shared` bands, which one reasoner serves, are marked in place of the chosen ones."""
-    chosen = list(shared) or chosen
+    chosen, labels = list(shared) or chosen, list(map(legible, labels or ()))
     bands = range(len(scores))
     panel.bar(bands, scores, color=[ACCENT if band in chosen else MUTED for band in bands])
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -3,36 +3,44 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import astuple
 
+from gridood._runtime.text import cell_text
 from gridood.report.page import Section
-from gridood.report.text import printable, spelt
+from gridood.report.text import spelt
+from gridood.runs.results import Score
 from gridood.runs.spec import stored_spec
+from gridood.runs.summary import is_outside
 
 _SETTINGS = ("task", "budget", "reasoner", "method", "code", "readout")
 COLUMNS = ("figure", "line", "chosen", *_SETTINGS, "bands", "seed", "split", "k", "metric", "value")
+_FLAGS = ("outside", "under_trained")
 
 
 def render_table(sections: Sequence[Section]) -> str:
     """A run that is in no figure has its folder there, and a column for each varied setting."""
     curves = [(section.name, curve) for section in sections for curve in section.curves]
     varied = list(dict.fromkeys(n for _, c in curves for n in c.settings if n not in _SETTINGS))
-    headings = [f"setting_{name}" if name in COLUMNS else name for name in varied]
+    headings = [f"setting_{name}" if name in (*COLUMNS, *_FLAGS) else name for name in varied]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*COLUMNS, *headings])
+    writer.writerow([*COLUMNS, *_FLAGS, *headings])
     for name, curve in curves:
+        is_under_trained = not curve.learned
         for run in (*curve.runs, *curve.diverged):
             spec = stored_spec(run.config)
             config = {"method": spec.settings[spec.known_by[-1]], **run.config}
             start = _cells(curve.folders.get(run.seed, name), curve.label, curve.choice)
             start += _cells(*map(config.get, _SETTINGS), " ".join(map(str, run.bands)), run.seed)
             end = _cells(*map(spec.settings.get, varied))
-            rows = [(s.split, s.k, s.metric, s.value) for s in spec.study.measurements(run)]
+            scores = spec.study.measurements(run)
             if run.diverged_step is not None:
-                rows.append(("train", None, "diverged by step", run.diverged_step))
-            writer.writerows([*start, printable(split), *row, *end] for split, *row in rows)
+                scores = [*scores, Score("train", None, "diverged by step", run.diverged_step)]
+            for score in scores:
+                flags = is_outside(curve.spec, run, score), is_under_trained
+                writer.writerow([*start, *_cells(*astuple(score), *flags), *end])
     return text.getvalue()
 
 
 def _cells(*values: object) -> list[str]:
-    return [printable(spelt(value)) for value in values]
+    return [cell_text(spelt(value)) for value in values]

@@ -6,11 +6,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 
-def printable(text: str) -> str:
-    """On one line and valid UTF-8: a control character or a stray byte becomes an escape."""
-    return text if text.isprintable() else "".join(map(_escaped, text))
-
-
 def spelt(value: object) -> str:
     """A setting's value as its flag takes it. None is a setting that is not in use."""
     if isinstance(value, list | tuple):
@@ -31,13 +26,14 @@ def flag_of(name: str) -> str:
 
 def shell_words(words: Iterable[str]) -> str:
     """A command on one line, which bash and zsh read back as these words."""
-    return " ".join(shlex.quote(w) if w.isprintable() else f"$'{_as_bytes(w)}'" for w in words)
+    return " ".join(map(_quoted, words))
 
 
-def _escaped(letter: str) -> str:
-    if "\udc80" <= letter <= "\udcff":  # how Python holds a byte of a name that is not UTF-8
-        return f"\\x{ord(letter) - 0xDC00:02x}"
-    return letter if letter.isprintable() else ascii(letter)[1:-1]
+def _quoted(word: str) -> str:
+    if not word.isprintable():
+        return f"$'{_as_bytes(word)}'"
+    quoted = shlex.quote(word)
+    return f"'{word}'" if quoted.startswith("=") else quoted  # zsh reads =name as a program's path.
 
 
 def _as_bytes(word: str) -> str:

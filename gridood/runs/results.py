@@ -193,7 +193,7 @@ def write_run(folder: Path, result: Result, weights: bytes, plot: bytes) -> None
 
 
 def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Write files in order. None replaces an old one until all are whole on the disk."""
+    """Write files in order, under a lock. None replaces an old one until all are on the disk."""
     drafts = {name: folder / f".{name}.partial" for name in contents}
     try:
         for name, draft in drafts.items():

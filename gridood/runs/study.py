@@ -121,9 +121,18 @@ class Study(ABC, Generic[_Spec]):
         """How far from a perfect score guessing is, where that is known."""
         return {"accuracy": 1 - (self.chance(spec) or 0), "error": 1.0}.get(metric)
 
-    def repeats_training(self, spec: _Spec, split: str, k: int) -> bool:
-        """Whether this test region is the training region."""
+    def repeats_training(self, spec: _Spec, split: str, k: int | None) -> bool:
+        """Whether this test region lies in the training range, and so belongs in no mean."""
         return False
+
+    def blind_scores(self, result: Result) -> Mapping[tuple[str, int | None], float]:
+        """By split and region, where the choices give clues: the accuracy from those alone."""
+        return {}
+
+    def training_score(self, result: Result, test: str) -> float:
+        """How well the run learned what this test asks for."""
+        own = self.operation_score(result, "train", test)
+        return result.by_split()["train"][0].value if own is None else own
 
     def asks_one_operation(self, spec: _Spec, test: str) -> bool:
         """Whether this test has only one of several operations that are trained together."""

@@ -1,15 +1,20 @@
 """A result in a few lines, for a terminal or a notebook."""
 
+from collections.abc import Mapping
 from html import escape
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from gridood._runtime.text import printable
 from gridood.errors import SpecError
-from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, spec_type_of
+from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, spec_type_of, stored_spec
 
 if TYPE_CHECKING:
-    from gridood.runs.results import Result
+    from gridood.runs.results import Result, Score
 
+INSIDE = "in the training range"
+# A run is under-trained if it keeps more than this share of the error of guessing.
+_UNLEARNED = 0.2
 _HEADINGS = ("split", "metric", "regions", "mean", "lowest", "highest")
 _NAMED = ("rule", "method", "reasoner", "code", "readout", "budget")
 
@@ -34,6 +39,41 @@ def shared_bands(result: "Result") -> list[int]:
         return []
 
 
+def has_learned(metric: str, training_score: float, guess_error: float | None) -> bool:
+    error = 1 - training_score if metric == "accuracy" else training_score
+    return guess_error is None or error <= _UNLEARNED * guess_error
+
+
+def is_outside(spec: Spec[Any], result: "Result", score: "Score") -> bool:
+    """Whether this is the score of a test that lies outside the training range."""
+    if score.split in ("train", "validation"):
+        return False
+    if file := result.details.get("test_files", {}).get(score.split.partition("/")[0]):
+        return not (file.get("inside") or file["repeated"])
+    return not spec.study.repeats_training(spec, score.split, score.k)
+
+
+def blind_scores(result: "Result") -> Mapping[tuple[str, int | None], float]:
+    return spec.study.blind_scores(result) if (spec := _spec_of(result)) else {}
+
+
+def _spec_of(result: "Result") -> Spec[Any] | None:
+    try:
+        return stored_spec(result.config)
+    except SpecError:  # The run needs a plugin.
+        return None
+
+
+def under_trained_at(result: "Result") -> float | None:
+    """The run's worst training score, if it did not learn what some test asks for."""
+    if not (result.scores and (spec := _spec_of(result))):
+        return None
+    metric = result.scores[0].metric
+    scores = [spec.study.training_score(result, test) for test in result.by_split()]
+    worst = min(scores) if metric == "accuracy" else max(scores)
+    return None if has_learned(metric, worst, spec.study.guess_error(spec, metric)) else worst
+
+
 def as_text(result: "Result") -> str:
     rows = rows_of(result)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -54,7 +94,9 @@ def as_html(result: "Result") -> str:
         for tag in ["td" if place else "th"]
     )
     notes = "".join(f"<p>{escape(note)}</p>" for note in notes_of(result))
-    return f"<p>{escape(title_of(result))}</p><table>{rows}</table>{notes}"
+    body = f"<p>{escape(title_of(result))}</p><table>{rows}</table>{notes}"
+    # A notebook would take a pair of $ in a name for a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 def plain_notes(result: "Result") -> list[str]:
@@ -76,8 +118,14 @@ def plain_notes(result: "Result") -> list[str]:
 
 def notes_of(result: "Result") -> list[str]:
     """The notes, as lines that any stream can take."""
-    notes = (note.encode(errors="backslashreplace").decode() for note in plain_notes(result))
-    return [f"Note: {' '.join(note.split())}." for note in notes]
+    notes = plain_notes(result)
+    if (score := under_trained_at(result)) is not None:
+        metric = result.scores[0].metric
+        notes.append(
+            f"under-trained: its {metric} is {format_score(metric, score)} where it was trained, "
+            "so its tests say nothing about generalisation"
+        )
+    return [f"Note: {printable(' '.join(note.split()))}." for note in notes]
 
 
 def title_of(result: "Result") -> str:
@@ -93,14 +141,22 @@ def title_of(result: "Result") -> str:
 
 
 def rows_of(result: "Result") -> list[tuple[str, ...]]:
-    grouped: dict[tuple[str, str], list[float]] = {}
+    """The headings first. Regions that lie in the training range have rows of their own."""
+    grouped: dict[tuple[str, str], list[Score]] = {}
+    spec, blind = _spec_of(result), blind_scores(result)
     for score in result.scores:
         # Where K is a size, the regions are not alike, and their mean would say little.
-        size = f" {score.k:,}" if score.k and "k_is" in result.details else ""
-        grouped.setdefault((score.split + size, score.metric), []).append(score.value)
-    rows: list[tuple[str, ...]] = [_HEADINGS] if grouped else []
-    for (split, metric), values in grouped.items():
-        mean, *ends = (format_score(metric, of(values)) for of in (fmean, min, max))
-        several = len(values) > 1
-        rows.append((split, metric, str(len(values)) * several, mean, *(e * several for e in ends)))
-    return rows
+        name = f"{score.split} {score.k:,}" if score.k and "k_is" in result.details else score.split
+        if spec and score.k and not is_outside(spec, result, score):
+            name += f" ({INSIDE})"
+        grouped.setdefault((name, score.metric), []).append(score)
+    rows: list[tuple[str, ...]] = [(*_HEADINGS, "blind")] if grouped else []
+    for (name, metric), scores in grouped.items():
+        values = [score.value for score in scores]
+        mean, lowest, highest = (format_score(metric, of(values)) for of in (fmean, min, max))
+        cells = (str(len(values)), mean, lowest, highest) if len(values) > 1 else ("", mean, "", "")
+        clues = [blind[at] for score in scores if (at := (score.split, score.k)) in blind]
+        rows.append(
+            (printable(name), metric, *cells, format_score(metric, fmean(clues)) if clues else "")
+        )
+    return rows if blind else [row[:-1] for row in rows]

@@ -5,10 +5,12 @@ from gridood.report.plans import FigurePlan
 _BY_PICTURE = {
     "regions": "The shaded part of each panel is the training region. Lines are shifted a little "
     "sideways so that none hides another.",
-    "bands": "Each point is a network that sees one band, and is the mean over the test regions. "
-    "The marks above the plot show the band that selection chooses with each seed. The paper takes "
-    "the best score (argmax), and our tie rule takes the finest of the bands that score alike.",
-    "tests": "Each cell is the score in the farthest region, against one kind of wrong choice.",
+    "bands": "Each point is a network that sees one band, and is the mean over the test regions "
+    "outside the training range. The marks above the plot show the band that selection chooses "
+    "with each seed. The paper takes the best score (argmax), and our tie rule takes the finest of "
+    "the bands that score alike.",
+    "tests": "Each cell is the score in the farthest region, against one kind of wrong choice. "
+    "The last row is what a simple rule scores from the choices alone, where they give clues.",
     "bars": "Winner-take-k error counts an answer as right if the right units are the most "
     "active ones, however weak they are.",
 }

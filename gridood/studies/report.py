@@ -113,9 +113,9 @@ def make_report(
         for suffix, contents in {"png": s.image, **s.vectors}.items()
     }
     files |= {PAGE_FILE: page.encode(), TABLE_FILE: render_table(sections).encode()}
-    names = write_beside_others(folder, files)
+    names = write_beside_others(folder, files, "report")
     notes += [
-        f"{folder / usual} is not gridood's, so it is kept, and the report's is {name}"
+        f"{folder / usual} is not as a report left it, so it is kept, and the new one is {name}"
         for usual, name in names.items()
         if name != usual
     ]

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import torch
 
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
+from gridood.report.curves import Curve
 from gridood.runs import results
 from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
@@ -18,12 +19,13 @@ from gridood.runs.executors import choose_executor
 from gridood.runs.executors.base import Executor, unfinished
 from gridood.runs.executors.local import ThisProcess
 from gridood.runs.executors.slurm import Cluster
-from gridood.runs.manifest import extend_manifest
+from gridood.runs.manifest import condition_of, extend_manifest
 from gridood.runs.naming import folder_from
 from gridood.runs.results import Result
 from gridood.runs.retesting import in_rounds
 from gridood.runs.spec import Spec
 from gridood.runs.store import read_store
+from gridood.runs.summary import is_outside
 from gridood.runs.sweep import Grid, plan_grid
 from gridood.studies.catalogue import reported_budgets
 
@@ -53,15 +55,34 @@ class SweepResult:
 
     def __repr__(self) -> str:
         page = f", reported in {self.page}" if self.page else ""
-        return f"<sweep with {len(self.results)} of {len(self.folders)} runs finished{page}>"
+        count = len(self._under_trained())
+        flag = f", {count} condition(s) under-trained" if count else ""
+        return f"<sweep with {len(self.results)} of {len(self.folders)} runs finished{flag}{page}>"
+
+    def _under_trained(self) -> set[str]:
+        seeds: dict[str, list[Result]] = {}
+        for spec, result in self.results.items():
+            if result.scores:
+                seeds.setdefault(condition_of(spec), []).append(result)
+        return {name for name, runs in seeds.items() if not Curve(name, tuple(runs)).learned}
 
     def to_frame(self) -> "DataFrame":
-        """A row for each score of each run, with its seed and a column for each varied setting."""
+        """A row for each score of each run, with its seed and a column for each varied setting.
+
+        `outside` says whether the score is of a test outside the training range, and
+        `under_trained` whether its condition failed to learn its training set.
+        """
         import pandas
 
-        names, columns = [*self.varied, "seed"], ["split", "k", "metric", "value"]
+        names, flagged = [*self.varied, "seed"], self._under_trained()
+        columns = ["split", "k", "metric", "value", "outside", "under_trained"]
         rows = [
-            [*map(spec.settings.get, names), score.split, score.k, score.metric, score.value]
+            [
+                *map(spec.settings.get, names),
+                *astuple(score),
+                is_outside(spec, result, score),
+                condition_of(spec) in flagged,
+            ]
             for spec, result in self.results.items()
             for score in result.scores
         ]

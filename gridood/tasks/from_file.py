@@ -23,7 +23,8 @@ class _StandIn(Task):
         super().__init__(**{f.name: getattr(kind, f.name) for f in dataclasses.fields(Task)})
         self.kind = kind
         # Tasks state these for their class, and this one takes them from the task it stands for.
-        for name in ("context_length", "test_splits", "operations", "has_attributes"):
+        traits = "context_length", "test_splits", "operations", "has_attributes", "takes_negatives"
+        for name in traits:
             setattr(self, name, getattr(kind, name))
 
     def __post_init__(self) -> None:

@@ -129,6 +129,8 @@ class Task(ABC):
     row_length: ClassVar[int] = 0
     # Whether a point's coordinates are separate attributes, each under a rule of its own.
     has_attributes: ClassVar[bool] = False
+    # Whether a model of this task can answer problems that have negative values.
+    takes_negatives: ClassVar[bool] = True
     # The name of the score of those attributes that its problems mark.
     marked_as: ClassVar[str] = "marked"
 

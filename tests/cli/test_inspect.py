@@ -60,6 +60,22 @@ def sections(page):
     return {part.findtext("h2"): part for part in tree.close().iter("section")}
 
 
+def test_a_page_replaces_only_the_unedited_page_of_its_own_run(tmp_path, no_plots):
+    def written(run, name, problems=5):
+        return gridood.inspect(run, tmp_path / name, problems=problems, device="cpu").name
+
+    model, folder = trained(out=tmp_path / "run"), tmp_path / "run"
+    assert main(["report", str(tmp_path)]) == 0
+    report = (tmp_path / "report.html").read_bytes()
+    assert written(folder, "report.html") == "report-gridood.html"
+    assert (tmp_path / "report.html").read_bytes() == report
+    assert [written(model, "a.html", problems) for problems in (5, 6)] == ["a.html"] * 2
+    assert written(trained(seed=1), "a.html") == "a-gridood.html"
+    with (tmp_path / "a.html").open("a") as page:
+        page.write("<p>My own note</p>")
+    assert written(model, "a.html") == "a-gridood-2.html"
+
+
 def test_the_page_of_a_released_run_is_whole_and_spares_the_users_file(tmp_path, capsys):
     run = shutil.copytree(RELEASED / "dpp", tmp_path / "run")
     (run / "inspect.html").write_text("mine")

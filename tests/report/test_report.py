@@ -4,6 +4,8 @@ import csv
 import io
 import os
 import subprocess
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from matplotlib.figure import Figure
 import gridood
 from gridood.cli import main
 from gridood.report.curves import Curve
+from gridood.report.files import write_beside_others
 from gridood.report.overlay import draw_overlay
 from gridood.report.style import png
 from gridood.report.text import shell_words
@@ -54,7 +57,7 @@ def test_seeds_are_pooled_and_whatever_varies_is_named():
     store("other", made_up(MINE.replace(reasoner="transformer", foils="uniform,near", steps=9)))
     page, rows = report()
     assert "Runs in no figure: analogy by reasoner, steps, foils<" in page
-    assert "<td>0, 1</td><td>2 of 2</td><td>30.0% ± 10.0%</td>" in page
+    assert "<td>0, 1</td><td>2 of 2</td><td>under-trained</td><td>30.0% ± 10.0%</td>" in page
     assert not any(word in page for word in ("Figure", "Mondal", "not run"))
     assert {(row["figure"], row["reasoner"], row["steps"], row["foils"]) for row in rows} == {
         ("./lstm0", "lstm", "7", "uniform"),
@@ -83,8 +86,8 @@ def test_the_overlay_shows_each_conditions_mean_and_keeps_its_label_as_text():
     assert list(line.get_ydata()) == pytest.approx([0.3, 0.3])
     assert bars.get_segments()[0][:, 1] == pytest.approx([0.2, 0.4])
     assert [t.get_text() for t in figure.legends[0].texts] == [
-        "$\\frac$ (n = 2)",
-        "_b\\xe9 (n = 2)",
+        "$\\frac$ (n = 2, under-trained)",
+        "_b\\xe9 (n = 2, under-trained)",
     ]
     assert png(figure)  # As formulas, these would not parse.
 
@@ -140,7 +143,7 @@ def test_a_users_files_are_kept_and_the_reports_own_are_replaced(capsys):
     Path("results-gridood.csv").mkdir()
     for _ in range(2):
         assert main(["report", "."]) == 0
-        assert capsys.readouterr().err.count("is not gridood's, so it is kept") == 3
+        assert capsys.readouterr().err.count("is not as a report left it, so it is kept") == 3
     assert {name: Path(name).read_bytes() for name in theirs} == theirs
     ours = {"results-gridood-2.csv", "report-gridood.html", "figure-other-gridood.png"}
     ours |= {"figure-other.svg", "figure-other.pdf"}
@@ -155,10 +158,65 @@ def test_awkward_names_and_values_stay_text_on_one_line(capsys):
     assert {(row["figure"], row["data"]) for row in rows} == {(f"./{n}", n) for n in shown}
     assert len(Path("results.csv").read_bytes().splitlines()) == 1 + len(rows) == 1 + 5 * 6
     assert ("<i>" in page, "&lt;i&gt;" in page) == (False, True)
-    assert "data=caf\\xe9: validation 50.0%" in capsys.readouterr().out
+    assert "data=caf\\xe9 (under-trained): validation 50.0%" in capsys.readouterr().out
+
+
+def test_an_edited_file_of_a_report_is_kept_and_an_unedited_one_is_replaced():
+    for seed in range(2):
+        store(f"run{seed}", made_up(MINE.replace(seed=seed)))
+    report()
+    names = ["results.csv", "report.html", "figure-other.png", "figure-other.svg"]
+    edited = {name: Path(name).read_bytes() + b"my own note\n" for name in names}
+    for name, contents in edited.items():
+        Path(name).write_bytes(contents)
+    unedited = Path("figure-other.pdf").read_bytes()
+    for seed in (2, 3):
+        store(f"run{seed}", made_up(MINE.replace(seed=seed), 0.9))
+        assert main(["report", "."]) == 0
+    assert {name: Path(name).read_bytes() for name in names} == edited
+    assert Path("figure-other.pdf").read_bytes() != unedited
+    assert "./run3" in Path("results-gridood.csv").read_text()
+    assert len(list(Path().glob("*-gridood*"))) == len(names)
+
+
+def test_writers_that_want_one_name_at_once_each_get_a_whole_file():
+    def write(number):
+        return write_beside_others(Path(), {"a.html": b"%d" % number * 10**5}, str(number))[
+            "a.html"
+        ]
+
+    with ThreadPoolExecutor(4) as pool:
+        names = list(pool.map(write, range(8)))
+    assert [Path(name).read_bytes() for name in names] == [b"%d" % n * 10**5 for n in range(8)]
+
+
+def test_no_cell_of_the_csv_is_a_formula_and_numbers_stay_numbers():
+    names = ["=1+2", "@SUM(A1)", "+A1", "-A1", " =1"]
+    for place, name in enumerate(names):
+        spec = MINE.replace(test_data=[f"{name}.csv"], shift="-500" if place else "-500,300")
+        result = made_up(spec.replace(test_data=[]))
+        scores = [*result.scores, Score(name, None, "accuracy", 0.5)]
+        store(f"run{place}", replace(result, config=spec.config, scores=scores))
+    rows = report()[1]
+    assert {row["split"] for row in rows if not row["k"]} > {f"'{name}" for name in names}
+    assert {row["test_data"] for row in rows} == {f"'{name}.csv" for name in names}
+    assert {row["shift"] for row in rows} == {"-500", "'-500,300"}
+
+
+def test_a_letter_that_the_plots_font_lacks_is_drawn_in_another_or_spelt_out():
+    # matplotlib's own STIX has the first letter, and few fonts have the others.
+    names = ["\N{HIRAGANA LETTER NO} $\\x$", "\U0001b170\U00017000"]
+    result = replace(made_up(MINE), bands=[0], band_scores=[2, 1], details={"band_names": names})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # matplotlib warns of each box that it draws.
+        (figure := result.plot()).savefig(io.BytesIO())
+        png(draw_overlay(names[0], [Curve(name, (result,)) for name in names]))
+    first, second = (label.get_text() for label in figure.axes[0].get_xticklabels())
+    assert (first, second in (names[1], ascii(names[1])[1:-1])) == (names[0], True)
 
 
 def test_a_printed_command_gives_the_shell_the_same_words():
+    assert shell_words(["=1+2.csv", "a=b"]) == "'=1+2.csv' a=b"
     command = shell_words(["printf", "%s\\0", *AWKWARD, ""])
     echoed = subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout
     assert command.isprintable()

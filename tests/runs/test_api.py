@@ -80,10 +80,11 @@ def test_evaluate_refuses_settings_of_training_and_keeps_the_run(saved):
 
 def test_a_result_prints_as_a_short_table_and_gives_a_frame_and_a_plot(saved):
     result = saved[2]
-    title, _, *rows = (line.split() for line in str(result).splitlines())
+    title, _, *rows, note = (line.split() for line in str(result).splitlines())
     assert title[:3] == ["analogy:", "method", "dropout,"]
-    assert [row[0] for row in rows] == ["train", "validation", "translation", "scale"]
-    assert rows[-1][-1] == f"{max(score.value for score in result.scores[-2:]):.2%}"
+    assert [row[0] for row in rows] == ["train", "validation", "translation", "scale", "scale"]
+    assert [row[-1] for row in rows[-2:]] == [f"{score.value:.2%}" for score in result.scores[-2:]]
+    assert note[:2] == ["Note:", "under-trained:"]
     frame = result.to_frame()
     assert frame.columns.tolist() == ["split", "k", "metric", "value"]
     assert frame.value.tolist() == [score.value for score in result.scores]

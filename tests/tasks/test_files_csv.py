@@ -225,3 +225,12 @@ def test_choices_that_a_table_could_not_tell_apart_are_not_written(tmp_path):
     ones = torch.ones(1, 3, 2)
     with pytest.raises(DataError, match="there 3 times"):
         write_file(tmp_path / "own.csv", StoredProblems(ones, ones[:, 0], ones, torch.tensor([0])))
+
+
+def test_columns_of_one_axis_in_two_units_are_refused(tmp_path):
+    path = tmp_path / "units.csv"
+    path.write_text("a_x (cm),a_y (s),b_x (cm),b_y,c_x [cm],c_y,d_x (m),d_y\n1,2,3,4,5,6,7,8\n")
+    with pytest.raises(files.DataError, match=r"c_x \[cm\] and d_x \(m\) lie on one axis"):
+        files.read_file(path, 3)
+    path.write_text(path.read_text().replace("(m)", "(CM)"))
+    assert files.read_file(path, 3).answers.tolist() == [[7, 8]]

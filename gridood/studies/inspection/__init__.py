@@ -12,7 +12,7 @@ from gridood.errors import RunError, SpecError
 from gridood.report.files import write_beside_others
 from gridood.report.style import literal_text
 from gridood.runs.api import reporting
-from gridood.runs.naming import folder_from
+from gridood.runs.naming import digest, folder_from
 from gridood.runs.opened import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.runs.settings import whole_number
@@ -36,8 +36,8 @@ def inspect(
 
     Args:
         run: a run's folder, or a model from `gridood.run` or `gridood.load`.
-        out: the page's path. By default it is inspect.html in the run's folder. A file that
-            gridood did not write is never replaced: the page then gets another name beside it.
+        out: the page's path. By default it is inspect.html in the run's folder. Only an unedited
+            page of the same run is replaced. Beside any other file, the page gets another name.
         problems: at most this many problems of each split go into the maps.
         device: where a folder's model is run; auto by default.
         plugins: Python files or modules that register the run's outside parts.
@@ -59,7 +59,12 @@ def inspect(
         raise RunError(f"cannot write to {path.parent}: it is read-only; choose another --out")
     with reporting(progress) as report:
         page = _page_of(opened, count, report)
-    return path.parent / write_beside_others(path.parent, {path.name: page.encode()})[path.name]
+    if isinstance(run, nn.Module):
+        subject = digest(opened.spec.identity)
+    else:
+        subject = os.path.relpath(folder_from(run, "run").resolve(), path.parent.resolve())
+    names = write_beside_others(path.parent, {path.name: page.encode()}, f"inspect {subject}")
+    return path.parent / names[path.name]
 
 
 @literal_text

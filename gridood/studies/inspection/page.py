@@ -12,9 +12,10 @@ import torch
 from matplotlib.colors import to_hex
 from torch import Tensor
 
+from gridood._runtime.text import printable
 from gridood.report.page_style import STYLE
 from gridood.report.style import ACCENT, png
-from gridood.report.text import printable, spelt
+from gridood.report.text import spelt
 from gridood.runs import summary
 from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
 from gridood.runs.opened import OpenedRun

@@ -1,7 +1,7 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -141,6 +141,8 @@ class Relations(Study[RelationsSpec]):
             model.task = trained_on
         if warps := model.network.warps:
             details["warps"] = list(warps.names)
+        if model.readout.metric == "accuracy" and (blind := reading.blind_scores(spec, inputs)):
+            details["blind"] = blind
         details |= describe_files(spec, inputs)
         details |= spec.parts.task.details()
         return scores, details | _on_cells(spec, inputs, details.get("notes", []))
@@ -170,6 +172,22 @@ class Relations(Study[RelationsSpec]):
     operation_score = staticmethod(reading.operation_score)
     aids = staticmethod(reading.warps_used)
 
+    def blind_scores(self, result: Result) -> Mapping[tuple[str, int | None], float]:
+        blind = result.details.get("blind", {})
+        if not blind and any("/" in s.split and s.metric == "accuracy" for s in result.scores):
+            blind = reading.blind_scores_again(stored_spec(result.config))
+        scored = {(score.split, score.k) for score in result.scores}
+        found = {(name, int(k)): value for name, own in blind.items() for k, value in own.items()}
+        return {region: value for region, value in found.items() if region in scored}
+
+    def training_score(self, result: Result, test: str) -> float:
+        is_damaged = stored_spec(result.config).parts.damage.in_effect
+        # The curve of validations is of intact cells, and is there if the training file is not.
+        if result.history and (is_damaged or TRAIN.name not in result.by_split()):
+            best = max if result.scores[0].metric == "accuracy" else min
+            return best(validation.value for validation in result.history)
+        return super().training_score(result, test)
+
     def shared_bands(self, result: Result) -> list[int]:
         spec: Any = stored_spec(result.config)
         if not spec.parts.readout.shares_bands:
@@ -185,11 +203,13 @@ class Relations(Study[RelationsSpec]):
         return on_unfitted_result(spec)
 
     def measurements(self, result: Result) -> list[Score]:
-        return result.scores + [
+        operations = [
             Score(split, None, f"{result.scores[0].metric}: {operation}", value)
             for split, scores in result.details.get("operations", {}).items()
             for operation, value in scores.items()
         ]
+        blind = self.blind_scores(result).items()
+        return result.scores + operations + [Score(*at, "blind baseline", v) for at, v in blind]
 
     def draw(self, result: Result) -> "Figure":
         from gridood.report.run_plot import draw_run

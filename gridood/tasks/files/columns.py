@@ -109,7 +109,10 @@ class Header:
                 )
         if len(choices) == 1:
             raise DataError(f"{where}: expected at least 2 choices a problem, got 1")
-        return Columns(terms, [of_point(p) for p in choices or foils], bool(foils), operation)
+        offered = [of_point(point) for point in choices or foils]
+        for of_axis in zip(*terms, *offered, strict=True):
+            _refuse_mixed_units([titles[place] for places in of_axis for place in places], where)
+        return Columns(terms, offered, bool(foils), operation)
 
     def _coordinate(self, title: str) -> _Coordinate | None:
         if not (match := self._pattern.fullmatch(_plain(title))):
@@ -152,6 +155,16 @@ class Header:
 
 def _plain(title: str) -> str:
     return _UNIT.sub("", title.strip("\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}'").strip().lower())
+
+
+def _refuse_mixed_units(titles: list[str], where: str) -> None:
+    found = (_UNIT.search(title.strip()) for title in titles)
+    by_unit = {unit[1][1:-1].strip().lower(): unit.string for unit in found if unit}
+    if len(by_unit) > 1:
+        first, second, *_ = by_unit.values()
+        raise DataError(
+            f"{where}: columns {first} and {second} lie on one axis; give them one unit"
+        )
 
 
 def _is_axis(axis: str) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from gridood._runtime.text import cell_text
 from gridood.errors import DataError
 from gridood.tasks.counter import random_words, stream_key
 from gridood.tasks.files.columns import OPERATION, Columns, Header, header_for
@@ -73,6 +74,7 @@ def write_sheet(
         # A table tells the right choice only by its value.
         find_answers(points[1][:, 0], points[2], lambda row: f"{path.name}, problem {row}")
     titles = header_for(length, choices, dimensions) + [OPERATION] * (stored.operation is not None)
+    words = list(map(cell_text, operations))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         writer.writerow(titles)
@@ -82,7 +84,7 @@ def write_sheet(
             rows = values.reshape(len(values), -1).tolist()
             if stored.operation is not None:
                 for row, operation in zip(rows, stored.operation[block].tolist(), strict=True):
-                    row.append(operations[operation])
+                    row.append(words[operation])
             writer.writerows(rows)
 
 
@@ -171,7 +173,7 @@ def _coordinates(piece: Table, name: str) -> np.ndarray:
 
 def _operations(operations: tuple[str, ...], piece: Table, name: str) -> np.ndarray:
     numbers = {w: n for n, one in enumerate(operations) for w in _OTHER_WORDS.get(one, ())}
-    numbers |= {one.lower(): n for n, one in enumerate(operations)}
+    numbers |= {w.lower(): n for n, one in enumerate(operations) for w in (cell_text(one), one)}
     codes, words = piece.cells[name].factorize(use_na_sentinel=False)
     found = np.array([numbers.get(str(word).strip().lower(), -1) for word in words], np.int64)
     if (unknown := found[codes] < 0).any():

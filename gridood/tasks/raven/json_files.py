@@ -74,6 +74,13 @@ def read_puzzles(path: Path) -> StoredProblems:
     context, choices = values.split([CONTEXT_LENGTH, CHOICES], dim=1)
     correct = torch.tensor([puzzle.target for puzzle in puzzles])
     answers = choices[torch.arange(len(correct)), correct]
+    least = context.amin(1).minimum(answers)  # A negative foil is simply a wrong choice.
+    if (least < 0).any():
+        place, attribute = (least < 0).nonzero()[0].tolist()
+        raise DataError(
+            f"{path}: puzzle {names[place]}: {first.names[attribute]}: expected values from 0, "
+            f"got {int(least[place, attribute])}"
+        )
     marks = torch.tensor([puzzle.marks for puzzle in puzzles])
     return _StoredPuzzles(context, answers, choices, correct, marks=marks, names=names)
 

@@ -33,6 +33,7 @@ class Raven(Task):
     context_length = puzzles.CONTEXT_LENGTH
     row_length = puzzles.SIDE
     has_attributes = True
+    takes_negatives = False
     marked_as = "arithmetic"
     file_suffixes = (".json",)
 

@@ -6,6 +6,7 @@ import pytest
 
 import gridood
 from gridood.report import style
+from gridood.report.claims import Lead
 from gridood.report.comparison import draw_comparison
 from gridood.report.curves import Curve
 from gridood.report.files import write_beside_others
@@ -15,7 +16,7 @@ from gridood.report.lines import line_styles
 from gridood.report.page import Section, render_page
 from gridood.report.page_style import STYLE
 from gridood.report.plans import FigurePlan, Line, runs_needed
-from gridood.report.rule import near_perfect
+from gridood.report.rule import ahead, near_perfect
 from gridood.report.score_table import mean_scores
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
@@ -46,7 +47,7 @@ def legend(figure):
 
 def test_only_a_scale_of_1_is_left_out_of_a_mean():
     means = {name: score.mean for name, score in mean_scores(curve(ANALOGY)).items()}
-    tests = {"translation": 0.5, "scale": 0.5, "scale without scale 1": 0.3}
+    tests = {"translation": 0.5, "scale": 0.3, "scale (in the training range)": 0.9}
     assert means == pytest.approx({"train": 0.9, "validation": 0.9, **tests})
     assert curve(ANALOGY.replace(regions=1, scale="1000")).repeats_training("scale") == []
     assert curve(ARITHMETIC).repeats_training("multiplication") == []
@@ -59,6 +60,13 @@ def test_a_verdict_says_if_it_rests_on_scale_1():
     verdict = next(v for v in verdicts if v.claim.endswith("40% on scale"))
     assert (verdict.status, verdict.ours) == ("held", "36.7%")
     assert verdict.note.endswith("is 10.0% without it. The claim would then not hold.")
+
+
+def test_a_lead_that_rests_on_scale_1_alone_is_none():
+    plan = FigurePlan("", (), 1, (ahead("", Lead("a", ("scale",), ("b",))),))
+    curves = [curve(ANALOGY, "a", tests=(1.0, 0.2)), curve(ANALOGY, "b", tests=(0.9, 0.2))]
+    (verdict,) = judge_figure(plan, curves, "quick")
+    assert (verdict.status, verdict.ours) == ("not held", "0.0 points")
 
 
 def test_each_panel_shows_its_own_operation_or_says_that_it_is_pooled():
@@ -110,7 +118,7 @@ def test_the_band_figure_has_a_point_for_each_band_and_marks_both_choices():
     ]
     chosen = curve(ANALOGY, band_scores=[0, 1, 2, 3, 9, 8.9, 8.9, 8.9, 8.9])
     figure = draw_bands("", [*fixed, chosen])
-    (panel,), place = figure.axes, legend(figure).index("scale, without scale 1")
+    (panel,), place = figure.axes, legend(figure).index("scale")
     assert list(panel.containers[place][0].get_ydata()) == pytest.approx([0, 0.4, 0.8])
     marks = {m.get_mfc(): m.get_xdata()[0] for m in panel.lines if m.get_marker() == "v"}
     assert marks == {"white": 4, "black": 8}
@@ -139,10 +147,10 @@ def test_vector_files_keep_text_repeat_their_bytes_and_spare_a_users_own(tmp_pat
     assert "λ &amp; &lt;b&gt;</text>" in first["figure.svg"].decode()
     assert (b"/FontFile2" in first["figure.pdf"], b"Date" in first["figure.pdf"]) == (True, False)
     for _ in range(2):
-        assert write_beside_others(tmp_path, first) == {name: name for name in first}
+        assert write_beside_others(tmp_path, first, "report") == {name: name for name in first}
     for name in first:
         style.new_figure(1, 1).savefig(tmp_path / name)
-    names = write_beside_others(tmp_path, first)
+    names = write_beside_others(tmp_path, first, "report")
     assert set(names.values()) == {"figure-gridood.svg", "figure-gridood.pdf"}
 
 

@@ -67,13 +67,32 @@ def test_its_summaries_name_the_measures_and_the_bands_that_share_the_reasoner(t
     assert "chose band 14" in str(alone)
 
 
+def test_negative_values_are_refused_in_a_call_and_in_a_file(trained, tmp_path):
+    model = trained[0]
+    puzzles = model.task.problems(TRAIN, INDICES)
+    context, choices = puzzles.context, puzzles.choices
+    for call in (model, model.scores, model.choose, lambda given, _: model.answer(given)):
+        with pytest.raises(ValueError, match="context: this task's values start at 0, got -60"):
+            call(context - 60, choices - 60)
+    with pytest.raises(ValueError, match="choices: this task's values start at 0"):
+        gridood.predictions(model, context=context, choices=-choices)
+
+    path = tmp_path / "a.json"
+    assert main(["data", "raven", "--count", "5", "--out", str(path)]) == 0
+    document = json.loads(path.read_text())
+    document["3"]["rpm"][80][0]["Color"] = "-4"
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="puzzle 3: Color: expected values from 0, got -4"):
+        gridood.evaluate(model, test_data=path)
+
+
 def test_reports_take_its_runs_with_their_further_measures(trained):
     store = read_store(trained[2])
     assert (len(store.runs), store.unreadable) == (1, [])
     result = trained[1]
     fewer = dataclasses.replace(result, scores=[s for s in result.scores if "exact" not in s.split])
     headings, ours, control = score_rows([Curve("ours", (result,)), Curve("control", (fewer,))])
-    assert (headings[-1], ours[-1][-1], control[-1]) == ("range/exact", "%", "")
+    assert (headings[-2], ours[-2][-1], control[-2]) == ("range/exact", "%", "")
 
 
 def test_each_further_score_is_what_its_name_says(trained):

@@ -13,6 +13,7 @@ from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
 from gridood.report.marks import draw_stated, stated_entries
 from gridood.report.style import colour_of, new_figure
 from gridood.runs.results import Result
+from gridood.runs.summary import under_trained_at
 
 _TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
 _QUESTIONS = ("what", "where", "relation-obj", "relation-loc")
@@ -38,9 +39,10 @@ def draw_run(result: Result) -> Figure:
             panel.set(title=f"diverged by step {result.diverged_step}", xticks=[])
     for panel in (learning, *tests):
         _error_axis(panel)
+    flag = "" if under_trained_at(result) is None else " (under-trained)"
     figure.suptitle(
         f"binding: rule {config['rule']}, {config['agent_locations']} × {config['patients']}, "
-        f"{config['budget']} budget, seed {result.seed}"
+        f"{config['budget']} budget, seed {result.seed}{flag}"
     )
     return figure
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gridood.report.curves import Curve, Summary, shared_regions
+from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
 from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
 from gridood.report.style import draw_metric_axis, new_figure
 
@@ -32,6 +32,9 @@ def draw_bands(title: str, curves: Sequence[Curve]) -> Figure:
     draw_metric_axis(panel, curves[0].runs[0])
     entries += [(line, "chance") for line in panel.lines if line.get_label() == "chance"]
     entries += _draw_choices(panel, curves)
+    if flagged := [band for band, curve in fixed.items() if not curve.learned]:
+        marks = panel.plot(flagged, [0.04] * len(flagged), "kx")
+        entries.append((marks[0], UNDER_TRAINED))
     bands = max([0, *fixed, *(len(run.band_scores) - 1 for c in curves for run in c.runs)]) + 1
     panel.set(xticks=range(bands), xlim=(-0.5, bands - 0.5), xlabel="band, from coarse to fine")
     panel.spines[["top", "right"]].set_visible(False)
@@ -44,8 +47,7 @@ def _series(curves: Sequence[Curve]) -> dict[str, list[Summary]]:
     """Each kind of test, and then validation, with a point for each curve."""
     tests, validations = {}, {}
     for split in shared_regions(curves):
-        label = split + ", without scale 1" * bool(curves[0].repeats_training(split))
-        tests[label] = [c.outside_training(split) or c.summary(split) for c in curves]
+        tests[split] = [c.outside_training(split) or c.summary(split) for c in curves]
         if not curves[0].asks_one_operation(split):
             validations["validation"] = [c.summary("validation") for c in curves]
         elif any(curve.is_pooled(split) for curve in curves):

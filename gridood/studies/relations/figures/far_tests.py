@@ -1,13 +1,14 @@
 """Lines compared in their farthest regions, by kind of test and by foil policy."""
 
+import math
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gridood.report.curves import Curve, shared_regions
+from gridood.report.curves import Curve, Summary, shared_regions
 from gridood.report.lines import legend_label, seeds_in_words
-from gridood.report.style import new_figure
+from gridood.report.style import BLIND_STYLE, new_figure
 
 
 def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
@@ -21,15 +22,24 @@ def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
         "scale": f"scaled by {_number(config['scale'])}",
         "spread": f"anywhere below {config['spread']:,}",
     }
-    figure = new_figure(2.4 + 3 * len(kinds), 1.4 + 0.5 * len(curves))
+    labels = [legend_label(curve, curves) for curve in curves]
+    blind = {
+        split: next(filter(None, (curve.blind(split, ks[-1]) for curve in curves)), None)
+        for split, ks in regions.items()
+    }
+    if any(blind.values()):
+        labels.append(BLIND_STYLE["label"])
+    figure = new_figure(2.4 + 3 * len(kinds), 1.4 + 0.5 * len(labels))
     panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
     for panel, (kind, splits) in zip(panels, kinds.items(), strict=True):
         scores = [[c.summary(split, regions[split][-1]) for split in splits] for c in curves]
+        if any(blind.values()):
+            scores.append([blind[split] or Summary(math.nan, math.nan) for split in splits])
         means = [[score.mean for score in row] for row in scores]
         cells = panel.pcolormesh(means, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
         for row, of_line in enumerate(scores):
             for column, score in enumerate(of_line):
-                text = f"{score:.2%}".replace(" ±", "\n±")
+                text = "" if math.isnan(score.mean) else f"{score:.2%}".replace(" ±", "\n±")
                 colour = "white" if score.mean > 0.6 else "black"
                 at = column + 0.5, row + 0.5
                 panel.text(*at, text, color=colour, ha="center", va="center", fontsize=8.5)
@@ -39,8 +49,7 @@ def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
         panel.set_xlabel("foils")
         panel.spines[:].set_visible(False)
         panel.tick_params(length=0)
-    labels = [legend_label(curve, curves) for curve in curves]
-    panels[0].set_yticks([row + 0.5 for row in range(len(curves))], labels)
+    panels[0].set_yticks([row + 0.5 for row in range(len(labels))], labels)
     panels[0].invert_yaxis()
     label = f"accuracy,\n{seeds_in_words(curves)}"
     figure.colorbar(cells, ax=panels, format=PercentFormatter(1), label=label, pad=0.015)

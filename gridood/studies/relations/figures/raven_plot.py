@@ -8,7 +8,13 @@ from matplotlib.lines import Line2D
 
 from gridood.report.curves import Curve
 from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
-from gridood.report.style import MUTED, draw_metric_axis, draw_region_axis, new_figure
+from gridood.report.style import (
+    MUTED,
+    draw_metric_axis,
+    draw_region_axis,
+    new_figure,
+    shade_regions,
+)
 
 
 class Published(NamedTuple):
@@ -47,12 +53,14 @@ def draw_ranges(title: str, curves: Sequence[Curve], published: Sequence[Publish
                 panel.errorbar(at, means, errors, elinewidth=0.8, zorder=3 - place / 10, **style)
         draw_metric_axis(panel, curves[0].runs[0], split)
         draw_region_axis(panel, curves[0].runs[0], ranges)
+        shade_regions(panel, curves[0].repeats_training("range"), curves[0].runs[0])
         panel.set_title(heading)
         panel.spines[["top", "right"]].set_visible(False)
         panel.label_outer()
 
     entries: list[tuple[Any, str]] = [
-        (Line2D([], [], **style), curve.name) for curve, style in zip(curves, styles, strict=True)
+        (Line2D([], [], **style), curve.flagged_name)
+        for curve, style in zip(curves, styles, strict=True)
     ]
     for (credit, by_range), marker in zip(published, "s^v", strict=False):
         hollow = {"marker": marker, "color": "#444", "mfc": "white", "ms": 5, "lw": 0.8}

@@ -9,9 +9,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from gridood._runtime.text import printable
 from gridood.nn.model import Model
 from gridood.report.style import MUTED, ORANGE, draw_band_scores, new_figure
-from gridood.report.text import printable
 from gridood.runs.exhibits import Exhibit, Gallery, Tile
 from gridood.runs.opened import OpenedRun
 from gridood.studies.relations.insides.gates import Gates, cell_numbers
