@@ -63,7 +63,7 @@ class Settings:
     """A frozen dataclass whose fields are settings. Each is a flag, and its docstring is its help.
 
     Groups that declare the same name share one value. A field's default is also what a stored run
-    without that setting means, so it must not change once runs have been saved.
+    without that setting means.
     """
 
     # Its settings that name a file whose contents are stored among the model's weights.

@@ -111,7 +111,7 @@ class Testing(OrientedLadder):
     foils: CommaList = "uniform"
     """How the wrong choices in the tests are drawn: from the whole region (uniform), close to the
     answer (near), whole periods from it (lattice), or by wrong relations (relation). List several
-    with commas, or give all."""
+    with commas, or give all. The last two get a blind baseline beside their scores."""
 
     def test_regions(self) -> Regions:
         side, foils = self.spec.region_size, self._foils
