@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import torch
 
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
+from gridood.report.curves import Curve
 from gridood.runs import results
 from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
@@ -18,12 +19,13 @@ from gridood.runs.executors import choose_executor
 from gridood.runs.executors.base import Executor, unfinished
 from gridood.runs.executors.local import ThisProcess
 from gridood.runs.executors.slurm import Cluster
-from gridood.runs.manifest import extend_manifest
+from gridood.runs.manifest import condition_of, extend_manifest
 from gridood.runs.naming import folder_from
 from gridood.runs.results import Result
 from gridood.runs.retesting import in_rounds
 from gridood.runs.spec import Spec
 from gridood.runs.store import read_store
+from gridood.runs.summary import is_outside
 from gridood.runs.sweep import Grid, plan_grid
 from gridood.studies.catalogue import reported_budgets
 
@@ -53,15 +55,34 @@ class SweepResult:
 
     def __repr__(self) -> str:
         page = f", reported in {self.page}" if self.page else ""
-        return f"<sweep with {len(self.results)} of {len(self.folders)} runs finished{page}>"
+        count = len(self._under_trained())
+        flag = f", {count} condition(s) under-trained" if count else ""
+        return f"<sweep with {len(self.results)} of {len(self.folders)} runs finished{flag}{page}>"
+
+    def _under_trained(self) -> set[str]:
+        seeds: dict[str, list[Result]] = {}
+        for spec, result in self.results.items():
+            if result.scores:
+                seeds.setdefault(condition_of(spec), []).append(result)
+        return {name for name, runs in seeds.items() if not Curve(name, tuple(runs)).learned}
 
     def to_frame(self) -> "DataFrame":
-        """A row for each score of each run, with its seed and a column for each varied setting."""
+        """A row for each score of each run, with its seed and a column for each varied setting.
+
+        `outside` says whether the score is of a test outside the training range, and
+        `under_trained` whether its condition failed to learn its training set.
+        """
         import pandas
 
-        names, columns = [*self.varied, "seed"], ["split", "k", "metric", "value"]
+        names, flagged = [*self.varied, "seed"], self._under_trained()
+        columns = ["split", "k", "metric", "value", "outside", "under_trained"]
         rows = [
-            [*map(spec.settings.get, names), score.split, score.k, score.metric, score.value]
+            [
+                *map(spec.settings.get, names),
+                *astuple(score),
+                is_outside(spec, result, score),
+                condition_of(spec) in flagged,
+            ]
             for spec, result in self.results.items()
             for score in result.scores
         ]
@@ -153,8 +174,9 @@ def sweep(
         page = report.page
     store, runs = read_store(folder), grid.runs
     folders = store.folders | unfinished(folder, runs, store)
-    found = {spec: store.runs[spec] for spec in runs if spec in store.runs}
-    return SweepResult(grid.varied, {spec: folders[spec] for spec in runs}, found, page)
+    stored = {spec: store.as_stored(spec) for spec in runs}
+    found = {spec: store.runs[own] for spec, own in stored.items() if own in store.runs}
+    return SweepResult(grid.varied, {s: folders[own] for s, own in stored.items()}, found, page)
 
 
 def run_grid(
@@ -162,12 +184,13 @@ def run_grid(
 ) -> tuple["Report", list[str]]:
     """Do the runs that the folder lacks. Returns the report, and a message for each failure."""
     with results.claim_folder(folder):
-        extend_manifest(folder, grid.varied, grid.conditions, grid.seeds)
+        runs, store = grid.runs, read_store(folder)
+        extend_manifest(folder, grid.varied, map(store.as_stored, runs), grid.seeds)
         failures = []
-        if missing := unfinished(folder, grid.runs, read_store(folder)):
+        if missing := unfinished(folder, runs, store):
             with reporting(progress) as show:
-                for runs in in_rounds(missing):
-                    failures += executor.run(runs, show)
+                for together in in_rounds(missing):
+                    failures += executor.run(together, show)
         from gridood.studies.report import make_report  # matplotlib is slow to import
 
         store = read_store(folder)
@@ -178,8 +201,11 @@ def run_grid(
 def _part_of_this_program(grid: Grid) -> str:
     """A part that a notebook, the running script or a function defines, if the grid has one."""
     for spec in grid.conditions:
-        for kind, source in spec.sources.items():
-            part = type(getattr(spec.parts, kind))
-            if not source or part.__module__ == "__main__" or "<locals>" in part.__qualname__:
+        for kind, part in spec.outside_parts.items():
+            if (
+                not spec.sources[kind]
+                or part.__module__ == "__main__"
+                or "<locals>" in part.__qualname__
+            ):
                 return f"{kind} {spec.settings[kind]}"
     return ""

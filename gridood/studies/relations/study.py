@@ -1,7 +1,7 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,6 +27,7 @@ from gridood.studies.relations.evaluation import evaluate_operations
 from gridood.studies.relations.figures import reading
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.loop import train
+from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
 from gridood.studies.relations.sizes import check_memory
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import score, untrained_model
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _GATES = "selection/gates"  # in a checkpoint
+_SEARCHED_QUICKLY = 8192  # training problems
 
 
 class _Trainer(Trainer):
@@ -98,6 +100,10 @@ class Relations(Study[RelationsSpec]):
                 raise DataError(f"{why}. To score the test files without it, leave out --{flag}")
         return spec, task
 
+    def check_parts(self, spec: RelationsSpec, inputs: Task) -> None:
+        check_repeatable(spec, inputs)
+        check_held_out(spec, inputs, _SEARCHED_QUICKLY)
+
     def check_device(self, spec: RelationsSpec, device: torch.device) -> None:
         check_precision(spec.precision, device)
         check_memory(spec, device)
@@ -114,6 +120,8 @@ class Relations(Study[RelationsSpec]):
         progress: Progress,
         resumed: Checkpoint | None,
     ) -> Trainer:
+        check_repeatable(spec, inputs)
+        check_held_out(spec, inputs, spec.train_problems)
         torch.manual_seed(spec.seed)
         choice = None
         if resumed:
@@ -136,6 +144,8 @@ class Relations(Study[RelationsSpec]):
             model.task = trained_on
         if warps := model.network.warps:
             details["warps"] = list(warps.names)
+        if model.readout.metric == "accuracy" and (blind := reading.blind_scores(spec, inputs)):
+            details["blind"] = blind
         details |= describe_files(spec, inputs)
         details |= spec.parts.task.details()
         return scores, details | _on_cells(spec, inputs, details.get("notes", []))
@@ -165,6 +175,22 @@ class Relations(Study[RelationsSpec]):
     operation_score = staticmethod(reading.operation_score)
     aids = staticmethod(reading.warps_used)
 
+    def blind_scores(self, result: Result) -> Mapping[tuple[str, int | None], float]:
+        blind = result.details.get("blind", {})
+        if not blind and any("/" in s.split and s.metric == "accuracy" for s in result.scores):
+            blind = reading.blind_scores_again(stored_spec(result.config))
+        scored = {(score.split, score.k) for score in result.scores}
+        found = {(name, int(k)): value for name, own in blind.items() for k, value in own.items()}
+        return {region: value for region, value in found.items() if region in scored}
+
+    def training_score(self, result: Result, test: str) -> float:
+        is_damaged = stored_spec(result.config).parts.damage.in_effect
+        # The curve of validations is of intact cells, and is there if the training file is not.
+        if result.history and (is_damaged or TRAIN.name not in result.by_split()):
+            best = max if result.scores[0].metric == "accuracy" else min
+            return best(validation.value for validation in result.history)
+        return super().training_score(result, test)
+
     def shared_bands(self, result: Result) -> list[int]:
         spec: Any = stored_spec(result.config)
         if not spec.parts.readout.shares_bands:
@@ -180,11 +206,13 @@ class Relations(Study[RelationsSpec]):
         return on_unfitted_result(spec)
 
     def measurements(self, result: Result) -> list[Score]:
-        return result.scores + [
+        operations = [
             Score(split, None, f"{result.scores[0].metric}: {operation}", value)
             for split, scores in result.details.get("operations", {}).items()
             for operation, value in scores.items()
         ]
+        blind = self.blind_scores(result).items()
+        return result.scores + operations + [Score(*at, "blind baseline", v) for at, v in blind]
 
     def draw(self, result: Result) -> "Figure":
         from gridood.report.run_plot import draw_run
