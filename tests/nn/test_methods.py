@@ -7,14 +7,15 @@ from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNo
 from gridood.nn.gates import DPPGates
 from gridood.tasks.task import TRAIN
 
-SPEC = gridood.spec("analogy", hidden_size=4, region_size=12, band_count=2)
+SPEC = gridood.spec("analogy", hidden_size=4, region_size=12, ladder="paper", band_count=2)
 
 
 def plain_kernel(rates):
     rates = rates.double() + 1e-5
     rates = rates / rates.norm(dim=1, keepdim=True)
     quality = torch.exp(rates.var(0) + 0.1).sqrt()
-    return (rates * quality).T @ (rates * quality)
+    scale = 10_000 / len(rates) * rates.shape[1] / 900
+    return scale * (rates * quality).T @ (rates * quality)
 
 
 def plain_objective(kernel, gates):

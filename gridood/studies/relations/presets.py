@@ -18,6 +18,8 @@ def _epochs(count: int, problems: int, batch_size: int) -> dict[str, Any]:
 _ANALOGIES, _SUMS = 653_216, 80_000  # the paper's training sets
 PRESETS: tuple[Preset, ...] = (
     ({}, {"scale_kernel": True}),
+    # Otherwise the group that fires fastest wins, whatever its cells tell of the place.
+    ({"code": "table"}, {"table_scaling": "group"}),
     (
         {"budget": "smoke"},
         {

@@ -56,6 +56,14 @@ def test_a_table_of_grid_cells_trains_as_the_grid_code_does(table):
     assert "Note: the code does not cover translation 2" in repr(ours)
 
 
+@pytest.mark.parametrize("method", ["greedy", "dpp"])
+def test_a_groups_rates_do_not_decide_the_choice(method, table, tmp_path):
+    loud = write(tmp_path / "loud.npz", RATES * np.where(GROUPS == "coarse", 30, 1))
+    (_, found), (_, expected) = (run(path, method=method, steps=1) for path in (loud, table))
+    assert found.band_scores == pytest.approx(expected.band_scores, rel=1e-3)
+    assert list(found.bands) == [NAMES.index("fine")]
+
+
 def test_every_form_of_the_same_cells_is_one_run(table, tmp_path):
     order = np.random.default_rng(0).permutation(SIDE**2)
     rows = {"rates": RATES[order].astype(float), "locations": PLACES.numpy()[order] * 1.0}
