@@ -6,10 +6,11 @@
 //   gains[s] = log residual_j
 //   row_s = (V_j - sum over r < s of row_r[j] row_r) / sqrt(residual_j);   residual -= row_s^2
 //
-// Once no item qualifies the rank is used up, and the gains left are -inf. Once an item not yet
-// chosen has a residual that is not finite, the gains left are NaN. Either way the picks left go by
-// the largest diagonal (NaN counting as -inf), so indices are always distinct and in range.
-// Ties go to the lowest index.
+// Ties go to the lowest index. An item is padding if its diagonal is not above 0, and broken once
+// its residual is not finite. Neither is ever picked, and neither affects another item.
+//
+// Once no item qualifies the rank is used up. The other items then go by the largest diagonal, with
+// gains of -inf. After them the indices are -1, with gains of NaN if an item is broken, else -inf.
 #pragma once
 
 #include "common/numbers.h"

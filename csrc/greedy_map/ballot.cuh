@@ -64,10 +64,12 @@ struct alignas(2 * sizeof(T)) GreedyItem {
     return {entry, isnan(entry) ? T{-INFINITY} : entry};
   }
 
-  // A residual that is not finite scores infinity, so the same vote finds it.
+  __device__ __forceinline__ bool is_broken() const {
+    return !isnan(diagonal) && !isfinite(residual);
+  }
+
   __device__ __forceinline__ Candidate<T> candidate(int item, T floor) const {
-    if (isnan(diagonal)) return Candidate<T>::none();
-    if (!isfinite(residual)) return {INFINITY, 2 * item};
+    if (isnan(diagonal) || is_broken()) return Candidate<T>::none();
     if (residual > larger(T{0}, floor * diagonal)) return {residual, 2 * item};
     return Candidate<T>::none();
   }
@@ -95,7 +97,7 @@ template <int kAhead, class T>
 __device__ __forceinline__ Candidate<T> best_above_noise(const GreedyItem<T>* items, int size,
                                                          int step, Ballot<T>* ballot, int& round) {
   const auto deficit = [](GreedyItem<T> item, int) {
-    const bool negative = item.residual < 0 && item.diagonal > 0;
+    const bool negative = item.residual < 0 && item.diagonal > 0 && !item.is_broken();
     return Candidate<T>{negative ? -item.residual / item.diagonal : 0, 0};
   };
   const T floor = residual_floor(step, vote<kAhead>(items, size, ballot, round, deficit).score);
@@ -103,21 +105,28 @@ __device__ __forceinline__ Candidate<T> best_above_noise(const GreedyItem<T>* it
                       [=](GreedyItem<T> item, int i) { return item.candidate(i, floor); });
 }
 
-// Makes the picks from `step` on by the largest diagonal, after a vote whose score was not finite.
+// Fills the outputs from `step` on, after a vote that found no candidate.
 template <int kAhead, class T>
 __device__ __forceinline__ void pick_by_diagonal(const GreedyItem<T>* items, int size, int step,
-                                                 int picks, T score, int64_t* indices, T* gains,
+                                                 int picks, int64_t* indices, T* gains,
                                                  Ballot<T>* ballot, int& round) {
-  const T gain_left = score > 0 ? NAN : -INFINITY;
-  // Each pick is the best that ranks after the last one, so nothing is marked. NaN ranks nowhere.
+  // Each pick is the best that ranks after the last one, so nothing is marked.
   Candidate<T> last = {INFINITY, -1};
   for (; step < picks; ++step) {
     last = vote<kAhead>(items, size, ballot, round, [=](GreedyItem<T> item, int i) {
       const Candidate<T> own = {item.diagonal, 2 * i};
-      return last.beats(own) ? own : Candidate<T>::none();
+      return item.diagonal > 0 && !item.is_broken() && last.beats(own) ? own : Candidate<T>::none();
     });
-    if (threadIdx.x == 0) indices[step] = last.item(), gains[step] = gain_left;
+    if (!isfinite(last.score)) break;
+    if (threadIdx.x == 0) indices[step] = last.item(), gains[step] = -INFINITY;
   }
+  if (step == picks) return;
+  const auto is_broken = [](GreedyItem<T> item, int) {
+    return Candidate<T>{T(item.is_broken()), 0};
+  };
+  const T no_gain = vote<1>(items, size, ballot, round, is_broken).score > 0 ? NAN : -INFINITY;
+#pragma unroll 1
+  for (int s = step + threadIdx.x; s < picks; s += blockDim.x) indices[s] = -1, gains[s] = no_gain;
 }
 
 }  // namespace gridood::cuda

@@ -48,23 +48,24 @@ class Selector {
       free_[i] = i < size_ ? -1 : 0;
     }
     int64_t step = 0;
-    T best = 0;
     for (; step < picks_; ++step) {
       Candidate found = best_above(kLowestFloor<T>);
       if (found.residual > 0 && found.residual <= highest_floor<T>(step) * diagonal_[found.item]) {
         found = best_above(residual_floor(step, deficit()));
       }
-      if (!((best = found.residual) > 0)) break;
+      if (found.residual == 0) break;
       const int64_t pick = indices[step] = found.item;
       prefetch(kernel + pick * size_, least(size_, kFetchedEarly));
-      gains[step] = T(__builtin_log(best));
+      gains[step] = T(__builtin_log(found.residual));
       free_[pick] = 0, residual_[pick] = 0;
       if (step + 1 < picks_) add_row(kernel + pick * size_, found, step, crew);
     }
-    for (; step < picks_; ++step) {
-      free_[indices[step] = largest_free_diagonal()] = 0;
-      gains[step] = best == 0 ? -__builtin_inf() : __builtin_nan("");
+    for (int64_t pick; step < picks_ && (pick = largest_free_diagonal()) >= 0; ++step) {
+      free_[pick] = 0, indices[step] = pick, gains[step] = -__builtin_inf();
     }
+    if (step == picks_) return;
+    const T no_gain = any_broken() ? __builtin_nan("") : -__builtin_inf();
+    for (; step < picks_; ++step) indices[step] = -1, gains[step] = no_gain;
   }
 
  private:
@@ -72,11 +73,12 @@ class Selector {
   static constexpr int64_t kFetchedEarly = 512;
 
   struct Candidate {
-    T residual;  // Zero when no item qualifies, and NaN when a residual is not finite.
+    T residual;  // Zero when no item qualifies.
     int64_t item;
   };
 
   // The residuals from item i on, zeroed where they do not qualify. Chosen items have none left.
+  // Only an infinite diagonal has an infinite residual, so a broken item fails the comparison.
   GRIDOOD_INLINE Vec<T> merit(int64_t i, T floor) const {
     const Vec<T> residual = load(residual_ + i);
     return residual > load(diagonal_ + i) * floor ? larger(residual, Vec<T>{}) : Vec<T>{};
@@ -84,12 +86,7 @@ class Selector {
 
   Candidate best_above(T floor) const {
     Vec<T> merits{};
-    Mask<T> broken{};
-    for (int64_t i = 0; i < size_; i += kLanes<T>) {
-      merits = larger(merits, merit(i, floor));
-      broken |= load(residual_ + i) * 0 != 0;
-    }
-    if (any(broken)) return {T(__builtin_nan("")), 0};
+    for (int64_t i = 0; i < size_; i += kLanes<T>) merits = larger(merits, merit(i, floor));
     const T best = fold<T>(merits, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
     for (int64_t i = 0;; i += kLanes<T>) {
       const Mask<T> equal = merit(i, floor) == best;
@@ -103,8 +100,9 @@ class Selector {
   T deficit() const {
     Vec<T> worst{};
     for (int64_t i = 0; i < size_; i += kLanes<T>) {
-      const Vec<T> diagonal = load(diagonal_ + i);
-      worst = larger(worst, diagonal > 0 ? -load(residual_ + i) / diagonal : Vec<T>{});
+      const Vec<T> diagonal = load(diagonal_ + i), residual = load(residual_ + i);
+      const Mask<T> counts = (diagonal > 0) & (residual * 0 == 0);
+      worst = larger(worst, counts ? -residual / diagonal : Vec<T>{});
     }
     return fold<T>(worst, [](Vec<T> a, Vec<T> b) { return larger(a, b); });
   }
@@ -145,12 +143,20 @@ class Selector {
     }
   }
 
+  bool any_broken() const {
+    Mask<T> broken{};
+    for (int64_t i = 0; i < size_; i += kLanes<T>) broken |= load(residual_ + i) * 0 != 0;
+    return any(broken);
+  }
+
+  // -1 if only padding and broken items are left.
   int64_t largest_free_diagonal() const {
     int64_t pick = -1;
     T largest = 0;
     for (int64_t i = 0; i < size_; ++i) {
-      const T quality = diagonal_[i] == diagonal_[i] ? diagonal_[i] : -T(__builtin_inf());
-      if (free_[i] && (pick < 0 || quality > largest)) pick = i, largest = quality;
+      if (free_[i] && diagonal_[i] > largest && __builtin_isfinite(residual_[i])) {
+        pick = i, largest = diagonal_[i];
+      }
     }
     return pick;
   }

@@ -38,10 +38,10 @@ __global__ void __launch_bounds__(kMostGreedyThreads, 1)
     }
 
     int step = 0;
-    Candidate<T> best;
     for (; step < picks; ++step) {
-      best = vote<1>(items, size, ballot, round,
-                     [=](GreedyItem<T> item, int i) { return item.first_bid(i, step); });
+      Candidate<T> best = vote<1>(items, size, ballot, round, [=](GreedyItem<T> item, int i) {
+        return item.first_bid(i, step);
+      });
       if (best.doubtful()) best = best_above_noise<1>(items, size, step, ballot, round);
       if (!isfinite(best.score)) break;
       if (thread == 0) indices[step] = best.item(), gains[step] = log(best.score);
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kMostGreedyThreads, 1)
         if (i == best.item()) items[i].diagonal = NAN;
       }
     }
-    pick_by_diagonal<1>(items, size, step, picks, best.score, indices, gains, ballot, round);
+    pick_by_diagonal<1>(items, size, step, picks, indices, gains, ballot, round);
   }
 }
 

@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kMostSpreadThreads, 1)
     if (!isfinite(best.score)) {
       if (thread == 0) *next_bid = {INFINITY, kFinished};
       if (part > 0 || best.tag == kFinished) return;
-      pick_by_diagonal<kAhead>(items, size, step, picks, best.score, indices, gains, ballot, round);
+      pick_by_diagonal<kAhead>(items, size, step, picks, indices, gains, ballot, round);
       return;
     }
     const int pick = best.item();

@@ -7,7 +7,8 @@
 //
 // Quality. log q is 0 without `quality`, and `quality` itself if that holds no scores. For scores,
 // log q = z (1 - diversity) / (2 diversity), with z = (score - mean) / deviation over the row's
-// usable items, in float64 and dividing by their count. z is 0 if their scores are all equal.
+// usable items, dividing by their count. z is 0 if their scores are all equal. Padding scores take
+// no part in that, as weighing.h describes. log q, and its sum with a log residual, are float64.
 //
 // Steps. residual_i is diagonal_i less what the repelling items explain, as in Cholesky's method.
 // Where ridge_i > 0 it is raised to ridge_i, which no exact residual is below. Where ridge_i = 0,
@@ -23,7 +24,14 @@
 // is_usable_norm fails, or if it would be no candidate. With a window, only the last window - 1
 // picks repel (given ones included), so a residual can rise again.
 //
+// Copies. An item whose features equal those of any earlier pick or given item, even one outside
+// the window, is taken only in a step that has no other candidate.
+//
 // Scores with diversity 0 mean top-k: usable items go by falling score, and their gains are z.
+//
+// A length scale of 0 stands for each row's own. Its usable items are listed in order, less those
+// with a padding score and those that equal an earlier one in this list. sampled_place takes up to
+// kSampleSize of them, and the length scale is the lower median of their distances, or else 1.
 #pragma once
 
 #include "common/numbers.h"
@@ -47,7 +55,7 @@ struct GreedySelect {
   int64_t given_count;               // M, which may be 0
   int64_t window;                    // 0 for none, else from 1 to M + min(k, N) - 1
   Similarity similarity;
-  double length_scale;           // above 0
+  double length_scale;           // above 0, or 0 for each row's own
   double ridge, relative_ridge;  // at least 0
   bool has_scores;               // whether `quality` holds scores, and not log q
   double diversity;              // from 0 to 1; read only with scores
@@ -60,7 +68,45 @@ struct GreedySelect {
   int64_t* indices;              // (B, k)
   void* gains;                   // (B, k) in T
   SelectionProgress* progress;   // Null unless someone watches. CUDA ignores it.
+  double* length_scales;         // (B), or null. Only for an RBF with a length scale of 0.
 };
+
+GRIDOOD_INLINE bool is_top_k(const GreedySelect& args) {
+  return args.has_scores && args.diversity == 0;
+}
+
+// Where nothing repels, the picks are a ranking.
+GRIDOOD_INLINE bool is_ranking(const GreedySelect& args) {
+  return is_top_k(args) || args.window == 1;
+}
+
+GRIDOOD_INLINE bool finds_length_scale(const GreedySelect& args) {
+  return args.similarity == Similarity::rbf && args.length_scale == 0 &&
+         (!is_ranking(args) || args.length_scales);
+}
+
+constexpr int kSampleSize = 64, kSamplePairs = kSampleSize * (kSampleSize - 1) / 2;
+
+// Where sample j stands among `count` items. Each has a stretch of its own, and an irregular place
+// in it, since items often come in a repeating order.
+GRIDOOD_INLINE int64_t sampled_place(int j, int64_t count) {
+  if (count <= kSampleSize) return j;
+  const int64_t first = j * count / kSampleSize, end = (j + 1) * count / kSampleSize;
+  return first + (end - first) * (j * j * 40503 % 65536) / 65536;
+}
+
+// `value`, or the nearest number that leaves T room for a sum.
+template <class T>
+GRIDOOD_INLINE T held_in(double value) {
+  const double largest = sizeof(T) == 4 ? 0x1p126 : 0x1p1022;
+  return T(value < -largest ? -largest : value > largest ? largest : value);
+}
+
+// 1 / (2 length_scale^2)
+template <class T>
+GRIDOOD_INLINE T decay_for(double length_scale) {
+  return held_in<T>(0.5 / length_scale / length_scale);
+}
 
 // False for a vector with a value that is not finite, or too long to square in T. Also false for a
 // zero vector, which is padding, except under an RBF, where the origin is a point like any other.

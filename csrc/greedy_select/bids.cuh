@@ -3,14 +3,13 @@
 #pragma once
 
 #include "cuda/device.cuh"
+#include "greedy_select/copies.h"
 
 namespace gridood::cuda::selection {
 
 constexpr int kMostThreads = 1024;
 
 struct alignas(16) Bid {
-  static constexpr uint64_t kSign = uint64_t{1} << 63;
-
   uint64_t key;  // The gain, as an integer of the same order. 0 is no bid.
   int item;
   int slot;  // The item's place in the shortlist.
@@ -18,18 +17,10 @@ struct alignas(16) Bid {
   static __device__ __forceinline__ Bid none() { return {0, 0, 0}; }
 
   static __device__ __forceinline__ Bid of(double gain, int item, int slot = 0) {
-    gain += 0.0;  // Makes the two zeros one.
-    uint64_t bits;
-    memcpy(&bits, &gain, sizeof bits);
-    return {bits & kSign ? ~bits : bits | kSign, item, slot};
+    return {key_of(gain), item, slot};
   }
 
-  __device__ __forceinline__ double gain() const {
-    const uint64_t bits = key & kSign ? key ^ kSign : ~key;
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-  }
+  __device__ __forceinline__ double gain() const { return number_of(key); }
 
   __device__ __forceinline__ bool exists() const { return key != 0; }
 

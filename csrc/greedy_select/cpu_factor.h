@@ -101,7 +101,7 @@ class Factor {
   void refresh_group(const int64_t* list, int64_t length, int worker) {
     int64_t ids[kGroup];
     const T* rows[kGroup];
-    Vec<T> scales{}, residuals{}, merits{}, ridges{}, diagonals{};
+    Vec<T> scales{}, residuals{}, ridges{}, diagonals{};
     Mask<T> applied{};
     int64_t first = count_;
     for (int lane = 0; lane < kGroup; ++lane) {
@@ -110,8 +110,8 @@ class Factor {
         rows[lane] = lane < length ? items_.features(item, worker, lane) : rows[lane - 1];
       }
       scales[lane] = items_.scale[item], residuals[lane] = residual_[item];
-      merits[lane] = items_.merit[item], ridges[lane] = items_.ridge[item];
-      diagonals[lane] = items_.diagonal[item], applied[lane] = applied_[item];
+      ridges[lane] = items_.ridge[item], diagonals[lane] = items_.diagonal[item];
+      applied[lane] = applied_[item];
       first = least<int64_t>(first, applied_[item]);
     }
     Lookahead lookahead;
@@ -139,10 +139,10 @@ class Factor {
       first = end;
     }
 
-    const Vec<T> gains = Items<T>::gains(merits, residuals, ridges, diagonals, count_);
+    const Vec<T> logs = Items<T>::log_residuals(residuals, ridges, diagonals, count_);
     for (int lane = 0; lane < kGroup; ++lane) {
-      residual_[ids[lane]] = residuals[lane], items_.gain[ids[lane]] = gains[lane];
-      applied_[ids[lane]] = count_;
+      residual_[ids[lane]] = residuals[lane], applied_[ids[lane]] = count_;
+      items_.set_gain(ids[lane], logs[lane]);
     }
   }
 
@@ -220,9 +220,7 @@ class Factor {
       const T *others[kBand], *rows[kGroup];
       for (int o = 0; o < height; ++o) others[o] = items_.features(top + o, worker, kGroup + o);
       for (int64_t left = 0; left < top + height && !items_.stopped(); left += kGroup) {
-        bool needed = false;
-        for (int r = 0; r < kGroup; ++r) needed |= items_.is_free(left + r);
-        if (!needed) continue;
+        if (!items_.any_free(left)) continue;
         for (int r = 0; r < kGroup; ++r) {
           rows[r] = items_.features(least(left + r, total - 1), worker, r);
         }

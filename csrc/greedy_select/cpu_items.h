@@ -5,8 +5,9 @@
 #include "cpu/halves.h"
 #include "cpu/subnormals.h"
 #include "cpu/workers.h"
-#include "greedy_select/cpu_math.h"
+#include "greedy_select/copies.h"
 #include "greedy_select/cpu_products.h"
+#include "greedy_select/cpu_scores.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -39,15 +40,17 @@ class Items {
         scale(arena.take<T>(padded)),
         diagonal(arena.take<T>(padded)),
         ridge(arena.take<T>(padded)),
-        merit(arena.take<T>(padded)),
-        gain(arena.take<T>(padded)),
+        merit(arena.take<double>(padded)),
+        gain(arena.take<double>(padded)),
+        is_copy_(arena.take<bool>(padded)),
         spare_size_(is_half(args.dtype) ? (kGroup + kMostOthers<T>)*args.dims : 0),
-        spare_(arena.take<T>(workers * spare_size_)),
-        sharpness_(T(-least<double>(0.5 / args.length_scale / args.length_scale, kHuge<T>))) {}
+        spare_(arena.take<T>(workers * spare_size_)) {
+    if (args.length_scale > 0) set_length_scale(args.length_scale);
+  }
 
   // Starts on a row of the batch. Returns how many picks it can make at most.
   int64_t open(int64_t row, const Team& team) {
-    row_ = row, made_ = 0;
+    row_ = row, made_ = 0, has_demoted_ = false;
     for (int64_t s = 0; s < args.picks; ++s) write(s, -1, -kInfinity<T>);
     const int64_t limit = args.limits ? least(args.limits[row], args.picks) : args.picks;
     if (limit <= 0) return 0;
@@ -57,22 +60,27 @@ class Items {
                  if (!stopped()) measure(run * kRun, least(padded, (run + 1) * kRun), worker);
                });
     if (stopped()) return 0;
-    weigh();
     int64_t usable = 0;
     for (int64_t i = 0; i < args.size; ++i) usable += is_free(i);
-    for (int64_t i = 0; i < padded; i += kGroup)
-      store(gain + i, gains_at(i, load(diagonal + i), 0));
+    if (usable > 0 && args.has_scores) weigh();
+    for (int64_t i = 0; i < padded; i += kGroup) set_gains(i, load(diagonal + i), 0);
     return least(limit, usable);
   }
 
-  bool is_free(int64_t item) const { return merit[item] > -kInfinity<T>; }
+  bool is_free(int64_t item) const { return merit[item] > -kInfinity<double>; }
+  bool is_padded(int64_t item) const { return args.has_scores && quality(item) < lowest_score_; }
   double quality(int64_t item) const { return args.quality[row_ * args.size + item]; }
   T pivot(int64_t item, T residual) const { return square_root(most(ridge[item], residual)); }
 
-  void retire(int64_t item) { merit[item] = gain[item] = -kInfinity<T>; }
+  void retire(int64_t item) { merit[item] = gain[item] = -kInfinity<double>; }
+  void set_length_scale(double length) { sharpness_ = -decay_for<T>(length); }
 
-  void report(int64_t item, T value) {
-    write(made_++, item, value);
+  bool has_demoted() const { return has_demoted_; }
+  void start_demoting() { has_demoted_ = true, std::memset(is_copy_, 0, padded); }
+  void demote(int64_t item) { is_copy_[item] = true, keep_demoted(item); }
+
+  void report(int64_t item, double value) {
+    write(made_++, item, reported<T>(value));
     if (args.progress) __atomic_fetch_add(&args.progress->picks, 1, __ATOMIC_RELAXED);
   }
 
@@ -116,26 +124,48 @@ class Items {
   }
 
   // -inf for an item that is no candidate.
-  static Vec<T> gains(Vec<T> merits, Vec<T> residuals, Vec<T> ridges, Vec<T> diagonals,
-                      int64_t repelling) {
+  static Vec<T> log_residuals(Vec<T> residuals, Vec<T> ridges, Vec<T> diagonals,
+                              int64_t repelling) {
     const Mask<T> candidate = (ridges > 0) | (residuals > spent_share<T>(repelling) * diagonals);
     const Vec<T> held = candidate ? larger(residuals, ridges) : splat(T(1));
-    return candidate ? merits + logarithm(held) : splat(-kInfinity<T>);
+    return candidate ? logarithm(held) : splat(-kInfinity<T>);
   }
 
-  Vec<T> gains_at(int64_t first, Vec<T> residuals, int64_t repelling) const {
-    return gains(load(merit + first), residuals, load(ridge + first), load(diagonal + first),
-                 repelling);
+  void set_gain(int64_t item, T log_residual) {
+    gain[item] = merit[item] + log_residual;
+    if (has_demoted_) keep_demoted(item);
+  }
+
+  // For the group of items from `first` on.
+  void set_gains(int64_t first, Vec<T> residuals, int64_t repelling) {
+    const Vec<T> logs =
+        log_residuals(residuals, load(ridge + first), load(diagonal + first), repelling);
+    store(gain + first,
+          load<double, kGroup>(merit + first) + __builtin_convertvector(logs, Vec<double, kGroup>));
+    for (int lane = 0; has_demoted_ && lane < kGroup; ++lane) keep_demoted(first + lane);
+  }
+
+  bool any_free(int64_t first) const {
+    Mask<double> found{};
+    for (int at = 0; at < kGroup; at += kLanes<double>) {
+      found |= load(merit + first + at) > -kInfinity<double>;
+    }
+    return any(found);
   }
 
   const GreedySelect& args;
   const int64_t total, padded;
   T* const scale;  // 1 / norm for cosine, else 1
   T *const diagonal, *const ridge;
-  T* const merit;  // 2 log q (or z, for top-k), and -inf once the item cannot be picked
-  T* const gain;
+  // In float64, so that a large log q does not round the log residual away.
+  double* const merit;  // 2 log q (or z, for top-k), and -inf once the item cannot be picked
+  double* const gain;
 
  private:
+  void keep_demoted(int64_t item) {
+    if (is_copy_[item] && gain[item] > -kInfinity<double>) gain[item] = demoted(gain[item]);
+  }
+
   void write(int64_t step, int64_t item, T value) const {
     args.indices[row_ * args.picks + step] = item;
     static_cast<T*>(args.gains)[row_ * args.picks + step] = value;
@@ -146,9 +176,9 @@ class Items {
     const T share = T(least<double>(args.relative_ridge, kHuge<T>));
     for (int64_t i = begin; i < end; ++i) {
       bool usable = i < total;
+      const double value = i < args.size && args.quality.data ? quality(i) : 0;
       if (i < args.size) {
-        usable = (!args.mask || args.mask[row_ * args.size + i]) &&
-                 (!args.quality.data || __builtin_isfinite(quality(i)));
+        usable = (!args.mask || args.mask[row_ * args.size + i]) && __builtin_isfinite(value);
       }
       const T squared = usable ? squared_norm(features(i, worker, 0), args.dims) : 0;
       usable = usable && is_usable_norm(squared, args.similarity);
@@ -156,72 +186,65 @@ class Items {
       scale[i] = usable && args.similarity == Similarity::cosine ? 1 / square_root(squared) : 1;
       ridge[i] = most(lowest, least(share * own, kHuge<T>));
       diagonal[i] = own + ridge[i];
-      merit[i] = usable ? 0 : -kInfinity<T>;
+      merit[i] = usable ? held_lift(2 * value) : -kInfinity<double>;
+      gain[i] = usable && i < args.size ? value : -kInfinity<double>;  // For `weigh`.
     }
   }
 
   void weigh() {
-    if (!args.quality.data) return;
-    const auto each = [&](auto visit) {
-      for (int64_t i = 0; i < args.size; ++i) {
-        if (is_free(i)) visit(i, quality(i));
-      }
-    };
-    // merit = (quality * unit - origin - mean) * weight
-    double unit = 1, origin = 0, mean = 0, weight = 2;
-    if (args.has_scores) {
-      double low = kInfinity<double>, high = -low, count = 0, squares = 0;
-      each([&](int64_t, double x) { low = least(low, x), high = most(high, x), ++count; });
-      if (!(low < high)) return;
-      // In these units no square overflows.
-      unit = 1 / most(most(high, -low), 1e-300), origin = high * unit;
-      each([&](int64_t, double x) { mean += x * unit - origin; });
-      mean /= count;
-      each([&](int64_t, double x) {
-        const double centred = x * unit - origin - mean;
-        squares += centred * centred;
-      });
-      weight = args.diversity > 0 ? least((1 - args.diversity) / args.diversity, 1e30) : 1;
-      weight = squares > 0 ? weight / square_root(squares / count) : 0;
+    const Weighing weighing = RowScores{gain, padded}.weighing(args.diversity);
+    lowest_score_ = weighing.bottom;
+    for (int64_t i = 0; i < args.size; ++i) {
+      if (is_free(i)) merit[i] = weighing.lift(gain[i]);
     }
-    each([&](int64_t i, double x) {
-      merit[i] =
-          T(least<double>(most<double>((x * unit - origin - mean) * weight, -kHuge<T>), kHuge<T>));
-    });
   }
 
+  bool* const is_copy_;  // Set only once has_demoted_.
   const int64_t spare_size_;
   T* const spare_;
-  const T sharpness_;
+  T sharpness_ = 0;
+  double lowest_score_ = 0;  // Of those that are not padding.
   int64_t row_ = 0, made_ = 0;
+  bool has_demoted_ = false;
 };
 
-// Each lane's largest value among whole vectors, and the first place where it stands.
-template <class T>
-struct LaneWinners {
-  Vec<T> values = splat(-kInfinity<T>);
-  Mask<T> vectors{};
-
-  LaneWinners(const T* from, int64_t count) {
-    Mask<T> current{};
-    for (int64_t at = 0; at < count; at += kLanes<T>, current += 1) {
-      const Vec<T> next = load(from + at);
-      vectors = next > values ? current : vectors;
-      values = larger(next, values);
+// Each lane's largest gain among whole groups of them, and the first place where it stands.
+template <int kGroup>
+class LaneWinners {
+ public:
+  LaneWinners(const double* from, int64_t count) {
+    Doubles values[kVectors];
+    Mask<double> groups[kVectors] = {}, current{};
+    for (Doubles& value : values) value = splat(-kInfinity<double>);
+    for (int64_t at = 0; at < count; at += kGroup, current += 1) {
+      GRIDOOD_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Doubles next = load(from + at + v * kLanes<double>);
+        groups[v] = next > values[v] ? current : groups[v];
+        values[v] = larger(next, values[v]);
+      }
     }
+    std::memcpy(values_, values, sizeof values), std::memcpy(groups_, groups, sizeof groups);
   }
 
-  int64_t place(int lane) const { return int64_t(vectors[lane]) * kLanes<T> + lane; }
+  bool exists(int lane) const { return values_[lane] > -kInfinity<double>; }
+  int64_t place(int lane) const { return groups_[lane] * kGroup + lane; }
 
   // -1 if all are -inf.
   int64_t best_place() const {
     int best = 0;
-    for (int lane = 1; lane < kLanes<T>; ++lane) {
-      const bool ties = values[lane] == values[best] && vectors[lane] < vectors[best];
-      if (values[lane] > values[best] || ties) best = lane;
+    for (int lane = 1; lane < kGroup; ++lane) {
+      const bool ties = values_[lane] == values_[best] && groups_[lane] < groups_[best];
+      if (values_[lane] > values_[best] || ties) best = lane;
     }
-    return values[best] > -kInfinity<T> ? place(best) : -1;
+    return exists(best) ? place(best) : -1;
   }
+
+ private:
+  static constexpr int kVectors = kGroup / kLanes<double>;
+
+  double values_[kGroup];
+  int64_t groups_[kGroup];
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "greedy_select/cpu_factor.h"
+#include "greedy_select/cpu_row.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -21,18 +22,18 @@ class LazySelector {
   static constexpr int kGroup = kLanes<T>;
 
   LazySelector(const GreedySelect& args, int workers, Arena& arena)
-      : items_(args, workers, arena),
+      : row_(args, workers, arena),
         factor_(items_, arena),
         size_(args.size),
         room_(shortlist_for(size_)),
         list_(arena.take<int64_t>(items_.padded)),
         members_(arena.take<int64_t>(room_)),
         places_(arena.take<int64_t>(room_)),
-        bounds_(arena.take<T>(round_up(room_, kGroup))),
+        bounds_(arena.take<double>(round_up(room_, kGroup))),
         ranked_(arena.take<Entry>(room_ < size_ ? 2 * room_ + kGroup + 2 : 0)) {}
 
   void run(int64_t row, const Team& team) {
-    int64_t left = items_.open(row, team);
+    int64_t left = row_.open(row, team);
     if (left == 0) return;
     factor_.open(team);
     add_given(team);
@@ -40,20 +41,20 @@ class LazySelector {
       const Entry outside = draw_shortlist(team);
       for (; left > 0 && !items_.stopped(); --left) {
         const int64_t place = best_place(outside, team);
-        if (place < 0) break;
+        if (place < 0 && outside.item < 0) return;
+        if (place < 0 || !row_.copies.admits(members_[place], team)) break;
         const int64_t item = members_[place];
         items_.report(item, bounds_[place]);
         if (left > 1) factor_.add(item);
         items_.retire(item);
-        bounds_[place] = -kInfinity<T>;
+        bounds_[place] = -kInfinity<double>;
       }
-      if (outside.gain == -kInfinity<T>) return;
     }
   }
 
  private:
   struct Entry {
-    T gain;
+    double gain;
     int64_t item;
 
     // Whether this one is picked first.
@@ -61,16 +62,16 @@ class LazySelector {
       return gain > other.gain || (gain == other.gain && item < other.item);
     }
   };
-  static constexpr Entry kNone{-kInfinity<T>, -1};
+  static constexpr Entry kNone{-kInfinity<double>, -1};
 
   // Calls visit(place) for each value that beats `bar`, whose item is a place. `bar` may change.
   template <class Visit>
-  static void each_above(const T* values, int64_t count, const Entry& bar, Visit visit) {
+  static void each_above(const double* values, int64_t count, const Entry& bar, Visit visit) {
     for (int64_t at = 0; at < count; at += kGroup) {
-      const Vec<T> next = load(values + at);
+      const Doubles next = larger(load(values + at), load(values + at + kGroup - kLanes<double>));
       if (!(at > bar.item ? any(next > bar.gain) : any(next >= bar.gain))) continue;
       for (int64_t i = at; i < least(at + kGroup, count); ++i) {
-        if (values[i] > -kInfinity<T> && Entry{values[i], i} < bar) visit(i);
+        if (values[i] > -kInfinity<double> && Entry{values[i], i} < bar) visit(i);
       }
     }
   }
@@ -86,7 +87,7 @@ class LazySelector {
       factor_.refresh(list_, count, team);
       for (int64_t i = 0; i < count; ++i) {
         factor_.refresh(list_ + i, least<int64_t>(kGroup - i % kGroup, count - i), team);
-        if (items_.gain[list_[i]] > -kInfinity<T>) factor_.add(list_[i]);
+        if (items_.gain[list_[i]] > -kInfinity<double>) factor_.add(list_[i]);
       }
     }
   }
@@ -121,7 +122,7 @@ class LazySelector {
       each_above(items_.gain, size_, outside, [&](int64_t item) { members_[length_++] = item; });
     }
     for (int64_t place = 0; place < round_up(length_, kGroup); ++place) {
-      bounds_[place] = place < length_ ? items_.gain[members_[place]] : -kInfinity<T>;
+      bounds_[place] = place < length_ ? items_.gain[members_[place]] : -kInfinity<double>;
     }
     return outside;
   }
@@ -158,13 +159,13 @@ class LazySelector {
       count = 0;
     };
     // One group of promising items sets the bar that the others' bounds must pass.
-    const LaneWinners<T> winners(bounds_, length_);
+    const LaneWinners<kGroup> winners(bounds_, length_);
     for (int lane = 0; lane < kGroup; ++lane) {
-      if (winners.values[lane] > -kInfinity<T>) enlist(winners.place(lane));
+      if (winners.exists(lane)) enlist(winners.place(lane));
     }
     refresh();
     for (int lane = 0; lane < kGroup; ++lane) {
-      if (winners.values[lane] > -kInfinity<T>) consider(winners.place(lane));
+      if (winners.exists(lane)) consider(winners.place(lane));
     }
     each_above(bounds_, length_, best, enlist);
     refresh();
@@ -172,13 +173,14 @@ class LazySelector {
     return best.item >= 0 && Entry{best.gain, members_[best.item]} < outside ? best.item : -1;
   }
 
-  Items<T> items_;
+  Row<T> row_;
+  Items<T>& items_ = row_.items;
   Factor<T> factor_;
   const int64_t size_, room_;
   int64_t* const list_;     // items to refresh
   int64_t* const members_;  // the shortlist's items
   int64_t* const places_;   // where list_'s items stand in the shortlist
-  T* const bounds_;         // the shortlist's gains
+  double* const bounds_;    // the shortlist's gains
   Entry* const ranked_;
   int64_t length_ = 0;
 };

@@ -2,7 +2,7 @@
 // item, and Givens rotations take the oldest pick out of the factor (Chen, Zhang and Zhou, 2018).
 #pragma once
 
-#include "greedy_select/cpu_items.h"
+#include "greedy_select/cpu_row.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -13,7 +13,7 @@ class WindowSelector {
   static constexpr int kGroup = kLanes<T>;
 
   WindowSelector(const GreedySelect& args, int workers, Arena& arena)
-      : items_(args, workers, arena),
+      : row_(args, workers, arena),
         window_(args.window),
         residual_(arena.take<T>(items_.padded)),
         picked_(arena.take<T>(args.dims)),
@@ -23,20 +23,21 @@ class WindowSelector {
         coordinates_(reinterpret_cast<Vec<T>*>(arena.take<T>(items_.padded * window_))) {}
 
   void run(int64_t row, const Team& team) {
-    int64_t left = items_.open(row, team);
+    int64_t left = row_.open(row, team);
     if (left == 0) return;
     count_ = 0;
     std::memcpy(residual_, items_.diagonal, items_.padded * sizeof(T));
     const int64_t size = items_.args.size;
     for (int64_t item = first_given(); item < items_.total && !items_.stopped(); ++item) {
-      if (items_.gain[item] > -kInfinity<T>) add(item, team);
+      if (items_.gain[item] > -kInfinity<double>) add(item, team);
     }
     for (int64_t item = size; item < items_.total; ++item) items_.retire(item);
-    for (; left > 0 && !items_.stopped(); --left) {
-      const int64_t item = LaneWinners<T>(items_.gain, size).best_place();
+    while (left > 0 && !items_.stopped()) {
+      const int64_t item = LaneWinners<kGroup>(items_.gain, size).best_place();
       if (item < 0) return;
+      if (!row_.copies.admits(item, team)) continue;
       items_.report(item, items_.gain[item]);
-      if (left > 1) add(item, team);
+      if (--left > 0) add(item, team);
     }
   }
 
@@ -92,7 +93,7 @@ class WindowSelector {
     const double cycles = items_.padded * (items_.args.dims / 4 + window_ + 8.0);
     team.share(ceil_div(items_.padded, kRun), cycles, [&](int64_t run, int worker) {
       for (int64_t at = run * kRun; at < least(items_.padded, (run + 1) * kRun); at += kGroup) {
-        if (any(load(items_.merit + at) > -kInfinity<T>)) update_group(at, slides, worker);
+        if (items_.any_free(at)) update_group(at, slides, worker);
       }
     });
     count_ += !slides;
@@ -114,10 +115,11 @@ class WindowSelector {
     Vec<T> residuals = load(items_.diagonal + first);
     for (int64_t r = 0; r < repelling; ++r) residuals = multiply_add(-own[r], own[r], residuals);
     store(residual_ + first, residuals);
-    store(items_.gain + first, items_.gains_at(first, residuals, repelling));
+    items_.set_gains(first, residuals, repelling);
   }
 
-  Items<T> items_;
+  Row<T> row_;
+  Items<T>& items_ = row_.items;
   const int64_t window_;
   T* const residual_;
   T *const picked_, *const newest_;  // The latest pick's features and coordinates.

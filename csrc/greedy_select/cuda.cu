@@ -1,10 +1,10 @@
 // Launches greedy_select. The shapes alone decide the method and the launches, so nothing waits for
 // the device. A launch whose row is already finished returns at once.
-#include <limits>
 #include <utility>
 
 #include "cuda/launch.cuh"
 #include "cuda/launchers.cuh"
+#include "greedy_select/length_scale.cuh"
 #include "greedy_select/prepare.cuh"
 #include "greedy_select/ranking.cuh"
 #include "greedy_select/rounds.cuh"
@@ -55,7 +55,7 @@ class Selection {
 
   void run() {
     if (is_ranking(args_)) return run_ranking();
-    prepare({});
+    prepare(0);
     state_.order = for_each_row<int>(taken_);
     if (args_.window == 0 && whole_gram_pays()) return run_on_whole_gram();
     const int groups = fitting(larger(multiprocessors_ / 2, 1), kMostGroups);
@@ -76,7 +76,8 @@ class Selection {
   }
 
  private:
-  Scores prepare(Counters counters) {
+  // Also makes so many zeroed counters for each row.
+  Scores prepare(int counters) {
     const auto is_aligned = [](const void* data) {
       return reinterpret_cast<uintptr_t>(data) % (kPack<T> * sizeof(Stored)) == 0;
     };
@@ -88,8 +89,7 @@ class Selection {
                      (features_.kNarrow || is_aligned(args_.given)),
                  static_cast<const T*>(args_.given),
                  static_cast<const Stored*>(args_.features)};
-    const bool top_k = is_top_k(args_), weighs = args_.has_scores || is_ranking(args_);
-    const double decay = 0.5 / args_.length_scale / args_.length_scale;
+    const bool top_k = is_top_k(args_), finds_length = finds_length_scale(args_);
     state_ = {given,
               size_,
               taken_,
@@ -97,8 +97,8 @@ class Selection {
               static_cast<int>(round_up(taken_, kPack<T>)),
               args_.picks,
               args_.similarity == Similarity::rbf,
-              static_cast<T>(smaller<double>(decay, std::numeric_limits<T>::max())),
-              for_each_row<Item<T>>(top_k ? 0 : size_),
+              for_each_row<T>(1),
+              for_each_row<Item<T>>(top_k && !finds_length ? 0 : size_),
               nullptr,
               nullptr,
               nullptr,
@@ -106,17 +106,34 @@ class Selection {
               args_.indices,
               static_cast<T*>(args_.gains)};
     const Teams teams = teams_for(dims_);
-    const Scores scores = {teams.parts, for_each_row<double>(weighs ? size_ : 0),
+    const Scores scores = {teams.parts,
+                           for_each_row<double>(args_.has_scores || is_ranking(args_) ? size_ : 0),
                            for_each_row<Moments>(args_.has_scores ? teams.parts : 0),
-                           for_each_row<Standardiser>(top_k ? 1 : 0)};
+                           for_each_row<Weighing>(args_.has_scores)};
+    const int64_t slots = int64_t{2} * size_, zeros = counters + slots * (!top_k + finds_length);
+    counters_ = for_each_row<int>(zeros);
+    const CopyTables tables = {slots, top_k ? nullptr : counters_ + rows_ * counters,
+                               finds_length ? counters_ + rows_ * (zeros - slots) : nullptr,
+                               for_each_row<bool>(finds_length ? size_ : 0)};
     launch("greedy_select_prepare", greedy_select_prepare<Stored>, geometry_of(teams), runtime_,
-           args_, state_, features_, teams, scores, counters);
-    if (weighs) {
-      const int blocks =
-          top_k ? 1 : fitting(ceil_div(args_.size, kWeighThreads), blocks_for_row(8));
-      launch("greedy_select_weigh", greedy_select_weigh<T>,
-             {rows_ * blocks, threads_for(args_.size, kWeighThreads), sizeof(Poll)}, runtime_,
-             args_, state_, scores, blocks);
+           args_, state_, features_, teams, scores, Counters{counters_, rows_ * zeros},
+           tables.distinct);
+    if (args_.has_scores) {
+      launch("greedy_select_standardise", greedy_select_standardise,
+             {rows_, threads_for(ceil_div(size_, 8), kStandardiseThreads), sizeof(Poll)}, runtime_,
+             scores, size_, args_.diversity);
+    }
+    // Top-k goes by the scores as they are, and standardises only those that it reports.
+    if (state_.items) {
+      const int blocks = fitting(ceil_div(size_, kWeighThreads), blocks_for_row(8));
+      launch("greedy_select_weigh", greedy_select_weigh<Stored>,
+             {rows_ * blocks, threads_for(size_, kWeighThreads), 0}, runtime_, args_, state_,
+             features_, scores, tables, blocks);
+    }
+    if (finds_length) {
+      launch("greedy_select_length_scale", greedy_select_length_scale<Stored>,
+             {rows_, kLengthThreads, sizeof(LengthMemory)}, runtime_, state_, features_,
+             tables.distinct, args_.length_scales);
     }
     return scores;
   }
@@ -145,11 +162,15 @@ class Selection {
     const int capacity =
         fitting(args_.size, picks_ + picks_ / 8 + fitting(size_ / 16, kMostSpareRanks));
     const int tallies = parts > 1 ? kDigits * kBins : 0;
-    const Counters counters = {for_each_row<int>(tallies + 1), rows_ * (tallies + 1)};
-    const Scores scores = prepare(counters);
-    int* const counts = counters.data + rows_ * tallies;
+    const Scores scores = prepare(tallies + 1);
+    if (!is_top_k(args_)) {
+      const int blocks = static_cast<int>(ceil_div(args_.size, kMergeThreads));
+      launch("greedy_select_gains", greedy_select_gains<T>, {rows_ * blocks, kMergeThreads, 0},
+             runtime_, state_, scores, blocks);
+    }
+    int* const counts = counters_ + rows_ * tallies;
     Cut* const cuts = for_each_row<Cut>(parts > 1 ? passes : 0);
-    const Ranking ranking = {parts, span, capacity, counts, counters.data, cuts};
+    const Ranking ranking = {is_top_k(args_), parts, span, capacity, counts, counters_, cuts};
     Bid* from = for_each_row<Bid>(capacity);
     Bid* to = for_each_row<Bid>(capacity > kSortThreads ? capacity : 0);
     for (int pass = 0; pass < passes; ++pass) {
@@ -318,6 +339,7 @@ class Selection {
   const int dims_;
   Features<Stored> features_;
   State<T> state_;
+  int* counters_;
 };
 
 }  // namespace

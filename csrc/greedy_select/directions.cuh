@@ -155,7 +155,7 @@ __device__ __forceinline__ void orthogonalise(const State<T>& state, const Teams
   for (int first = 0; first < count; first += threads / teams.lanes) {
     const int s = first + thread / teams.lanes;
     const T sum = teams.sum(
-        s < count ? teams.share<true>(state.direction(row, s), state.padded_dims, add) : 0);
+        s < count ? teams.share<T, true>(state.direction(row, s), state.padded_dims, add) : 0);
     if (s < count && teams.member() == 0) overlaps[s] = sum;
   }
 

@@ -9,10 +9,10 @@ template <class T>
 class TopScores {
  public:
   TopScores(const GreedySelect& args, int workers, Arena& arena)
-      : items_(args, workers, arena), ranked_(arena.take<Entry>(args.size)) {}
+      : row_(args, workers, arena), ranked_(arena.take<Entry>(args.size)) {}
 
   void run(int64_t row, const Team& team) {
-    const int64_t picks = items_.open(row, team);
+    const int64_t picks = row_.open(row, team);
     if (picks == 0) return;
     Entry* end = ranked_;
     for (int64_t i = 0; i < items_.args.size; ++i) {
@@ -31,7 +31,8 @@ class TopScores {
     int64_t item;
   };
 
-  Items<T> items_;
+  Row<T> row_;
+  Items<T>& items_ = row_.items;
   Entry* const ranked_;
 };
 
@@ -64,7 +65,7 @@ void select_rows(const GreedySelect& args, Runtime& runtime) {
 
 template <class T>
 void select(const GreedySelect& args, Runtime& runtime) {
-  if (args.has_scores && args.diversity == 0) return select_rows<TopScores<T>>(args, runtime);
+  if (is_top_k(args)) return select_rows<TopScores<T>>(args, runtime);
   if (args.window > 0) return select_rows<WindowSelector<T>>(args, runtime);
   select_rows<LazySelector<T>>(args, runtime);
 }

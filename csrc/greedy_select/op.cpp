@@ -27,12 +27,13 @@ void expect_range(bool holds, const char* argument, const char* range) {
   if (!holds) refuse(kOp, argument, std::string("be ") + range, "one that is not");
 }
 
-// `diversity` comes with scores. Without it, `quality` is log q.
-std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional quality,
-                                         Optional mask, Optional limits, Optional given,
-                                         std::optional<double> diversity, int64_t similarity,
-                                         double length_scale, double ridge, double relative_ridge,
-                                         int64_t window) {
+// `diversity` comes with scores. Without it, `quality` is log q. The results are the gains, the
+// indices and, if kWithLengthScales, each list's length scale.
+template <bool kWithLengthScales>
+auto greedy_select(Tensor features, int64_t k, Optional quality, Optional mask, Optional limits,
+                   Optional given, std::optional<double> diversity, int64_t similarity,
+                   std::optional<double> length_scale, double ridge, double relative_ridge,
+                   int64_t window) {
   if (features.dim() < 2 || features.size(-1) == 0) {
     refuse_shape(kOp, "features", features, "(..., N, D) with D above 0");
   }
@@ -68,7 +69,7 @@ std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional qu
   expect_range(!diversity || (quality && *diversity >= 0 && *diversity <= 1), "diversity",
                "from 0 to 1, with scores");
   expect_range(similarity >= 0 && similarity <= 2, "similarity", "0, 1 or 2");
-  expect_range(length_scale > 0 && std::isfinite(length_scale), "length_scale",
+  expect_range(!length_scale || (*length_scale > 0 && std::isfinite(*length_scale)), "length_scale",
                "finite and above 0");
   expect_range(ridge >= 0 && relative_ridge >= 0 && std::isfinite(ridge + relative_ridge), "ridge",
                "finite and at least 0");
@@ -80,8 +81,23 @@ std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional qu
 #ifndef USE_CUDA
   expect_memory(kOp, indices.numel() * (indices.element_size() + gains.element_size()));
 #endif
-  if (indices.numel() == 0) return {gains, indices};
-  if (size == 0) return {torch::stable::fill_(gains, -INFINITY), torch::stable::fill_(indices, -1)};
+  Optional lengths;
+  if (kWithLengthScales) {
+    lengths = call.empty(shape_of(features, 2), ScalarType::Double);
+    torch::stable::fill_(*lengths, length_scale.value_or(1));
+  }
+  const auto results = [&] {
+    if constexpr (kWithLengthScales) {
+      return std::tuple(gains, indices, *lengths);
+    } else {
+      return std::tuple(gains, indices);
+    }
+  };
+  if (indices.numel() == 0) return results();
+  if (size == 0) {
+    torch::stable::fill_(gains, -INFINITY), torch::stable::fill_(indices, -1);
+    return results();
+  }
 
   features = dense(features);
   const auto data = [](Optional& tensor) -> const void* {
@@ -95,7 +111,7 @@ std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional qu
        given_count,
        window < given_count + std::min(k, size) ? window : 0,  // A longer one never slides.
        Similarity(similarity),
-       length_scale,
+       length_scale.value_or(0),
        ridge,
        relative_ridge,
        diversity.has_value(),
@@ -108,9 +124,10 @@ std::tuple<Tensor, Tensor> greedy_select(Tensor features, int64_t k, Optional qu
        data(given),
        static_cast<int64_t*>(indices.data_ptr()),
        gains.data_ptr(),
-       watcher},
+       watcher,
+       lengths ? static_cast<double*>(lengths->data_ptr()) : nullptr},
       call);
-  return {gains, indices};
+  return results();
 }
 
 }  // namespace
@@ -124,7 +141,8 @@ extern "C" __attribute__((visibility("default"))) void gridood_watch_selection(
 #endif
 
 GRIDOOD_REGISTER_KERNELS(m) {
-  m.impl("greedy_select", TORCH_BOX(&greedy_select));
+  m.impl("greedy_select", TORCH_BOX(&greedy_select<false>));
+  m.impl("greedy_select_ex", TORCH_BOX(&greedy_select<true>));
 }
 
 }  // namespace gridood

@@ -50,6 +50,7 @@ struct Cut {
 };
 
 struct Ranking {
+  bool by_score;    // And not by gain.
   int parts, span;  // Blocks that sift each row, and items for each block.
   int capacity;     // The most items above a cut that is good enough.
   int* counts;      // (B): how many have been gathered
@@ -101,6 +102,18 @@ struct SiftMemory {
     return old.extended(digit, above, level);
   }
 };
+
+// With a window of 1, the merits are the gains. A thread for each item.
+template <class T>
+__global__ void __launch_bounds__(kMergeThreads)
+    greedy_select_gains(const State<T> state, const Scores scores, const int blocks) {
+  const int64_t first = int64_t{blockIdx.x / blocks} * state.size;
+  const int i = state.given + blockIdx.x % blocks * kMergeThreads + threadIdx.x;
+  if (i >= state.size) return;
+  const Item<T> item = state.items[first + i];
+  const Bid bid = item.bid(item.diagonal, 0, i);
+  scores.merits[first + i] = bid.exists() ? bid.gain() : -INFINITY;
+}
 
 // Calls use(bids) in every thread at once, for kSiftAhead of its items at a time.
 template <class Use>
@@ -205,7 +218,7 @@ __device__ __forceinline__ void settle(const State<T>& state, const Scores& scor
   } else if (place < state.progress[row].limit) {
     state.indices[row * state.picks + place] = bid.item - state.given;
     state.gains[row * state.picks + place] =
-        static_cast<T>(scores.top_k ? scores.top_k[row](bid.gain()) : bid.gain());
+        reported<T>(ranking.by_score ? scores.weighings[row].lift(bid.gain()) : bid.gain());
   }
 }
 

@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kMostThreads, 1)
     if (list.picked && thread == 0) list.picked[row * kTileColumns + now.fresh] = best.slot;
 
     const T root = sqrt(items[best.item].raised(residuals[best.slot]));
-    const T pick_scale = items[best.item].scale;
+    const T pick_scale = state.pick_scale(row, best.item);
     const T* const entries = list.plane(row, 0) + best.slot * slots;
     own = Bid::none();
 #pragma unroll 1
@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Stored) == 4 ? 4 : 3)
   for (int p = thread / kWarp; p < now.fresh; p += kTileThreads / kWarp) {
     const int c = thread % kWarp;
     if (c <= p) triangle[p][c] = state.factor_of(row, picks[p])[old_rank + c];
-    if (c == 0) scales[p] = items[picks[p]].scale;
+    if (c == 0) scales[p] = state.pick_scale(row, picks[p]);
   }
 #pragma unroll 1
   for (int top = blockIdx.x % blocks * kTileRows; top < state.size; top += blocks * kTileRows) {

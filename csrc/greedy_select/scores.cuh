@@ -3,24 +3,11 @@
 #pragma once
 
 #include "greedy_select/state.cuh"
+#include "greedy_select/weighing.h"
 
 namespace gridood::cuda::selection {
 
-constexpr int kWeighThreads = 256;
-constexpr double kLargestLift = 1e300;  // Keeps every usable item between the two infinities.
-
-__device__ __forceinline__ double lift_of(double log_quality) {
-  return larger(-kLargestLift, smaller(2 * log_quality, kLargestLift));
-}
-
-GRIDOOD_INLINE bool is_top_k(const GreedySelect& args) {
-  return args.has_scores && args.diversity == 0;
-}
-
-// Where nothing repels, the picks are a ranking.
-GRIDOOD_INLINE bool is_ranking(const GreedySelect& args) {
-  return is_top_k(args) || args.window == 1;
-}
+constexpr int kStandardiseThreads = 512;
 
 struct Range {
   double top = -INFINITY, bottom = INFINITY;
@@ -33,19 +20,9 @@ struct Range {
     return {poll->best(Bid::of(top, 0), turn).gain(),
             -poll->best(Bid::of(-bottom, 0), turn).gain()};
   }
-};
 
-// Turns scores into z. They are first mapped onto [-1, 0], so that no square overflows and equal
-// scores give exactly 0.
-struct Standardiser {
-  double half_top, per_half_range, mean, per_deviation;
-
-  static __device__ __forceinline__ Standardiser onto_unit(Range range) {
-    return {range.top / 2, smaller(1 / (range.top / 2 - range.bottom / 2), kLargestLift), 0, 1};
-  }
-
-  __device__ __forceinline__ double operator()(double score) const {
-    return ((score / 2 - half_top) * per_half_range - mean) * per_deviation;
+  __device__ __forceinline__ Standardiser onto_unit() const {
+    return Standardiser::onto_unit(top, bottom);
   }
 };
 
@@ -54,17 +31,16 @@ struct Moments {
   Range range;
   double count, mean, squares;  // The squares are about the mean.
 
-  // By a block, whose threads have written these scores and each know the range of their own.
-  static __device__ __forceinline__ Moments of(const double* scores, int size, Range own,
-                                               Poll* poll) {
-    int turn = 0;
-    const Range range = own.of_block(poll, turn);
-    const Standardiser unit = Standardiser::onto_unit(range);
+  // By a block, of the scores that lie in `range`.
+  static __device__ __forceinline__ Moments of(const double* scores, int size, Range range,
+                                               Poll* poll, int& turn) {
+    const Standardiser unit = range.onto_unit();
     double count = 0, sum = 0, squares = 0;
     const auto score_of = [&](int i) { return scores[i]; };
     read_ahead<8>(threadIdx.x, size, blockDim.x, score_of, [&](int, double score) {
-      const double x = score > -INFINITY ? unit(score) : 0;
-      count += score > -INFINITY, sum += x, squares = fma(x, x, squares);
+      const bool inside = score >= range.bottom && score <= range.top;
+      const double x = inside ? unit(score) : 0;
+      count += inside, sum += x, squares = fma(x, x, squares);
     });
     count = poll->sum(count, turn), sum = poll->sum(sum, turn), squares = poll->sum(squares, turn);
     // The top score maps to 0, so the difference is at least 1 / count of either term.
@@ -73,33 +49,41 @@ struct Moments {
   }
 
   // By a block.
-  static __device__ __forceinline__ Standardiser merge(const Moments* parts, int size, Poll* poll) {
+  static __device__ __forceinline__ Moments merge(const Moments* parts, int size, Poll* poll,
+                                                  int& turn) {
     const auto each_part = [&](auto use) {
 #pragma unroll 1
       for (int p = threadIdx.x; p < size; p += blockDim.x) {
         if (const Moments part = parts[p]; part.count > 0) use(part);
       }
     };
-    int turn = 0;
     Range range;
     double count = 0, sum = 0, squares = 0;
     each_part([&](Moments part) { range.include(part.range), count += part.count; });
-    range = range.of_block(poll, turn);
-    if (!(range.top / 2 > range.bottom / 2)) return {0, 0, 0, 0};
-    count = poll->sum(count, turn);
-    Standardiser z = Standardiser::onto_unit(range);
+    range = range.of_block(poll, turn), count = poll->sum(count, turn);
+    Standardiser z = range.onto_unit();
     const auto width = [&](Moments part) {
-      return z.per_half_range / Standardiser::onto_unit(part.range).per_half_range;
+      return z.per_half_range / part.range.onto_unit().per_half_range;
     };
     const auto centre = [&](Moments part) { return z(part.range.top) + part.mean * width(part); };
     each_part([&](Moments part) { sum += part.count * centre(part); });
-    z.mean = poll->sum(sum, turn) / count;
+    z.mean = poll->sum(sum, turn) / larger(count, 1.0);
     each_part([&](Moments part) {
       const double offset = centre(part), scale = width(part);
       squares += part.squares * scale * scale + part.count * offset * offset;
     });
-    z.per_deviation = sqrt(count / poll->sum(squares, turn));
-    return z;
+    return {range, count, z.mean, poll->sum(squares, turn)};
+  }
+
+  __device__ __forceinline__ Standardiser standardiser() const {
+    return range.onto_unit().fitted(count, mean, squares);
+  }
+
+  // False only if ordinary_band would keep every score. Padding that is not huge leaves all the
+  // scores at the bottom or near the top, where the mean of -x (1 + x) is small.
+  __device__ __forceinline__ bool may_hold_padding() const {
+    return range.top > kPinnedRatio || dwarfs(range.bottom, range.top) ||
+           -mean * (1 + mean) - squares / count < 1 / kPaddingGap;
   }
 };
 
@@ -107,40 +91,38 @@ struct Scores {
   int parts;
   double* merits;       // (B, size): scores, or -inf. A ranking goes by what they hold in the end.
   Moments* moments;     // (B, parts), if there are scores
-  Standardiser* top_k;  // (B), if only the scores count
+  Weighing* weighings;  // (B), likewise
 };
 
-// `blocks` for each row turn scores into lifts, or with a window of 1 into gains. Top-k goes by the
-// scores as they are, and standardises only those that it reports.
-template <class T>
-__global__ void __launch_bounds__(kWeighThreads)
-    greedy_select_weigh(const GreedySelect args, const State<T> state, const Scores scores,
-                        const int blocks) {
-  const int64_t row = blockIdx.x / blocks;
-  Standardiser z = {};
-  if (args.has_scores) {
-    z = Moments::merge(scores.moments + row * scores.parts, scores.parts, shared_memory<Poll>());
+// A block for each row. It reads the scores again only if their moments allow for padding.
+__global__ void __launch_bounds__(kStandardiseThreads, 1)
+    greedy_select_standardise(const Scores scores, const int size, const double diversity) {
+  const int64_t row = blockIdx.x;
+  Poll* const poll = shared_memory<Poll>();
+  int turn = 0;
+  const Moments all = Moments::merge(scores.moments + row * scores.parts, scores.parts, poll, turn);
+  const double* const merits = scores.merits + row * size;
+  const auto band_of = [&](double low, double high) -> ScoreBand {
+    Range range;
+    double count = 0, below = -INFINITY;
+    const auto score_of = [&](int i) { return merits[i]; };
+    read_ahead<8>(threadIdx.x, size, blockDim.x, score_of, [&](int, double score) {
+      if (score >= low && score <= high) range.include({score, score}), ++count;
+      if (score < low) below = larger(below, score);
+    });
+    range = range.of_block(poll, turn), count = poll->sum(count, turn);
+    return {count, range.top, range.bottom, poll->best(Bid::of(below, 0), turn).gain()};
+  };
+  Moments kept = all;
+  if (all.count > 0 && all.may_hold_padding()) {
+    const ScoreBand band =
+        ordinary_band({all.count, all.range.top, all.range.bottom, -INFINITY}, band_of);
+    if (band.count < all.count)
+      kept = Moments::of(merits, size, {band.top, band.bottom}, poll, turn);
   }
-  if (scores.top_k) {
-    if (threadIdx.x == 0) scores.top_k[row] = z;
-    return;
-  }
-  Item<T>* const items = state.items + row * state.size;
-  double* const merits = scores.merits + row * state.size;
-  const double weight = smaller((1 - args.diversity) / (2 * args.diversity), kLargestLift);
-#pragma unroll 1
-  for (int i = state.given + blockIdx.x % blocks * blockDim.x + threadIdx.x; i < state.size;
-       i += blocks * blockDim.x) {
-    Item<T> item = items[i];
-    const double score = merits[i];
-    if (args.has_scores && item.available()) item.lift = lift_of(weight * z(score));
-    if (is_ranking(args)) {
-      const Bid bid = item.bid(item.diagonal, 0, i);
-      merits[i] = bid.exists() ? bid.gain() : -INFINITY;
-    } else {
-      items[i].lift = item.lift;
-    }
-  }
+  if (threadIdx.x > 0) return;
+  scores.weighings[row] = {kept.range.top, kept.range.bottom, kept.standardiser(),
+                           all.standardiser(), Weighing::weight_for(diversity)};
 }
 
 }  // namespace gridood::cuda::selection

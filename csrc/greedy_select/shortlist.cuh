@@ -103,7 +103,7 @@ __device__ __forceinline__ void visit_best(int count, int first, int end, int st
 
 // A block for each group. Items are dealt to the groups in turn, since they often come sorted.
 template <class T>
-__global__ void __launch_bounds__(kGroupThreads)
+__global__ void __launch_bounds__(kGroupThreads, 4)
     greedy_select_shortlist(const State<T> state, const Shortlist<T> list) {
   const int64_t row = blockIdx.x / list.groups;
   const Progress now = state.progress[row];

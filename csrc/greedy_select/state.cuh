@@ -33,6 +33,8 @@ struct Item {
   T residual;   // Not raised to the ridge.
   T diagonal, ridge;
   T scale;  // 1 / |x| for the cosine, else 1.
+  uint32_t fingerprint;
+  bool is_copy;  // Of a given item, or of one that will be picked before it.
 
   __device__ __forceinline__ bool available() const { return lift > -INFINITY; }
 
@@ -46,7 +48,8 @@ struct Item {
   // Its bid, were its residual `left`.
   __device__ __forceinline__ Bid bid(T left, int repelling, int index, int slot = 0) const {
     if (!available() || is_spent(left, repelling)) return Bid::none();
-    return Bid::of(lift + log(raised(left)), index, slot);
+    const double gain = lift + log(raised(left));
+    return Bid::of(is_copy ? demoted(gain) : gain, index, slot);
   }
 };
 
@@ -67,7 +70,7 @@ struct State {
   int padded_dims, width;  // The lengths of a direction and of a row of the factor.
   int64_t picks;           // k
   bool rbf;
-  T decay;             // 1 / (2 length_scale^2)
+  T* decays;           // (B): 1 / (2 length_scale^2)
   Item<T>* items;      // (B, size), unless only the scores count
   T* factor;           // (B, size, width): each item's row of the Cholesky factor, or null
   T* directions;       // (B, most_taken, padded_dims), in place of the factor, or null
@@ -84,21 +87,26 @@ struct State {
     return factor + (row * size + i) * width;
   }
 
+  // What a pick brings to its similarities: an RBF's decay, or else its own scale.
+  __device__ __forceinline__ T pick_scale(int64_t row, int pick) const {
+    return *(rbf ? decays + row : &items[row * size + pick].scale);
+  }
+
   // `sum` is a squared distance under an RBF, and otherwise a dot product.
-  __device__ __forceinline__ T similarity(T sum, T scale, T other_scale) const {
-    return rbf ? exp(-decay * sum) : sum * scale * other_scale;
+  __device__ __forceinline__ T similarity(T sum, T scale, T pick_scale) const {
+    return rbf ? exp(-pick_scale * sum) : sum * scale * pick_scale;
   }
 
   // Every thread counts the pick in its own copy of the progress, and the first one reports it.
   __device__ __forceinline__ void take(int64_t row, Bid best, Progress& now) const {
-    const bool reported = best.item >= given;
+    const bool listed = best.item >= given;
     if (threadIdx.x == 0) {
       order[row * most_taken + now.taken] = best.item;
-      if (reported) indices[row * picks + now.made] = best.item - given;
-      if (reported) gains[row * picks + now.made] = static_cast<T>(best.gain());
+      if (listed) indices[row * picks + now.made] = best.item - given;
+      if (listed) gains[row * picks + now.made] = reported<T>(best.gain());
     }
     ++now.taken;
-    now.made += reported;
+    now.made += listed;
     now.done = now.made == now.limit;
   }
 };

@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kTeamThreads, kTeamBlocksPerMultiprocessor)
     };
     teams.each_item(begin, end, [&](int i, bool owns) {
       const bool open = owns && items[i].available();
-      const T sum = teams.sum_of_features(features, row, i, open, add);
+      const T sum = teams.sum_of_features<T>(features, row, i, open, add);
       if (state.directions) {
         if (!open) return;
         const T entry = sum * items[i].scale;
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kTeamThreads, kTeamBlocksPerMultiprocessor)
         const auto entries_of = [&](int c) {
           return Pack<T, 2>{state.factor_of(row, item)[c], state.factor_of(row, pick)[c]};
         };
-        read_ahead<4>(teams.member(), wanted ? last : 0, teams.lanes, entries_of,
+        read_ahead<3>(teams.member(), wanted ? last : 0, teams.lanes, entries_of,
                       [&](int, Pack<T, 2> entries) {
                         with_pick = fma(entries.at[0], entries.at[1], with_pick);
                         with_itself = fma(entries.at[0], entries.at[0], with_itself);
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kTeamThreads, kTeamBlocksPerMultiprocessor)
         if (own) explained = with_pick, squares = with_itself;
       });
       if (!open) return;
-      const T similarity = state.similarity(sum, items[i].scale, items[pick].scale);
+      const T similarity = state.similarity(sum, items[i].scale, state.pick_scale(row, pick));
       const T entry = (similarity - explained) / state.factor_of(row, pick)[last];
       state.factor_of(row, i)[last] = entry;
       // Under a window it is summed afresh, so that rounding does not build up as picks leave.

@@ -9,6 +9,11 @@ namespace gridood::cuda::selection {
 constexpr int kTeamThreads = 256, kTeamBlocksPerMultiprocessor = 4;
 constexpr int kPacksPerLane = 8;
 
+template <class T>
+__device__ __forceinline__ T of_lane_apart(T own, int apart) {
+  return __shfl_xor_sync(kWholeWarp, own, apart);
+}
+
 struct Teams {
   int lanes;        // In a team: a power of two.
   int turns;        // Items that a team takes together, from 1 to `lanes`.
@@ -40,18 +45,16 @@ struct Teams {
   template <class T>
   __device__ __forceinline__ T sum(T own) const {
 #pragma unroll 1
-    for (int apart = lanes / 2; apart > 0; apart /= 2) {
-      own += __shfl_xor_sync(kWholeWarp, own, apart);
-    }
+    for (int apart = lanes / 2; apart > 0; apart /= 2) own += of_lane_apart(own, apart);
     return own;
   }
 
   // This lane's share of a vector, folded by sum = add(pack, its first dimension, sum).
-  template <bool kWhole, class Element, class Add>
-  __device__ __forceinline__ Wide<Element> share(const Element* vector, int dims, Add add) const {
+  template <class Sum, bool kWhole, class Element, class Add>
+  __device__ __forceinline__ Sum share(const Element* vector, int dims, Add add) const {
     constexpr int kAhead = !kWhole ? 2 : sizeof(Element) == 2 ? 8 : 4;
     const int step = lanes * kPack<Wide<Element>>;
-    Wide<Element> sum = 0;
+    Sum sum = {};
 #pragma unroll 1
     for (int d = member() * kPack<Wide<Element>>; d < dims; d += kAhead * step) {
       Fetched<Element, kWhole> next[kAhead];
@@ -66,20 +69,21 @@ struct Teams {
   }
 
   // The whole sum over item i of each_item, if its owner `wants` it. Every lane must call this.
-  template <class Stored, class Add>
-  __device__ __forceinline__ Wide<Stored> sum_of_features(const Features<Stored>& features,
-                                                          int64_t row, int i, bool wants,
-                                                          Add add) const {
+  template <class Sum, class Stored, class Add>
+  __device__ __forceinline__ Sum sum_of_features(const Features<Stored>& features, int64_t row,
+                                                 int i, bool wants, Add add) const {
     const auto share_of = [&](int item) {
       const auto [data, wide] = features.of(row, item);
-      if (features.kNarrow && item < features.given) return share<false>(wide, features.dims, add);
+      if (features.kNarrow && item < features.given) {
+        return share<Sum, false>(wide, features.dims, add);
+      }
       const Stored* const vector = static_cast<const Stored*>(data);
-      return features.whole ? share<true>(vector, features.dims, add)
-                            : share<false>(vector, features.dims, add);
+      return features.whole ? share<Sum, true>(vector, features.dims, add)
+                            : share<Sum, false>(vector, features.dims, add);
     };
-    Wide<Stored> result = 0;
+    Sum result = {};
     each_turn(i, wants, [&](int item, bool wanted, bool own) {
-      const Wide<Stored> total = sum(wanted ? share_of(item) : 0);
+      const Sum total = sum(wanted ? share_of(item) : Sum{});
       if (own) result = total;
     });
     return result;

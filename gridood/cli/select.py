@@ -84,7 +84,7 @@ def _select(
         )
     except torch.OutOfMemoryError as error:
         raise RunError(f"{error}; choose a smaller -k") from error
-    return [pick for pick in picks.tolist() if pick >= 0]
+    return picks.tolist()
 
 
 def _check(parser: parsing.Parser, flags: argparse.Namespace, settings: dict[str, Any]) -> None:
@@ -194,7 +194,7 @@ def _parser() -> parsing.Parser:
     add("--diversity", type=float, help=text)
     text = "How the similarity of two rows is measured. Default: cosine."
     add("--similarity", choices=("cosine", "dot", "rbf"), help=text)
-    text = "The length scale of rbf. Set it near the typical distance between rows. Default: 1."
+    text = "The length scale of rbf. Default: the median distance between rows."
     add("--length-scale", type=float, help=text)
     text = (
         "A small number added to each row's similarity to itself, which keeps the picks spread out "

@@ -50,5 +50,6 @@ def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Ten
 def greedy_gates(kernel: Tensor) -> tuple[Tensor, Tensor]:
     """Gates (G, P) of 0 or 1 that open each kernel's greedy MAP set, and its log-det (G,)."""
     gains, picks = ops.greedy_map_ex(kernel, kernel.shape[-1])
-    gates = torch.zeros_like(gains).scatter(-1, picks, (gains > 0).to(gains.dtype))
+    # Dead features leave picks of -1, which add nothing to the first gate.
+    gates = torch.zeros_like(gains).scatter_add(-1, picks.clamp(min=0), (gains > 0).to(gains.dtype))
     return gates, gains.clamp(min=0).sum(-1)

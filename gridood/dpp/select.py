@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from gridood._runtime.devices import memory_of
 from gridood.ops import native, torch_internals
-from gridood.ops.greedy_select import greedy_select
+from gridood.ops.greedy_select import greedy_select, greedy_select_ex
 from gridood.ops.progress import watched
 from gridood.ops.reference_select import COSINE, DOT, similarities, usable_vectors
-from gridood.ops.selection import Selection
 
 Array = Tensor | np.ndarray | Sequence[Any]
 Similarity = Literal["cosine", "dot", "rbf"]
@@ -32,6 +32,7 @@ class FeatureSelection(NamedTuple):
     """The result of `select_ex`.
 
     The fields are tensors without gradients, or NumPy arrays if the features were not a tensor.
+    Where `select` would return fewer than k picks, all three are as much shorter.
 
     Attributes:
         gains: How much each pick added to log det L, of shape `(..., k)`. A gain is -inf where
@@ -59,7 +60,7 @@ class _Problem(NamedTuple):
     given: Tensor | None
     diversity: float | None
     similarity: int
-    length_scale: float
+    length_scale: float | None
     ridge: float
     relative_ridge: float
     window: int
@@ -73,7 +74,7 @@ def select(
     diversity: float = 0.5,
     log_quality: Array | None = None,
     similarity: Similarity = "cosine",
-    length_scale: float = 1.0,
+    length_scale: float | None = None,
     ridge: float | None = None,
     mask: Array | None = None,
     given: Array | None = None,
@@ -88,35 +89,36 @@ def select(
     This is greedy MAP inference in a determinantal point process. Ties go to the lowest index.
 
     An item that is masked, or holds NaN or infinity, is never picked and affects no other item. The
-    same goes for a vector of zeros, unless the similarity is `"rbf"`.
+    same goes for a vector of zeros, unless the similarity is `"rbf"`. An exact copy of a pick or of
+    a given item is picked only when no other item is left, unless `diversity` is 0.
 
     Leading dimensions are a batch of separate lists. `k`, `scores`, `log_quality`, `mask` and
     `given` broadcast over that batch.
 
     Args:
         features: The embeddings of N items, of shape `(..., N, D)`, as a tensor, array or list.
-            float16 and bfloat16 are read without a copy and summed in float32. Integers and 8-bit
-            floats are copied to float32, and strided input is copied once.
+            float16 and bfloat16 are read without a copy and summed in float32. Types of 8 bits are
+            copied to float32, wider integers to float64, and strided input is copied once.
         k: How many items to pick, which may be 0 or more than N. An array of integers gives each
             list of the batch its own number.
         scores: Each item's relevance on any scale, of shape `(..., N)`. They set the quality by
             `log q = z (1 - diversity) / (2 diversity)`, where z is the score standardised over the
-            list's usable items.
+            list's usable items. Padding scores, such as -1e4 among cosines, take no part in that,
+            and their items come after the others.
         diversity: How far to favour variety over the scores. At 0 the picks are the k highest
             scores, and at 1 the scores are ignored.
-        log_quality: log q itself, of shape `(..., N)`, in place of `scores`. Large values do not
-            overflow, but the gains are rounded like any float. If all the values share an offset in
-            the thousands, subtract it first.
+        log_quality: log q itself, of shape `(..., N)`, in place of `scores`.
         similarity: `"cosine"`, `"dot"` or `"rbf"`. The last is
             `exp(-‖x - y‖² / (2 length_scale²))`.
-        length_scale: The length scale of `"rbf"`. Set it near the typical distance between items.
+        length_scale: The length scale of `"rbf"`. By default each list has its own, the median
+            distance between its items.
         ridge: A small number added to the diagonal of S, which keeps the picks spread out once k
             exceeds the rank of S. The default is 1e-4 of each item's similarity to itself. A
             positive ridge is raised to at least 32 ε of that similarity, where ε is the machine
             epsilon of the sums. With 0, a list ends when the rank is used up.
         mask: Booleans of shape `(..., N)`, true where an item may be picked.
         given: The embeddings of items that you already have, of shape `(..., M, D)`, oldest first.
-            They count as earlier picks. If they are among the N items too, mask them there.
+            They count as earlier picks, and may be among the N items too.
         window: If set, each pick has to differ only from the `window - 1` picks before it.
         max_k: When each list has its own k, the width of the result, which also caps every k. The
             default is the largest k. `torch.vmap` and CUDA graphs cannot read that value, so they
@@ -126,13 +128,18 @@ def select(
             the selection stops.
 
     Returns:
-        The int64 indices of the picks in the order chosen, of shape `(..., k)`. A list that runs
-        out of items ends in -1. The result is a tensor if `features` is one, and otherwise a NumPy
-        array.
+        The int64 indices of the picks in the order chosen, of shape `(..., k)`. A single list
+        that runs out of items is shorter than k. In a batch it ends in -1, and so it does in a call
+        that is traced or captured in a CUDA graph. The result is a tensor if `features` is one, and
+        otherwise a NumPy array.
     """
     settings = similarity, length_scale, ridge, mask, given, window, max_k
     problem = _problem(features, k, scores, diversity, log_quality, *settings)
-    indices = _solve(problem, progress).indices
+    if is_single := _is_single_list(problem.features):
+        problem = _with_k_in_reach(problem)
+    _, indices = _solve(greedy_select, problem, progress)
+    if is_single:
+        indices = _real_picks(indices)
     return indices if isinstance(features, Tensor) else indices.numpy()
 
 
@@ -144,7 +151,7 @@ def select_ex(
     diversity: float = 0.5,
     log_quality: Array | None = None,
     similarity: Similarity = "cosine",
-    length_scale: float = 1.0,
+    length_scale: float | None = None,
     ridge: float | None = None,
     mask: Array | None = None,
     given: Array | None = None,
@@ -158,10 +165,15 @@ def select_ex(
     """
     settings = similarity, length_scale, ridge, mask, given, window, max_k
     problem = _problem(features, k, scores, diversity, log_quality, *settings)
+    if is_single := _is_single_list(problem.features):
+        problem = _with_k_in_reach(problem)
     if window is None and not torch.compiler.is_compiling():
         _expect_room_for_factor(problem)
-    gains, indices = _solve(problem, progress)
-    factor = _factor(problem, indices, gains.dtype) if window is None else None
+    gains, indices, lengths = _solve(greedy_select_ex, problem, progress)
+    if is_single:
+        indices = _real_picks(indices)
+        gains = gains[: len(indices)]
+    factor = _factor(problem, indices, lengths).to(gains.dtype) if window is None else None
     if isinstance(features, Tensor):
         return FeatureSelection(gains, indices, factor)
     return FeatureSelection(
@@ -176,7 +188,7 @@ def _problem(
     diversity: float,
     log_quality: Array | None,
     similarity: str,
-    length_scale: float,
+    length_scale: float | None,
     ridge: float | None,
     mask: Array | None,
     given: Array | None,
@@ -185,43 +197,48 @@ def _problem(
 ) -> _Problem:
     if scores is not None and log_quality is not None:
         raise ValueError("pass scores or log_quality, not both")
-    if window == 1 and given is not None:
-        raise ValueError("with window=1 nothing repels, so given would have no effect")
     if not 0 <= _number("diversity", diversity) <= 1:
         raise ValueError(f"diversity must be from 0 to 1, got {diversity}")
     if scores is None and diversity != 0.5 and (diversity != 1 or log_quality is not None):
         raise ValueError(f"diversity={diversity} weighs scores, but there are no scores")
     if similarity not in SIMILARITIES:
         raise ValueError(f"similarity must be 'cosine', 'dot' or 'rbf', got {similarity!r}")
-    if not 0 < _number("length_scale", length_scale) < math.inf:
+    if length_scale is not None and not 0 < _number("length_scale", length_scale) < math.inf:
         raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
-    if length_scale != 1 and similarity != "rbf":
+    if length_scale is not None and similarity != "rbf":
         raise ValueError(f"length_scale is for similarity='rbf', not for {similarity!r}")
     if ridge is not None and not 0 <= _number("ridge", ridge) < math.inf:
         raise ValueError(f"ridge must be finite and at least 0, got {ridge}")
 
     x = _real_tensor("features", features, None)
+    shown = None if given is None else _real_tensor("given", given, x)
+    if x.shape in ((0,), (0, 0)):  # No items, as from a search that found nothing.
+        x = x.reshape(0, 1 if shown is None or shown.dim() < 2 else shown.shape[-1])
     shape = x.shape
     if len(shape) < 2 or shape[-1] == 0:
         raise ValueError(f"features must have shape (..., N, D) with D above 0, got {tuple(shape)}")
-    if not x.is_floating_point() or x.element_size() == 1:
+    if x.element_size() == 1:
         x = x.float()
+    elif not x.is_floating_point():
+        x = x.double()
     wide = torch.float64 if x.dtype == torch.float64 else torch.float32
 
     name, values = ("log_quality", log_quality) if scores is None else ("scores", scores)
-    quality = allowed = shown = None
+    quality = allowed = None
     if values is not None:
         quality = _spread(name, _real_tensor(name, values, x), shape[:-1], "(..., N)", 1)
         if quality.dtype not in _FULL_FLOATS:
             quality = quality.float() if quality.is_floating_point() else quality.double()
     if mask is not None:
         allowed = _spread("mask", _real_tensor("mask", mask, x), shape[:-1], "(..., N)", 1)
+        if shape[-2] == 0:  # An empty list has no dtype of its own.
+            allowed = allowed.bool()
         if allowed.dtype != torch.bool:
             raise TypeError(
                 f"mask must be bool, true where an item may be picked, got {allowed.dtype}"
             )
-    if given is not None:
-        shown = _real_tensor("given", given, x).to(wide)
+    if shown is not None:
+        shown = shown.to(wide)
         if shown.shape == (0,):  # An empty list, as on a feed's first page.
             shown = shown.view(0, shape[-1])
         count = shown.shape[-2] if shown.dim() > 1 else 1
@@ -239,7 +256,7 @@ def _problem(
         shown,
         None if scores is None else float(diversity),
         SIMILARITIES.index(similarity),
-        float(length_scale),
+        None if length_scale is None else float(length_scale),
         0.0 if ridge is None else float(ridge),
         share,
         0 if window is None else _whole_number("window", window, 1),
@@ -256,7 +273,10 @@ def _real_tensor(name: str, values: Any, features: Tensor | None) -> Tensor:
                 f"{name} must be on {features.device} like features, got {values.device}"
             )
         return values
-    tensor = torch.as_tensor(values) if torch.compiler.is_compiling() else _from_array(name, values)
+    if not torch.compiler.is_compiling():
+        tensor = _from_array(name, values)
+    elif (tensor := torch.as_tensor(values)).is_floating_point() and isinstance(values, Sequence):
+        tensor = torch.as_tensor(values, dtype=torch.float64)  # As NumPy reads Python's floats.
     return tensor if features is None or features.is_cpu else tensor.to(features.device)
 
 
@@ -335,17 +355,43 @@ def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | 
     return width, _spread("k", limits.to(features.device), features.shape[:-2], "(...)", 0)
 
 
-def _solve(problem: _Problem, report: Callable[[int], object] | None) -> Selection:
+def _is_single_list(features: Tensor) -> bool:
+    """Whether there is no batch and nothing records the call, so data may set its length."""
+    return (
+        features.dim() == 2
+        and not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+        and not torch_internals.inside_transform()
+        and get_proxy_mode() is None
+        and features.untyped_storage().device.type != "meta"  # A fake tensor's is, too.
+        and not (features.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _with_k_in_reach(problem: _Problem) -> _Problem:
+    size = problem.features.shape[0]
+    return problem if problem.k <= size else problem._replace(k=size)
+
+
+def _real_picks(indices: Tensor) -> Tensor:
+    if indices.numel() == 0 or indices[-1].item() >= 0:
+        return indices
+    return indices[: int(torch.count_nonzero(indices >= 0))]
+
+
+def _solve(
+    op: Callable[..., Sequence[Tensor]], problem: _Problem, report: Callable[[int], object] | None
+) -> Sequence[Tensor]:
     if report is not None and not callable(report):
         raise TypeError(f"progress must be a function of the number of picks, got {report!r}")
     if report is None and (torch.compiler.is_compiling() or not _is_long(problem)):
-        return greedy_select(*problem)
+        return op(*problem)
     if _can_be_watched(problem.features):
-        result = watched(functools.partial(greedy_select, *problem), report)
+        result = watched(functools.partial(op, *problem), report)
     else:
-        result = greedy_select(*problem)
+        result = op(*problem)
     if report is not None:
-        report(int((result.indices >= 0).sum()))
+        report(int((result[1] >= 0).sum()))
     return result
 
 
@@ -375,9 +421,10 @@ def _expect_room_for_factor(problem: _Problem) -> None:
         )
 
 
-def _factor(problem: _Problem, indices: Tensor, dtype: torch.dtype) -> Tensor:
+def _factor(problem: _Problem, indices: Tensor, lengths: Tensor) -> Tensor:
     """The picks' block of the float64 Cholesky factor over the given items and then the picks."""
     features, similarity = problem.features.detach(), problem.similarity
+    width = indices.shape[-1]
     indices = indices[..., : features.shape[-2]]  # No pick comes later.
     present = indices >= 0
     places = indices.clamp(min=0)[..., None].expand(*indices.shape, features.shape[-1])
@@ -392,9 +439,9 @@ def _factor(problem: _Problem, indices: Tensor, dtype: torch.dtype) -> Tensor:
     own = x.square().sum(-1) if similarity == DOT else torch.ones_like(x[..., 0])
     # Without a ridge, a trace of one lets given items repeat each other.
     ridges = (max(problem.relative_ridge, 1e-13) * own).clamp(min=problem.ridge)
-    kernel = similarities(x, x, similarity, problem.length_scale)
+    kernel = similarities(x, x, similarity, lengths)
     kernel = torch.where(present[..., None] & present[..., None, :], kernel, 0)
     factor = torch.linalg.cholesky_ex(kernel + torch.where(present, ridges, 1).diag_embed()).L
-    first, beyond = x.shape[-2] - indices.shape[-1], problem.k - indices.shape[-1]
+    first, beyond = x.shape[-2] - indices.shape[-1], width - indices.shape[-1]
     factor = torch.where(present[..., first:, None], factor[..., first:, first:], 0)
-    return torch.nn.functional.pad(factor.to(dtype), (0, beyond, 0, beyond))
+    return torch.nn.functional.pad(factor, (0, beyond, 0, beyond))

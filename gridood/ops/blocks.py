@@ -7,12 +7,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 
-def diagonal_blocks(matrix: Tensor, sizes: int | Sequence[int]) -> Tensor:
+def diagonal_blocks(matrix: Tensor, sizes: int | Sequence[int], *, diagonal: float = 1.0) -> Tensor:
     """Take the diagonal blocks of a dense matrix, in the form that the log-det ops expect.
 
     Args:
         matrix: The matrix, of shape `(..., N, N)`.
         sizes: The size of every block, which must divide N, or a list of sizes that add up to N.
+        diagonal: The diagonal entry of any padding, as for `pad_blocks`.
 
     Returns:
         The F blocks, of shape `(..., F, P, P)`. One size gives a view of the matrix. A list gives a
@@ -32,17 +33,18 @@ def diagonal_blocks(matrix: Tensor, sizes: int | Sequence[int]) -> Tensor:
     if sum(sizes) != side or any(size < 0 for size in sizes):
         raise ValueError(f"sizes must be counts that add up to N = {side}, got {list(sizes)}")
     bands = matrix.split(list(sizes), -2)
-    return pad_blocks([band.split(list(sizes), -1)[f] for f, band in enumerate(bands)])
+    return pad_blocks(
+        [band.split(list(sizes), -1)[f] for f, band in enumerate(bands)], diagonal=diagonal
+    )
 
 
-def pad_blocks(blocks: Sequence[Tensor]) -> Tensor:
+def pad_blocks(blocks: Sequence[Tensor], *, diagonal: float = 1.0) -> Tensor:
     """Stack square blocks of unequal size, padding the smaller ones with the identity.
-
-    The padding changes no log-determinant or gradient. Do not pass the result to `greedy_map`,
-    which would pick the padding.
 
     Args:
         blocks: F tensors, each square in its last two dimensions.
+        diagonal: The padding's diagonal entry. With 1 it changes no log-determinant or gradient.
+            For `greedy_map` pass 0, since a 1 is an item like any other there.
 
     Returns:
         The blocks, of shape `(..., F, P, P)`, where P is the largest size.
@@ -54,8 +56,8 @@ def pad_blocks(blocks: Sequence[Tensor]) -> Tensor:
     padded = []
     for block in blocks:
         extra = size - block.shape[-1]
-        ones = pad(block.new_ones(extra), (size - extra, 0))
-        padded.append(pad(block, (0, extra, 0, extra)) + torch.diag(ones))
+        entries = pad(block.new_full((extra,), diagonal), (size - extra, 0))
+        padded.append(pad(block, (0, extra, 0, extra)) + torch.diag(entries))
     return torch.stack(torch.broadcast_tensors(*padded), -3)
 
 

@@ -183,7 +183,7 @@ def greedy_select(
     given: Tensor | None = None,
     diversity: float | None = None,
     similarity: int = 0,
-    length_scale: float = 1.0,
+    length_scale: float | None = None,
     ridge: float = 0.0,
     relative_ridge: float = 0.0,
     window: int = 0,
@@ -215,7 +215,7 @@ def greedy_select(
     for name, holds, expected in (
         ("diversity", weighs_scores, "from 0 to 1, with scores"),
         ("similarity", 0 <= similarity <= 2, "0, 1 or 2"),
-        ("length_scale", 0 < length_scale < math.inf, "finite and above 0"),
+        ("length_scale", length_scale is None or 0 < length_scale < math.inf, "finite and above 0"),
         ("ridge", ridges_fit, "finite and at least 0"),
         ("window", window >= 0, "at least 0"),
     ):

@@ -1,5 +1,6 @@
 """`greedy_select`, the op under `gridood.dpp.select`: signature, fake and vmap rule."""
 
+import functools
 from typing import Any
 
 import torch
@@ -10,12 +11,13 @@ from gridood.ops.registry import declare, register
 from gridood.ops.selection import Selection
 from gridood.profiling import marked
 
-_op = declare(
-    "greedy_select(Tensor features, SymInt k, Tensor? quality=None, Tensor? mask=None,"
+_ARGUMENTS = (
+    "(Tensor features, SymInt k, Tensor? quality=None, Tensor? mask=None,"
     " Tensor? limits=None, Tensor? given=None, float? diversity=None, int similarity=0,"
-    " float length_scale=1.0, float ridge=0.0, float relative_ridge=0.0, int window=0)"
-    " -> (Tensor, Tensor)"
+    " float? length_scale=None, float ridge=0.0, float relative_ridge=0.0, int window=0)"
 )
+_op = declare(f"greedy_select{_ARGUMENTS} -> (Tensor, Tensor)")
+_with_length_scales = declare(f"greedy_select_ex{_ARGUMENTS} -> (Tensor, Tensor, Tensor)")
 
 
 @marked("greedy_select")
@@ -28,7 +30,7 @@ def greedy_select(
     given: Tensor | None = None,
     diversity: float | None = None,
     similarity: int = 0,
-    length_scale: float = 1.0,
+    length_scale: float | None = None,
     ridge: float = 0.0,
     relative_ridge: float = 0.0,
     window: int = 0,
@@ -49,7 +51,8 @@ def greedy_select(
             features are, and otherwise float32.
         diversity: At 0 the picks are the k highest scores, and at 1 the scores are ignored.
         similarity: 0 for cosine, 1 for the dot product, or 2 for an RBF.
-        length_scale: The length scale of the RBF.
+        length_scale: The length scale of the RBF. By default each list has its own, the median
+            distance between its items.
         ridge: A number added to the diagonal of the similarity matrix.
         relative_ridge: Each item's ridge is at least this fraction of its similarity to itself.
         window: Each pick has to differ only from the `window - 1` picks before it. With 0, it has
@@ -64,13 +67,24 @@ def greedy_select(
     return Selection(*_op(features, k, quality, mask, limits, given, *settings))
 
 
+@marked("greedy_select")
+def greedy_select_ex(features: Tensor, *args: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """As `greedy_select`, and also each list's length scale, as float64 of shape `(...)`."""
+    usage.note("greedy_select", features)
+    return _with_length_scales(features, *args)
+
+
 def _fake(features: Tensor, k: int, *rest: Any) -> tuple[Tensor, Tensor]:
     dtype = checks.greedy_select(features, k, *rest)
     shape = (*features.shape[:-2], k)
     return features.new_empty(shape, dtype=dtype), features.new_empty(shape, dtype=torch.int64)
 
 
-def _vmap(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
+def _fake_with_length_scales(features: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    return *_fake(features, *rest), features.new_empty(features.shape[:-2], dtype=torch.float64)
+
+
+def _vmap(op: Any, info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
     def batched(arg: Any, dim: int | None) -> Any:
         if not isinstance(arg, Tensor):
             return arg
@@ -79,7 +93,21 @@ def _vmap(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, 
     features, *rest = map(batched, args, in_dims)
     if features.dim() < 3:
         raise RuntimeError("vmap leaves greedy_select's features fewer than 2 dimensions")
-    return _op(features, *rest), (0, 0)
+    results = op(features, *rest)
+    return results, (0,) * len(results)
 
 
-register(_op, reference=reference.greedy_select, fake=_fake, vmap=_vmap, rule=None)
+register(
+    _op,
+    reference=reference.greedy_select,
+    fake=_fake,
+    vmap=functools.partial(_vmap, _op),
+    rule=None,
+)
+register(
+    _with_length_scales,
+    reference=reference.greedy_select_ex,
+    fake=_fake_with_length_scales,
+    vmap=functools.partial(_vmap, _with_length_scales),
+    rule=None,
+)

@@ -4,11 +4,12 @@ import contextvars
 import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
 from gridood.ops import native
-from gridood.ops.selection import Selection
 
 _POLL_SECONDS = 0.1
+_Result = TypeVar("_Result")
 
 
 class _SelectionProgress(ctypes.Structure):
@@ -17,16 +18,14 @@ class _SelectionProgress(ctypes.Structure):
     _fields_ = (("picks", ctypes.c_int64), ("stopped", ctypes.c_int64))
 
 
-def watched(
-    selection: Callable[[], Selection], report: Callable[[int], object] | None
-) -> Selection:
+def watched(selection: Callable[[], _Result], report: Callable[[int], object] | None) -> _Result:
     """Run `selection` on a thread of its own, while this one reports its picks and takes signals.
 
     An exception here, from a signal or from `report`, stops the kernel.
     """
     state = _SelectionProgress()
 
-    def run() -> Selection:
+    def run() -> _Result:
         ctypes.CDLL(str(native.CPU_LIBRARY)).gridood_watch_selection(ctypes.byref(state))
         return selection()
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gridood.ops import checks
 from gridood.ops.reference_select import greedy_select as greedy_select
+from gridood.ops.reference_select import greedy_select_ex as greedy_select_ex
 
 SYMMETRY_TOLERANCE = 1e-3
 
@@ -183,30 +184,32 @@ def greedy_map_ex(kernel: Tensor, k: int) -> tuple[Tensor, Tensor]:
     checks.greedy_map(kernel, k)
     v, epsilon = kernel.double(), torch.finfo(kernel.dtype).eps
     diagonal = v.diagonal(dim1=-2, dim2=-1)
-    # Finite, so that every free item outranks the taken ones.
-    quality = diagonal.nan_to_num(nan=torch.finfo(v.dtype).min)
-    residual, free = diagonal, torch.ones_like(diagonal, dtype=torch.bool)
+    broken = ~diagonal.isfinite()
+    residual = diagonal = torch.where(broken, 0, diagonal)
+    free = torch.ones_like(broken)
     rows = v[..., :0, :]  # (..., step, P): the Cholesky rows so far
     indices, gains = diagonal[..., :0].long(), diagonal[..., :0]
-    broken = spent = torch.zeros_like(free[..., :1])
+    spent = torch.zeros_like(free[..., :1])
     for step in range(k):
-        broken = broken | (~spent & (free & ~residual.isfinite()).any(-1, keepdim=True))
+        real = free & ~broken & (diagonal > 0)
         # No exact residual is negative, so the lowest one measures the rounding noise.
-        deficit = torch.where(free & (diagonal > 0), -residual / diagonal, 0).amax(-1, True)
+        deficit = torch.where(real, -residual / diagonal, 0).amax(-1, True)
         floor = (8 * deficit).clamp(8 * epsilon, 4 * (step + 8) * epsilon)
-        eligible = free & (residual > (floor * diagonal).clamp(min=0))
-        spent = spent | broken | ~eligible.any(-1, keepdim=True)
-        merit = torch.where(spent, quality, residual)
-        pick = merit.masked_fill(~torch.where(spent, free, eligible), -math.inf).argmax(-1, True)
+        eligible = real & (residual > floor * diagonal)
+        spent, ended = spent | ~eligible.any(-1, keepdim=True), ~real.any(-1, keepdim=True)
+        merit = torch.where(spent, diagonal, residual)
+        pick = merit.masked_fill(~torch.where(spent, real, eligible), -math.inf).argmax(-1, True)
         pivot = torch.where(spent, 1, residual.gather(-1, pick))
-        gain = torch.where(spent, torch.where(broken, math.nan, -math.inf), pivot.log())
+        no_gain = torch.where(ended & broken.any(-1, keepdim=True), math.nan, -math.inf)
+        gains = torch.cat([gains, torch.where(spent, no_gain, pivot.log())], -1)
+        indices = torch.cat([indices, torch.where(ended, -1, pick)], -1)
+        free = free.scatter(-1, pick, False)
         explained = (rows.gather(-1, pick[..., None].expand(*rows.shape[:-1], 1)) * rows).sum(-2)
         row = v.gather(-2, pick.expand_as(diagonal)[..., None, :]).squeeze(-2) - explained
-        row = torch.where(free & ~spent, row, 0) / pivot.sqrt()
+        broken = broken | (free & ~spent & ~row.isfinite())
+        row = torch.where(free & ~spent & ~broken, row, 0) / pivot.sqrt()
         residual = residual - row.square()
-        free = free.scatter(-1, pick, False)
         rows = torch.cat([rows, row[..., None, :]], -2)
-        indices, gains = torch.cat([indices, pick], -1), torch.cat([gains, gain], -1)
     return gains.to(kernel.dtype, copy=True).contiguous(), indices.contiguous()
 
 

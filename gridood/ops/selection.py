@@ -20,9 +20,10 @@ class Selection(NamedTuple):
 
     Attributes:
         gains: How much each pick added to the log-determinant, of shape `(..., k)`. Gains are -inf
-            once the rank is used up. `greedy_map_ex` gives NaN once it meets a value that is not
-            finite.
-        indices: The picks in the order chosen, as int64 of shape `(..., k)`.
+            once the rank is used up, and where there is no pick. There `greedy_map_ex` gives NaN
+            instead if it left out an item that was not finite.
+        indices: The picks in the order chosen, as int64 of shape `(..., k)`. A list that runs out
+            of items ends in -1.
     """
 
     gains: Tensor
@@ -33,6 +34,9 @@ class Selection(NamedTuple):
 def greedy_map(kernel: Tensor, k: int) -> Tensor:
     """Pick k diverse items from a kernel, each time the one that raises the determinant most.
 
+    An item whose diagonal entry is zero is padding. It is never picked and affects no other item.
+    The same goes for an item that holds NaN or infinity.
+
     If you have embeddings and not a kernel, `gridood.dpp.select` is much faster.
 
     Args:
@@ -42,7 +46,8 @@ def greedy_map(kernel: Tensor, k: int) -> Tensor:
 
     Returns:
         Distinct int64 indices in the order chosen, of shape `(..., k)`. Once a kernel's rank is
-        used up, the remaining items are picked by the size of their diagonal entries.
+        used up, the remaining items are picked by the size of their diagonal entries. A list that
+        runs out of items ends in -1.
     """
     usage.note("greedy_map", kernel)
     return _indices(kernel, k)
@@ -69,6 +74,7 @@ class GainsRule(Rule):
         kernel, finite, indices = ctx.saved_tensors
         *batch, k = indices.shape
         size = kernel.shape[-1]
+        indices = indices.clamp(min=0)  # Where there is no pick, the gain is not finite.
         rows = kernel.gather(-2, indices[..., None].expand(*batch, k, size))
         picked = rows.gather(-1, indices[..., None, :].expand(*batch, k, k)).double()
         # The forward pass reads each pair from the row of the earlier pick.

@@ -61,7 +61,8 @@ def read_embeddings(
     if not (names := [name for name in names if name not in left_out]):
         raise DataError(f"{path}: no column of features is left among {listed(table.names)}")
     features = [table.numbers(name) for name in names]
-    dtype = np.float32 if all(map(_fits_float32, features)) else np.float64
+    is_wide = like is not None and like.values.dtype == np.float64  # Equal rows must stay equal.
+    dtype = np.float32 if not is_wide and all(map(_fits_float32, features)) else np.float64
     values = np.stack(features, 1, dtype=dtype)
     notes = [f"without the id, text or empty column(s) {listed(left_out)}"] * bool(left_out)
     return Embeddings(values, table.notes + notes, table, names)

@@ -114,6 +114,14 @@ def check_greedy_map(device: str, dtype: torch.dtype) -> None:
             [2 * factor.diagonal().log(), best],
         )
 
+    # Padding and NaN, in one block and in many.
+    for size, picks in (70, 9), (1030, 230):
+        entries = torch.zeros(size, dtype=dtype)
+        entries[:4] = torch.tensor([1, torch.nan, 3, 2])
+        found = ops.greedy_map_ex(entries.diag().to(device), picks)
+        if found.indices.tolist() != [2, 3, 0] + (picks - 3) * [-1]:
+            raise SystemExit(f"greedy_map, P = {size}, {dtype}: picked padding or NaN")
+
 
 def check_greedy_select(device: str, dtype: torch.dtype) -> None:
     cosine, dot, rbf = range(3)
@@ -142,6 +150,15 @@ def check_greedy_select(device: str, dtype: torch.dtype) -> None:
             [found.gains, found.indices],
             [gains, indices],
         )
+
+    # Copies, given rows, padding scores and a length scale from the data.
+    rows, scores = torch.randn(100, 12).to(dtype), torch.rand(4200)
+    scores[::7] = -3.4e38
+    inputs = [rows.repeat(42, 1), 14, scores, None, None, rows[:2].to(wide), 0.2, rbf, None, 0.01]
+    found = ops.greedy_select(*(x.to(device) if torch.is_tensor(x) else x for x in inputs))
+    _compare(
+        f"greedy_select, copies and padding, {dtype}", found, ops.reference.greedy_select(*inputs)
+    )
 
     # Top-k by several blocks, among tied scores. The reference is too slow for so many picks.
     features, scores = torch.ones(16_500, 1, dtype=dtype), torch.randint(5, (16_500,)).double()

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from gridood import dpp
 from gridood.cli import main
@@ -85,6 +86,23 @@ def test_every_setting_arrives(picked):
     for options in ({}, {"index": False}, {"index": False, "header": False}):
         scores = saved(pd.Series(SCORES).to_csv(**options), "scores.csv")
         assert picked(saved(NAMED), "--scores", scores, *flags)[0] == expected
+
+
+def test_an_rbf_needs_no_length_scale(picked):
+    np.save("items.npy", 1000 * VALUES)
+    expected = dpp.select(
+        VALUES, 6, similarity="rbf", length_scale=torch.pdist(torch.tensor(VALUES)).median()
+    )
+    assert picked("items.npy", "-k", 6, "--similarity", "rbf")[0] == expected.tolist()
+
+
+def test_a_given_row_comes_last_even_if_alone_it_would_be_read_as_float32(picked):
+    frame = FRAME + 1e4
+    given = saved(frame[:1].to_csv(index=False), "given.csv")
+    assert (
+        picked(saved(frame.to_csv(index=False)), "-k", 30, "--given", given, "--window", 1)[0][-1]
+        == 0
+    )
 
 
 def test_columns_in_doubt_can_be_named(picked):

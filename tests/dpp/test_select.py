@@ -7,6 +7,8 @@ import signal
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from gridood.dpp import select, select_ex
 from gridood.ops import usage
@@ -54,7 +56,7 @@ def test_bad_items_are_never_picked_and_harm_no_other(similarity):
         dirty, 33, scores=dirty_scores, mask=torch.arange(35) != 4, similarity=similarity
     )
     clean = select(x, 30, scores=scores, similarity=similarity)
-    assert picks.tolist() == [*(clean + 5).tolist(), -1, -1, -1]
+    assert torch.equal(picks, clean + 5)
 
 
 @pytest.mark.parametrize(("similarity", "size"), [("cosine", 1), ("dot", 1e-6), ("dot", 1e6)])
@@ -82,6 +84,97 @@ def test_a_second_page_continues_the_first(window):
     page = select(x, 8, log_quality=log_quality, window=window, mask=unseen, given=x[whole[:8]])
     assert torch.equal(page, whole[8:])
     assert torch.equal(select(x, 16, log_quality=log_quality, window=window, given=[]), whole)
+
+
+@pytest.mark.parametrize("window", [None, 1, 4])
+@pytest.mark.parametrize("similarity", ["cosine", "rbf"])
+def test_a_second_page_needs_only_the_first_as_given(window, similarity):
+    x = torch.randn(200, 6).double()
+    options = {"scores": torch.randn(200).exp(), "window": window, "similarity": similarity}
+    whole = select(x, 30, **options)
+    assert torch.equal(select(x, 15, given=x[whole[:15]], **options), whole[15:])
+
+
+def test_given_rows_are_not_picked_past_the_rank():
+    x = torch.randn(300, 8)
+    assert sorted(select(x, 200, given=x[:100]).tolist()) == list(range(100, 300))
+
+
+def test_an_rbf_gives_the_same_picks_at_any_scale_and_place():
+    x = (64 * torch.randn(1000, 48)).round()
+    picks = select(x, 12, similarity="rbf")
+    assert picks.tolist() != list(range(12))
+    for moved in (x * 2.0**-30, x * 2.0**30, x + 1e6, 0.37 * x.double() - 1e9):
+        assert torch.equal(select(moved, 12, similarity="rbf"), picks)
+
+
+def length_scale_of(x):
+    """From the second pick's gain, which is log(1 - similarity²)."""
+    gains, indices, _ = select_ex(
+        x, 2, similarity="rbf", ridge=0, log_quality=-50 * torch.arange(len(x))
+    )
+    assert indices.tolist() == [0, 1]
+    return torch.dist(x[0], x[1]) / (-torch.log1p(-(gains[1] + 100).exp())).sqrt()
+
+
+@pytest.mark.parametrize("order", ["sorted", "in turn", "with outliers", "with zeros"])
+def test_the_length_scale_is_near_the_median_distance(order):
+    topics = torch.arange(2048) // 128 if order == "sorted" else torch.arange(2048) % 16
+    x = (10 * torch.randn(16, 32)[topics] + torch.randn(2048, 32)).double()
+    median = torch.pdist(x).median()
+    if order == "with outliers":
+        x[9::20] *= 1e9
+    if order == "with zeros":
+        x = torch.cat([x, x.new_zeros(50_000, 32)])
+    assert 0.9 < length_scale_of(x) / median < 1.1
+
+
+@pytest.mark.parametrize(("kind", "offset"), [(np.int16, 3e4), (np.int32, 2e9), (np.int64, 1e15)])
+def test_large_integers_give_the_picks_of_float64(kind, offset):
+    x = (offset + 100 * torch.rand(200, 4).double().numpy()).astype(kind)
+    for similarity in ("cosine", "rbf"):
+        found = select(x, 20, similarity=similarity, given=x[:3])
+        expected = select(x.astype(float), 20, similarity=similarity, given=x[:3].astype(float))
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_single_short_list_holds_only_real_picks():
+    x, mask = torch.randn(5, 8), torch.arange(5) != 2
+    for k in (5, 10**12, torch.tensor(9)):
+        assert sorted(select(x, k, mask=mask).tolist()) == [0, 1, 3, 4]
+    assert len(select(x[:, :2], 5, ridge=0)) == 2
+    assert select(x.numpy(), 3, mask=np.zeros(5, bool)).shape == (0,)
+    found, whole = select_ex(x, 9, mask=mask), select_ex(x, 4, mask=mask)
+    torch.testing.assert_close(found, whole)
+
+
+@pytest.mark.parametrize("empty", [[], np.array([]), np.zeros((0, 0)), torch.zeros(0, 3)], ids=str)
+def test_an_empty_list_gives_no_picks(empty):
+    for options in ({}, {"scores": [], "mask": [], "given": np.ones((2, 3))}, {"given": []}):
+        assert select(empty, 3, **options).shape == (0,)
+        assert select_ex(empty, 3, similarity="rbf", **options).factor.shape == (0, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_batches_and_traced_calls_keep_their_width():
+    def call(x):
+        return select(x, 5, similarity="rbf")
+
+    x, short = torch.randn(6, 3), torch.randn(6, 3).index_fill(0, torch.arange(3), math.nan)
+    expected = [*call(short).tolist(), -1, -1]
+    assert call(short[None])[0].tolist() == torch.vmap(call)(short[None])[0].tolist() == expected
+    for traced in (
+        torch.compile(call, fullgraph=True, backend="eager"),
+        make_fx(call)(x),
+        torch.jit.trace(call, x),
+    ):
+        assert traced(short).tolist() == expected
+    with FakeTensorMode() as mode:
+        assert (
+            call(mode.from_tensor(short)).shape
+            == call(torch.ones(2, 3, device="meta")).shape
+            == (5,)
+        )
 
 
 def test_scores_masks_and_given_items_broadcast_over_the_batch():
@@ -168,10 +261,9 @@ REFUSALS = [
     ({"mask": SCORES[:, :4].bool()}, "mask must have shape (..., N)"),
     ({"given": torch.ones(4, 2)}, "given must have shape (..., M, D) = (2, 4, 3), got (4, 2)"),
     ({"given": torch.ones(3)}, "given must have shape (..., M, D)"),
-    ({"window": 1, "given": X}, "given would have no effect"),
     ({"window": 2**70}, "window must be below 2**63"),
     ({"scores": SCORES, "diversity": SCORES[:, 0]}, "diversity must be one number"),
-    ({"similarity": "rbf", "length_scale": None}, "length_scale must be one number"),
+    ({"similarity": "rbf", "length_scale": "1"}, "length_scale must be one number"),
     ({"ridge": "1e-4"}, "ridge must be one number"),
     ({"progress": True}, "progress must be a function"),
     ({"window": 0}, "window must be at least 1, got 0"),
@@ -239,7 +331,7 @@ def everything(x, scores, mask, k):
     options = {"scores": scores, "diversity": 0.7, "mask": mask, "given": x[:, :2]}
     return (
         *select_ex(x, 4, **options),
-        select(x, k, max_k=5, similarity="rbf", length_scale=3.0, window=3, **options),
+        select(x, k, max_k=5, similarity="rbf", window=3, **options),
     )
 
 
@@ -282,6 +374,16 @@ def test_runs_in_a_cuda_graph(gpu):
         old.copy_(new)
     graph.replay()
     torch.testing.assert_close(captured, everything(*fresh))
+
+
+@pytest.mark.cuda
+def test_a_single_list_is_cut_short_on_a_gpu_unless_it_is_captured(gpu):
+    x = torch.randn(3, 8, device=gpu)
+    picks, graph = select(x, 5, similarity="rbf"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = select(x, 5, similarity="rbf")
+    graph.replay()
+    assert captured.tolist() == [*picks.tolist(), -1, -1]
 
 
 @pytest.mark.oracle("pyversity")

@@ -84,8 +84,8 @@ FAULTS = {
     ),
     "greedy_map writes a gain one place early": Fault(
         "greedy_map/ballot.cuh",
-        "gains[step] = gain_left",
-        "gains[step - 1] = gain_left",
+        "gains[step] = -INFINITY",
+        "gains[step - 1] = -INFINITY",
         "greedy_map/ties",
         "FAILED .* gains",
     ),

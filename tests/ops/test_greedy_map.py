@@ -105,23 +105,49 @@ def test_one_large_kernel_gives_the_same_picks_however_it_is_split(native_backen
     assert torch.equal(alone[0], batch[0][2])
 
 
-@pytest.mark.parametrize("fill", [0, 1, -1])
-def test_ties_go_to_the_lowest_index(backend, fill):
-    assert backend("greedy_map", fill * torch.eye(70), 70).tolist() == list(range(70))
+def test_ties_go_to_the_lowest_index(backend):
+    for kernel in torch.eye(70), torch.ones(70, 70):
+        assert backend("greedy_map", kernel, 70).tolist() == list(range(70))
 
 
-def test_a_kernel_with_nan_fails_alone(backend):
-    kernels = positive_blocks(3, 20)
+@pytest.mark.parametrize("fill", [0, math.nan, math.inf])
+@pytest.mark.parametrize("rank", [5, 40])
+def test_padding_and_broken_items_are_absent(backend, dtype, fill, rank):
+    features = torch.randn(2, 20, rank, dtype=dtype)
+    kernels, real = features @ features.mT, torch.arange(20)[torch.arange(20) % 7 != 0]
     clean = backend("greedy_map_ex", kernels, 20)
-    kernels[0, 7, 7] = math.nan
-    first = clean[1][1, 0]
-    kernels[1, first, first - 1] = math.inf
+    alone = backend("greedy_map_ex", kernels[0, real][:, real], 17)
+    kernels[0, ::7] = kernels[0, :, ::7] = fill
     gains, indices = backend("greedy_map_ex", kernels, 20)
-    assert gains[0].isnan().all()
-    assert gains[1].isnan().tolist() == [False] + 19 * [True]
-    assert indices[0, -1] == 7
-    assert (indices.sort().values == torch.arange(20)).all()
-    assert torch.equal(indices[2], clean[1][2])
+    assert indices[0].tolist() == [*real[alone[1]].tolist(), -1, -1, -1]
+    no_gains = torch.full((3,), -math.inf if fill == 0 else math.nan)
+    torch.testing.assert_close(gains[0], torch.cat([alone[0], no_gains]), equal_nan=True)
+    assert torch.equal(indices[1], clean[1][1])
+
+
+def test_an_entry_that_is_not_finite_breaks_the_item_that_meets_it(backend):
+    kernel = torch.diag(torch.tensor([4.0, 3, 2, 1]))
+    kernel[0, 2] = kernel[2, 0] = math.inf
+    gains, indices = backend("greedy_map_ex", kernel, 4)
+    assert indices.tolist() == [0, 1, 3, -1]
+    assert gains.isnan().tolist() == [False, False, False, True]
+
+
+def test_blocks_of_unequal_size_are_picked_from_as_if_alone():
+    small, large = 0.01 * positive_blocks(1, 3)[0], positive_blocks(1, 6)[0]
+    kernels = ops.diagonal_blocks(torch.block_diag(small, large), [3, 6], diagonal=0)
+    expected = [[*ops.greedy_map(small, 3).tolist(), -1], ops.greedy_map(large, 4).tolist()]
+    assert ops.greedy_map(kernels, 4).tolist() == expected
+
+
+def test_absent_items_pass_no_gradient(backend):
+    clean = positive_blocks(1, 4, dtype=torch.float64)[0].requires_grad_()
+    dirty = torch.nn.functional.pad(clean, (1, 0, 1, 0), value=math.nan)
+    found, expected = (
+        torch.autograd.grad(backend("greedy_map_ex", kernel, len(kernel))[0][:4].sum(), clean)
+        for kernel in (dirty, clean)
+    )
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(("shape", "k"), [((0, 4), 2), ((3, 4), 0), ((3, 0), 0)], ids=str)

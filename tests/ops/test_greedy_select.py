@@ -149,7 +149,9 @@ def test_ties_go_to_the_lowest_index(backend, dtype):
 @ON_THE_CPU
 def test_ties_go_to_the_lowest_index_across_shortlists(native_backend):
     far_apart = 100 * torch.arange(5000.0)[:, None]
-    indices = native_backend("greedy_select", far_apart, 1100, similarity=2, ridge=0.1)[1]
+    indices = native_backend(
+        "greedy_select", far_apart, 1100, similarity=2, length_scale=1.0, ridge=0.1
+    )[1]
     assert indices.tolist() == list(range(1100))
 
 
@@ -159,6 +161,181 @@ def test_diversity_0_is_top_k(backend):
     gains, indices = backend("greedy_select", x, 5, scores, diversity=0.0)
     assert indices.tolist() == [1, 3, 5, 0, -1]
     torch.testing.assert_close(gains[:4], (scores[indices[:4]] - 3.5) / 2.75**0.5)
+
+
+def picks_of(backend, x, k, quality=None, mask=None, given=None, **settings):
+    args = x, k, quality, mask, None, given
+    return backend("greedy_select", *args, relative_ridge=1e-4, **settings)[1].tolist()
+
+
+@SIMILARITIES
+@pytest.mark.parametrize("window", [0, 1, 3])
+@pytest.mark.parametrize("kind", [torch.bfloat16, torch.float64], ids=str)
+def test_copies_and_given_rows_come_last(backend, similarity, window, kind):
+    rows = torch.randn(14, 3).to(kind)
+    rows[:, 0] = 0
+    x, given = rows.repeat(3, 1), rows[:4].to(torch.promote_types(kind, torch.float32))
+    x[14:28, 0] = -0.0
+    scores = torch.rand(42) + 3 * (torch.arange(42) % 14 % 5 == 0)
+    settings = {"diversity": 0.05, "similarity": similarity, "window": window}
+    picks = picks_of(backend, x, 42, scores, given=given, **settings)
+    best_of_each = 14 * scores.view(3, 14).argmax(0) + torch.arange(14)
+    assert sorted(picks[:10]) == sorted(best_of_each[4:].tolist())
+    assert sorted(picks) == list(range(42))
+
+
+def test_a_masked_copy_displaces_nothing_and_a_near_copy_is_no_copy(backend):
+    x = torch.tensor([[1, 0], [1, 0], [1, 0], [1, 1e-30], [0, 1]])
+    log_quality, mask = torch.tensor([90.0, 80, 70, 60, 0]), torch.arange(5) > 0
+    assert picks_of(backend, x, 4, log_quality, mask) == [1, 3, 4, 2]
+
+
+@ON_THE_CPU
+@pytest.mark.parametrize(("size", "window"), [(9000, 0), (60, 0), (300, 4)])
+def test_every_method_orders_copies_as_the_reference_does(native_backend, size, window):
+    rows = torch.randn(25, 9).double()
+    x, log_quality = rows[torch.randint(25, (size,))], 3 * torch.randn(size).double()
+    assert_like_reference(
+        native_backend, x, 40, log_quality, None, None, rows[:3], ridge=0.01, window=window
+    )
+
+
+@pytest.mark.parametrize("window", [0, 4])
+def test_large_log_qualities_round_nothing_away(backend, window):
+    x, log_quality = torch.randn(60, 40), torch.randn(60).double() / 10
+    first, last = torch.arange(60) == 7, torch.arange(60) >= 10
+    for offset in 1e7, -1e9, 1e7 * first, -1e7 * last, -1e30 * first:
+        shifted = log_quality + offset
+        expected = reference.greedy_select(
+            x.double(), 20, shifted, relative_ridge=1e-4, window=window
+        )
+        assert picks_of(backend, x, 20, shifted, window=window) == expected[1].tolist()
+        if not torch.is_tensor(offset):
+            assert picks_of(backend, x, 20, log_quality, window=window) == expected[1].tolist()
+
+
+def student(degrees, size):
+    return torch.randn(size) / torch.randn(size, degrees).square().mean(-1).sqrt()
+
+
+def with_hits(scores, *hits):
+    return torch.cat([torch.tensor(hits), scores[len(hits) :]])
+
+
+def two_classes(size, share):
+    return torch.randn(size) + torch.where(torch.rand(size) < share, 8, -8)
+
+
+ORDINARY = {
+    "cosines": lambda n: 0.8 + 0.02 * torch.randn(n),
+    "BM25, mostly zero": lambda n: (7 + torch.rand(n) / 5) * (torch.arange(n) % 3 == 0),
+    "logits": lambda n: two_classes(n, 0.2),
+    "probabilities": lambda n: two_classes(n, 0.5).sigmoid(),
+    "log-probabilities": lambda n: two_classes(n, 0.3).sigmoid().log(),
+    "softmax": lambda n: (8 * torch.randn(n)).softmax(0),
+    "reciprocal ranks": lambda n: 1 / (60.0 + torch.randperm(n)),
+    "counts": lambda n: (1 / torch.rand(n)).floor(),
+    "two heavy tails": lambda n: student(3, n),
+    "grades": lambda n: torch.randint(-1, 2, (n,)).float(),
+    "a dominant hit": lambda n: with_hits(torch.rand(n), 1e4),
+    "tied hits": lambda n: with_hits(torch.rand(n) / 2, 0.95, 0.9500001),
+    "negated distances, with the query": lambda n: with_hits(
+        -1500 - 50 * torch.rand(n + 2), 0, -1e-3
+    ),
+    "timestamps": lambda n: 1.7e9 + 1e5 * torch.rand(n).double(),
+}
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_ordinary_scores_are_all_standardised(backend, kind):
+    for size in 2, 3, 5, 12, 60:
+        scores = torch.stack([ORDINARY[kind](size) for _ in range(4)]).double()
+        z = ((scores - scores.mean(1, True)) / scores.std(1, False, True)).nan_to_num()
+        x = torch.ones(*scores.shape, 1).double()
+        gains, indices = backend("greedy_select", x, scores.shape[1], scores, diversity=0.0)
+        torch.testing.assert_close(gains, z.gather(1, indices))
+
+
+PADDINGS = {
+    "FAISS": [-3.4e38],
+    "float64's lowest": [torch.finfo(torch.float64).min],
+    "one": [-1e4],
+    "most of the list": 100 * [-1e4],
+    "two kinds": 9 * [-1e4, -3.4e38],
+}
+
+
+@pytest.mark.parametrize("kind", ["cosines", "BM25, mostly zero", "logits", "grades"])
+@pytest.mark.parametrize("size", [1, 3, 30])
+def test_padding_scores_are_as_good_as_absent(backend, kind, size):
+    x, real = torch.randn(size + 100, 6).double(), ORDINARY[kind](size).double()
+    settings = {"diversity": 0.6, "ridge": 0.01}
+    gains, indices = backend("greedy_select", x[:size], size, real, **settings)
+    for padding in PADDINGS.values():
+        scores = torch.cat([torch.tensor(padding, dtype=torch.float64), real])
+        found = backend(
+            "greedy_select", x.roll(len(padding), 0)[: len(scores)], size + 1, scores, **settings
+        )
+        assert torch.equal(found[1][:size], indices + len(padding))
+        torch.testing.assert_close(found[0][:size], gains)
+        assert 0 <= found[1][size] < len(padding)
+
+
+@pytest.mark.parametrize("diversity", [0.1, 1.0])
+@pytest.mark.parametrize(
+    ("offset", "width", "padding"),
+    [
+        (0.016, 0.01, 40 * [-1]),
+        (1.7e9, 1e5, [0, 0]),
+        (0, 1, [-1e4 + i / 40 for i in range(40)]),
+        (0, 1, [-1e3, -2e3, -1e4, -1e5, -1e9]),
+        (-6e4, 1e4, 40 * [-3.4e38]),
+    ],
+    ids=["-1", "missing times", "an added mask", "many kinds", "negated distances"],
+)
+def test_other_kinds_of_padding(backend, offset, width, padding, diversity):
+    real = offset + width * torch.rand(20).double()
+    scores = torch.cat([real, torch.tensor(padding).double()])
+    x, settings = torch.randn(len(scores), 24), {"diversity": diversity, "similarity": 2}
+    expected = picks_of(backend, x[:20], 20, real, **settings)
+    assert picks_of(backend, x, 20, scores, **settings) == expected
+
+
+def test_a_pinned_item_comes_first_and_leaves_the_rest_their_weights(backend):
+    x, scores = torch.randn(30, 8), torch.rand(30)
+    expected = picks_of(backend, x[2:], 9, scores[2:], given=x[:1], diversity=0.5)
+    picks = picks_of(backend, x, 10, with_hits(scores, 1e9, -1e4), diversity=0.5)
+    assert picks == [0, *(pick + 2 for pick in expected)]
+
+
+def test_gaps_of_every_size_are_judged_as_the_reference_judges_them(native_backend):
+    count = 40 if native_backend.name == "emulator" else 2000
+    levels = 10 ** (12 * torch.rand(count, 4).double() - 3) * (torch.rand(count, 4) - 0.7).sign()
+    widths = 10 ** (6 * torch.rand(count, 4) - 5) * (torch.rand(count, 4) < 0.6)
+    groups = torch.multinomial(torch.rand(count, 4) ** 3, 24, replacement=True)
+    scores = levels.gather(1, groups) + widths.gather(1, groups) * torch.rand(count, 24)
+    x = torch.ones(count, 24, 1).double()
+    gains, indices = native_backend("greedy_select", x, 24, scores, diversity=0.0)
+    expected = reference.greedy_select(x, 24, scores, diversity=0.0)
+    torch.testing.assert_close((gains, indices), expected, rtol=0, atol=1e-6)
+    assert 0.2 < (gains[:, -1] < -1e5).double().mean() < 0.8
+
+
+def test_each_list_has_its_median_distance_as_length_scale(backend):
+    x = torch.randn(3, 40, 5).double() * torch.tensor([1e-6, 1, 1e6])[:, None, None]
+    gains, indices = backend("greedy_select", x, 9, similarity=2)
+    for b, row in enumerate(x):
+        length = torch.pdist(row).median().item()
+        expected = reference.greedy_select(row, 9, similarity=2, length_scale=length)
+        torch.testing.assert_close((gains[b], indices[b]), expected)
+
+
+def test_copies_and_unusable_rows_do_not_move_the_length_scale(backend):
+    x = torch.randn(150, 4).double()
+    dirty = torch.stack([x, 1e3 * x, x * math.nan, x[:1].expand(150, 4), x], 1).flatten(0, 1)
+    found = backend("greedy_select", dirty, 8, None, torch.arange(750) % 5 != 1, similarity=2)
+    gains, indices = reference.greedy_select(x, 8, similarity=2)
+    torch.testing.assert_close(found, (gains, 5 * indices))
 
 
 @pytest.mark.parametrize(("shape", "k"), [((0, 4, 2), 3), ((2, 0, 2), 3), ((2, 4, 2), 0)])

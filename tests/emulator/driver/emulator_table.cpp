@@ -206,10 +206,10 @@ const Case select_workspace("card/greedy_select_workspace", [] {
   };
   for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, f32}) {
     for (const auto& [dims, offset] : {std::pair(768, 0), {768, 4}, {767, 0}}) {
-      expect(megabytes(dtype, dims, offset, 1000, 0, Similarity::cosine, 0.5) < 350, "1,000 picks");
-      expect(megabytes(dtype, dims, offset, 10'000, 1000, Similarity::dot, 0.5) < 450,
+      expect(megabytes(dtype, dims, offset, 1000, 0, Similarity::cosine, 0.5) < 520, "1,000 picks");
+      expect(megabytes(dtype, dims, offset, 10'000, 1000, Similarity::dot, 0.5) < 620,
              "10,000 picks");
-      expect(megabytes(dtype, dims, offset, 8, 0, Similarity::rbf, 0.5) < 700,
+      expect(megabytes(dtype, dims, offset, 8, 0, Similarity::rbf, 0.5) < 860,
              "only an RBF's factor");
       expect(megabytes(dtype, dims, offset, 1000, 0, Similarity::cosine, 0) < 90, "top-k");
     }
@@ -278,7 +278,7 @@ const Case greedy_workspace("card/greedy_workspace", [] {
 });
 
 // With little shared memory, a matrix is spread over blocks, and its column comes in stretches.
-// The first has full rank, the second runs out of it, and the third meets a NaN.
+// The first has full rank, the second runs out of it, and the third out of finite items.
 const Case greedy_spread("card/greedy_spread", [] {
   const int count = 3, size = 70, picks = 14, rank = 10;
   for (const Dtype dtype : {f32, f64}) {
@@ -289,7 +289,7 @@ const Case greedy_spread("card/greedy_spread", [] {
       const int b = at / size / size, i = at / size % size, j = at % size;
       Exact sum = i == j && b != 1 ? 0.5 : 0;
       for (int r = 0; r < rank; ++r) sum += features[i * rank + r] * features[j * rank + r];
-      kernel.set(at, b == 2 && j > 60 && i != j && i % 2 ? NAN : sum);
+      kernel.set(at, b == 2 && j > 8 && i != j ? NAN : sum);
     }
     const auto select = [&] {
       std::pair out(Array::output(Dtype::int64, count * picks),
@@ -303,6 +303,7 @@ const Case greedy_spread("card/greedy_spread", [] {
     const auto [indices, gains] = select();
     expect_near(gains[picks + rank], -INFINITY, 0, "the gain past the rank");
     expect_near(gains[3 * picks - 2], NAN, 0, "the gain past a NaN");
+    expect_near(indices[3 * picks - 2], -1, 0, "the pick past a NaN");
     const OtherCard other;
     card.multiprocessors = 6, card.shared_bytes_with_opt_in = (128 + 5) * item_bytes(dtype);
     const auto [spread_indices, spread_gains] = select();

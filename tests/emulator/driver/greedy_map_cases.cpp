@@ -113,7 +113,8 @@ const Case spread("greedy_map/spread", [] {
 const Case low_rank("greedy_map/low_rank", [] {
   for (const Dtype dtype : kDtypes) {
     check(Problem(3, 70, 9, dtype, 3, 0), 3);
-    check(Problem(1, 5, 5, dtype, 0, 0), 0);
+    Problem padding(1, 40, 40, dtype, 0, 0);
+    check_known(padding, std::vector(40, -1), std::vector<Exact>(40, -INFINITY));
   }
 });
 
@@ -126,12 +127,15 @@ const Case known("greedy_map/ties_and_bad_entries", [] {
     check_known(p, {40, 66, 0, 1}, {M_LN2, M_LN2, 0, 0});
     set(5, 6, NAN);  // In a row that is never read.
     check_known(p, {40, 66, 0, 1}, {M_LN2, M_LN2, 0, 0});
-    set(66, 35, INFINITY);
-    check_known(p, {40, 66, 0, 1}, {M_LN2, M_LN2, NAN, NAN});
-    set(0, 0, NAN);
-    check_known(p, {40, 66, 1, 2}, {NAN, NAN, NAN, NAN});
-    for (int i = 0; i < size; ++i) set(i, i, NAN);
-    check_known(p, {0, 1, 2, 3}, {NAN, NAN, NAN, NAN});
+    set(66, 1, INFINITY);
+    check_known(p, {40, 66, 0, 2}, {M_LN2, M_LN2, 0, 0});
+    set(0, 0, NAN), set(2, 2, INFINITY), set(3, 3, -1);
+    check_known(p, {40, 66, 4, 5}, {M_LN2, M_LN2, 0, 0});
+    for (int i = 0; i < size; ++i) set(i, i, i == 7 || i == 9);
+    set(7, 9, 1);  // One item is past the rank, and then only padding is left.
+    check_known(p, {7, 9, -1, -1}, {0, -INFINITY, -INFINITY, -INFINITY});
+    set(69, 69, NAN);
+    check_known(p, {7, 9, -1, -1}, {0, -INFINITY, NAN, NAN});
   }
 });
 

@@ -24,6 +24,7 @@ struct Problem {
   Array features, given, quality;
   std::vector<char> mask;
   std::vector<int64_t> limits;
+  Exact lowest_score = -INFINITY, highest_score = INFINITY;  // Others are padding, or pinned.
 
   // Aligned features are read a pack at a time, if their rows are whole packs.
   Problem(int count, int size, int dims, int picks, Dtype dtype, Similarity similarity,
@@ -46,6 +47,31 @@ struct Problem {
   Problem& with_scores(double diversity) {
     args.has_scores = true, args.diversity = diversity;
     return with_log_quality();
+  }
+
+  Problem& with_own_length_scale() { return args.length_scale = 0, *this; }
+
+  // Items repeat the first `distinct` of their row. The given items are among those.
+  Problem& with_copies(int distinct) {
+    for (int64_t b = 0; b < args.count; ++b) {
+      const auto copy = [&](int from, Array& to, int64_t place) {
+        for (int d = 0; d < args.dims; ++d) {
+          to.set(place * args.dims + d, features[(b * args.size + from) * args.dims + d]);
+        }
+      };
+      for (int i = distinct; i < args.size; ++i) copy(i % distinct, features, b * args.size + i);
+      for (int i = 0; i < args.given_count; ++i) copy(i, given, b * args.given_count + i);
+    }
+    return *this;
+  }
+
+  // Two kinds of padding for every `period` scores, and a pinned one.
+  Problem& with_padding(int period) {
+    for (int at = 0; at < quality.size(); ++at) {
+      if (at % period < 2) quality.set(at, at % period ? -1e4 : -3.4e38);
+      if (at % args.size == 8) quality.set(at, 1e9);
+    }
+    return lowest_score = 0, highest_score = 30, *this;
   }
 
   // A mask, a limit for each row, and items and given items that must be passed over.
@@ -83,8 +109,13 @@ class Oracle {
       const Exact self = args_.similarity == Similarity::dot ? item.norm : 1;
       item.diagonal = self + std::max<Exact>(args_.ridge, args_.relative_ridge * self);
     }
+    for (Item& item : items_) {
+      item.apart = (item.quality > p.highest_score) - (item.quality < p.lowest_score);
+    }
     if (args_.has_scores) standardise();
+    if (args_.similarity == Similarity::rbf && length_ == 0) length_ = median_distance();
     for (int i = 0; i < given; ++i) {
+      if (items_[i].open) mark_copies_of(i);
       if (is_candidate(i)) take(i);
       items_[i].open = false;
     }
@@ -97,22 +128,31 @@ class Oracle {
     return items_[i].open && residual(i) > (wide_ == f32 ? 4e-6 : 1e-14) * items_[i].diagonal;
   }
 
+  bool is_copy(int i) const { return items_[i].is_copy; }
+
+  bool beats(int i, int j) const {
+    return is_copy(i) != is_copy(j) ? is_copy(j) : gain(i) > gain(j);
+  }
+
   Exact gain(int i) const {
     if (!args_.has_scores) return 2 * items_[i].quality + logl(residual(i));
-    if (args_.diversity == 0) return items_[i].quality;
-    return items_[i].quality * (1 - Exact{args_.diversity}) / args_.diversity + logl(residual(i));
+    const Exact weight = args_.diversity ? (1 - Exact{args_.diversity}) / args_.diversity : 1;
+    const Exact lift = items_[i].quality * weight + items_[i].apart * 1e6 * std::max(weight, 1.0L);
+    return args_.diversity ? lift + logl(residual(i)) : lift;
   }
 
   // How far rounding may move the gain.
   Exact tolerance(int i) const {
     const Exact unit = wide_ == f32 ? 1e-7 : 2e-16;
-    return unit * (100 * items_[i].diagonal / residual(i) + 10 * fabsl(gain(i)));
+    return unit * (100 * items_[i].diagonal / residual(i) + 10 * fabsl(gain(i))) +
+           is_copy(i) * 1e-13 * fabsl(gain(i));
   }
 
   // When the window moves, the factor is made again from nothing.
   void take(int pick) {
     items_[pick].open = false;
     if (args_.has_scores && args_.diversity == 0) return;
+    mark_copies_of(pick);
     repelling_.push_back(pick);
     if (args_.window == 0 || int64_t(repelling_.size()) < args_.window) return add_column(pick);
     repelling_.erase(repelling_.begin());
@@ -124,8 +164,36 @@ class Oracle {
   struct Item {
     Vector features, factor;
     Exact norm, diagonal, quality;
-    bool open;
+    int apart;  // 1 if pinned, and -1 if padding
+    bool open, is_copy;
   };
+
+  void mark_copies_of(int taken) {
+    for (Item& item : items_) item.is_copy |= item.features == items_[taken].features;
+  }
+
+  static Exact distance(const Vector& x, const Vector& y) {
+    Exact squares = 0;
+    for (size_t d = 0; d < x.size(); ++d) squares += (x[d] - y[d]) * (x[d] - y[d]);
+    return sqrtl(squares);
+  }
+
+  Exact median_distance() const {
+    std::vector<Vector> rows;
+    for (int i = args_.given_count; i < size(); ++i) {
+      const Item& item = items_[i];
+      if (!item.open || item.apart < 0) continue;
+      if (!std::count(rows.begin(), rows.end(), item.features)) rows.push_back(item.features);
+    }
+    const auto sample = [&](int j) { return rows[gridood::sampled_place(j, rows.size())]; };
+    Vector distances;
+    for (int j = 0; j < std::min<int>(rows.size(), gridood::kSampleSize); ++j) {
+      for (int other = 0; other < j; ++other)
+        distances.push_back(distance(sample(j), sample(other)));
+    }
+    std::sort(distances.begin(), distances.end());
+    return distances.empty() ? 1 : distances[(distances.size() - 1) / 2];
+  }
 
   Exact residual(int i) const {
     return items_[i].diagonal - dot(items_[i].factor, items_[i].factor);
@@ -136,11 +204,8 @@ class Oracle {
     if (args_.similarity == Similarity::cosine) {
       return dot(x.features, y.features) / sqrtl(x.norm * y.norm);
     }
-    Exact squares = 0;
-    for (int d = 0; d < args_.dims; ++d) {
-      squares += (x.features[d] - y.features[d]) * (x.features[d] - y.features[d]);
-    }
-    return expl(-squares / 2 / args_.length_scale / args_.length_scale);
+    const Exact lengths = distance(x.features, y.features) / length_;
+    return expl(-lengths * lengths / 2);
   }
 
   void add_column(int pick) {
@@ -152,19 +217,28 @@ class Oracle {
     }
   }
 
-  void standardise() {
+  // The mean and the deviation, over the ordinary scores or over all.
+  std::pair<Exact, Exact> moments(bool of_all) const {
     Vector scores;
     for (int i = args_.given_count; i < size(); ++i) {
-      if (items_[i].open) scores.push_back(items_[i].quality);
+      if (items_[i].open && (of_all || !items_[i].apart)) scores.push_back(items_[i].quality);
     }
     const Exact mean = std::accumulate(scores.begin(), scores.end(), Exact{0}) / scores.size();
     for (Exact& score : scores) score -= mean;
-    const Exact deviation = sqrtl(dot(scores, scores) / scores.size());
-    for (Item& item : items_) item.quality = deviation > 0 ? (item.quality - mean) / deviation : 0;
+    return {mean, sqrtl(dot(scores, scores) / scores.size())};
+  }
+
+  void standardise() {
+    const auto ordinary = moments(false), all = moments(true);
+    for (Item& item : items_) {
+      const auto [mean, deviation] = item.apart ? all : ordinary;
+      item.quality = deviation > 0 ? (item.quality - mean) / deviation : 0;
+    }
   }
 
   const gridood::GreedySelect& args_;
   Dtype wide_;
+  Exact length_ = args_.length_scale;
   std::vector<Item> items_;
   std::vector<int> repelling_;
 };
@@ -195,7 +269,7 @@ std::vector<int> check(const Problem& p) {
       picks.push_back(static_cast<int>(indices[at]));
       int best = -1;
       for (int i = 0; i < oracle.size() && (!args.limits || s < args.limits[b]); ++i) {
-        if (oracle.is_candidate(i) && (best < 0 || oracle.gain(i) > oracle.gain(best))) best = i;
+        if (oracle.is_candidate(i) && (best < 0 || oracle.beats(i, best))) best = i;
       }
       if (best < 0) {
         expect_near(indices[at], -1, 0, "indices", at);
@@ -205,6 +279,7 @@ std::vector<int> check(const Problem& p) {
       const int pick = static_cast<int>(picks.back() + args.given_count);
       expect(picks.back() >= 0 && pick < oracle.size() && oracle.is_candidate(pick), "a candidate",
              at);
+      expect(oracle.is_copy(pick) == oracle.is_copy(best), "copies last", at);
       expect_near(gains[at], oracle.gain(pick), oracle.tolerance(pick), "gains", at);
       expect_near(oracle.gain(pick), oracle.gain(best),
                   oracle.tolerance(pick) + oracle.tolerance(best), "the best pick", at);
@@ -377,7 +452,7 @@ const Case close_scores("greedy_select/close_scores", [] {
     for (const int levels : {1, 3, 5000}) {
       Problem p(1, size, 1, size / 20, f64, Similarity::cosine);
       for (int i = 0; i < size; ++i) {
-        p.quality.set(i, i % 2 ? -1 : 1 + std::floor(uniform(0, levels)) * 0x1p-52);
+        p.quality.set(i, i % 2 ? -(i % 4) : 1 + std::floor(uniform(0, levels)) * 0x1p-52);
       }
       check_top_k(p.with_scores(0));
     }
@@ -396,7 +471,66 @@ const Case uneven_scores("greedy_select/uneven_scores", [] {
   }
 });
 
+// Few items are distinct, so copies would win early, and must be picked in the end.
+const Case copies("greedy_select/copies", [] {
+  for (const auto& [size, picks, window] : kMethods) {
+    for (const Similarity similarity : kSimilarities) {
+      const Dtype dtype = similarity == Similarity::cosine ? Dtype::bfloat16
+                          : similarity == Similarity::dot  ? f64
+                                                           : f32;
+      check(Problem(2, size, 3, picks, dtype, similarity, 2)
+                .with_copies(picks)
+                .with_window(window)
+                .with_scores(0.1));
+    }
+  }
+  for (const Dtype dtype : {f32, f64}) {
+    check(Problem(2, 40, 5, 30, dtype, Similarity::dot, 2).with_copies(9).with_window(1));
+  }
+  check(with_heats(9, f32, Similarity::cosine).with_copies(5));
+});
+
+const Case padding("greedy_select/padding", [] {
+  for (const int period : {3, 1000}) {
+    for (const double diversity : {0.2, 0.9, 1.0}) {
+      check(Problem(2, 30, 4, 30, f64, Similarity::cosine)
+                .with_scores(diversity)
+                .with_padding(period));
+    }
+    check(Problem(1, 700, 9, 9, f32, Similarity::dot)
+              .with_scores(0.5)
+              .with_padding(period)
+              .with_flaws());
+    check_top_k(
+        Problem(2, 5000, 1, 5000, f64, Similarity::dot).with_scores(0).with_padding(period));
+  }
+});
+
+const Case length_scales("greedy_select/length_scales", [] {
+  for (const auto& [size, picks, window] : kMethods) {
+    check(Problem(2, size, 5, picks, f64, Similarity::rbf, 2)
+              .with_own_length_scale()
+              .with_window(window)
+              .with_flaws());
+  }
+  for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, f32}) {
+    check(Problem(1, 600, 37, 5, dtype, Similarity::rbf)
+              .with_own_length_scale()
+              .with_copies(90)
+              .with_scores(0.7)
+              .with_padding(7));
+  }
+  for (const int distinct : {1, 2, 11}) {
+    check(Problem(1, 20, 2, 4, f32, Similarity::rbf).with_own_length_scale().with_copies(distinct));
+  }
+});
+
 const Case brief("brief/greedy_select", [] {
+  check(Problem(1, 300, 3, 5, f32, Similarity::rbf, 1)
+            .with_own_length_scale()
+            .with_copies(12)
+            .with_scores(0.5)
+            .with_padding(9));
   check(Problem(1, 70, 70, 5, f64, Similarity::rbf).with_scores(0.5));
   check(Problem(1, 140, 40, 8, f32, Similarity::cosine, 2).with_flaws());
   check(Problem(2, 40, 5, 6, f32, Similarity::dot, 2).with_window(4).with_flaws());

@@ -59,6 +59,11 @@ inline int atomicAdd(int* to, int value) {
   return __atomic_fetch_add(to, value, __ATOMIC_RELAXED);
 }
 
+inline int atomicCAS(int* to, int expected, int value) {
+  __atomic_compare_exchange_n(to, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+
 inline int atomicOr(int* to, int value) {
   return __atomic_fetch_or(to, value, __ATOMIC_RELAXED);
 }
