@@ -38,8 +38,10 @@ GRIDOOD_INLINE bool pads_below(const ScoreBand& upper, const ScoreBand& whole) {
   if (!(upper.bottom - upper.below > kPaddingGap * width)) return false;
   const bool width_is_known = upper.count >= 8 && width > 0;
   const bool is_huge = dwarfs(upper.below, upper.top) && dwarfs(upper.below, upper.bottom);
-  const bool is_filler =
-      upper.below == whole.bottom && (upper.below < 0 || 2 * upper.count > whole.count);
+  // People pad with whole numbers, or add a large one. A lone probability of 0.0003 is neither.
+  const bool is_made_up = upper.below == floor(upper.below) || upper.below < -999;
+  const bool is_filler = is_made_up && upper.below == whole.bottom &&
+                         (upper.below < 0 || 2 * upper.count > whole.count);
   return width_is_known + is_huge + is_filler >= 2;
 }
 

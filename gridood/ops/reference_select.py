@@ -60,7 +60,9 @@ def _unpadded(scores: Tensor, usable: Tensor) -> Tensor:
     width = top - falling
     width_is_known = (above >= 8) & (width > 0)
     is_huge = below < -4 * top.abs().maximum(falling.abs()).clamp(min=20)
-    is_filler = (below == bottom) & ((below < 0) | (2 * above > usable.sum(-1, keepdim=True)))
+    is_made_up = (below == below.floor()) | (below < -999)
+    is_minority = 2 * above > usable.sum(-1, keepdim=True)
+    is_filler = is_made_up & (below == bottom) & ((below < 0) | is_minority)
     signs = width_is_known.int() + is_huge.int() + is_filler.int()
     pads = (falling - below > _PADDING_GAP * width) & (signs >= 2)
     return usable & (scores >= falling.masked_fill(~pads, -math.inf).amax(-1, keepdim=True))

@@ -231,6 +231,8 @@ ORDINARY = {
     "BM25, mostly zero": lambda n: (7 + torch.rand(n) / 5) * (torch.arange(n) % 3 == 0),
     "logits": lambda n: two_classes(n, 0.2),
     "probabilities": lambda n: two_classes(n, 0.5).sigmoid(),
+    "probabilities, one miss": lambda n: with_hits(torch.randn(n) + 8, -8).sigmoid(),
+    "log-probabilities, one miss": lambda n: with_hits(torch.randn(n) + 8, -7.3).sigmoid().log(),
     "log-probabilities": lambda n: two_classes(n, 0.3).sigmoid().log(),
     "softmax": lambda n: (8 * torch.randn(n)).softmax(0),
     "reciprocal ranks": lambda n: 1 / (60.0 + torch.randperm(n)),
