@@ -140,8 +140,14 @@ class Items {
   void set_gains(int64_t first, Vec<T> residuals, int64_t repelling) {
     const Vec<T> logs =
         log_residuals(residuals, load(ridge + first), load(diagonal + first), repelling);
-    store(gain + first,
-          load<double, kGroup>(merit + first) + __builtin_convertvector(logs, Vec<double, kGroup>));
+    // A register at a time, since GCC moves a wider vector through the stack.
+    constexpr int kStep = kLanes<double>;
+    GRIDOOD_UNROLL
+    for (int at = 0; at < kGroup; at += kStep) {
+      Vec<T, kStep> part;
+      std::memcpy(&part, reinterpret_cast<const T*>(&logs) + at, sizeof part);
+      store(gain + first + at, load(merit + first + at) + __builtin_convertvector(part, Doubles));
+    }
     for (int lane = 0; has_demoted_ && lane < kGroup; ++lane) keep_demoted(first + lane);
   }
 

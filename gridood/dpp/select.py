@@ -24,6 +24,10 @@ Similarity = Literal["cosine", "dot", "rbf"]
 SIMILARITIES = ("cosine", "dot", "rbf")
 DEFAULT_RIDGE = 1e-4  # as a share of each item's similarity to itself
 _FULL_FLOATS = (torch.float32, torch.float64)
+# Made once, since building a union takes a noticeable share of a small call.
+_NUMBERS = (int, float, np.number, torch.SymFloat, torch.SymInt)
+_INTEGERS = (int, np.integer, torch.SymInt)
+_ARRAYS = (Tensor, np.ndarray, list, tuple)
 # Multiply-adds, beyond which a call may take long enough that Ctrl-C must not wait for it.
 _LONG_WORK = 5e9
 
@@ -318,7 +322,7 @@ def _spread(name: str, tensor: Tensor, shape: Sequence[int], form: str, own_dims
 
 
 def _number(name: str, value: Any) -> Any:
-    if isinstance(value, int | float | np.number | torch.SymFloat | torch.SymInt):
+    if isinstance(value, _NUMBERS):
         return value
     if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
         return value
@@ -326,7 +330,7 @@ def _number(name: str, value: Any) -> Any:
 
 
 def _whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer | torch.SymInt):
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
@@ -337,7 +341,7 @@ def _whole_number(name: str, value: Any, least: int) -> int:
 
 def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | None]:
     """The width of the result, and each row's k if they have their own."""
-    if not isinstance(k, Tensor | np.ndarray | list | tuple):
+    if not isinstance(k, _ARRAYS):
         if max_k is not None:
             raise ValueError("max_k is for a k with a number for each row, but k is one number")
         return _whole_number("k", k, 0), None
@@ -356,25 +360,34 @@ def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | 
 
 
 def _is_single_list(features: Tensor) -> bool:
-    """Whether there is no batch and nothing records the call, so data may set its length."""
     return (
         features.dim() == 2
         and not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and not torch_internals.inside_transform()
-        and get_proxy_mode() is None
-        and features.untyped_storage().device.type != "meta"  # A fake tensor's is, too.
-        and not (features.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _has_fixed_shapes(tensor: Tensor) -> bool:
+    """Whether the call is recorded or has no data. Asking would slow a small call by a sixth."""
+    return (
+        get_proxy_mode() is not None
+        or tensor.untyped_storage().device.type == "meta"  # A fake tensor's is, too.
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 
 
 def _with_k_in_reach(problem: _Problem) -> _Problem:
-    size = problem.features.shape[0]
-    return problem if problem.k <= size else problem._replace(k=size)
+    features = problem.features
+    size = features.shape[0]
+    if (type(features) is Tensor and problem.k <= size) or _has_fixed_shapes(features):
+        return problem
+    return problem._replace(k=min(problem.k, size))
 
 
 def _real_picks(indices: Tensor) -> Tensor:
-    if indices.numel() == 0 or indices[-1].item() >= 0:
+    is_quick_to_read = type(indices) is Tensor and indices.is_cpu and indices.numel() < 1000
+    if (is_quick_to_read and -1 not in indices.tolist()) or _has_fixed_shapes(indices):
         return indices
     return indices[: int(torch.count_nonzero(indices >= 0))]
 
