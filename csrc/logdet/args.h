@@ -26,7 +26,9 @@
 
 namespace gridood {
 
-constexpr double kSymmetryTolerance = 1e-3;
+// A difference of nearly equal matrices, such as a posterior covariance, keeps their rounding
+// errors. Its log-det is off by about its asymmetry, so past this one it has hardly a right digit.
+constexpr double kSymmetryTolerance = 0.03;
 
 // What rounding may leave of a zero in a row. Two equal rows that are not neighbours leave some.
 template <class T>

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks, reference, usage
-from gridood.ops.autocast import widen_kernel
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
 from gridood.ops.eager import CPU_LOADED, is_eager
 from gridood.ops.recompute import has_memory
@@ -47,8 +46,8 @@ def block_logdet(blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.
 
     Args:
         blocks: The matrices, of shape `(..., P, P)`, in float32 or float64.
-        symmetrize: Whether to use (V + Vᵀ) / 2 however far a block V is from symmetric. A
-            difference of nearly equal matrices may need this.
+        symmetrize: Whether to use (V + Vᵀ) / 2 however far a block V is from symmetric. Without
+            it, an entry may differ from its mirror image by 3% of √(VᵢᵢVⱼⱼ).
         jitter: A number added to the diagonal.
 
     Returns:
@@ -113,7 +112,7 @@ def _mended(blocks: Tensor, symmetrize: bool, jitter: float) -> Tensor:
     if not is_float or blocks.dim() < 2 or blocks.shape[-1] != blocks.shape[-2]:
         return blocks  # The op refuses it, by name.
     if blocks.dtype.itemsize < 4 and torch.is_autocast_enabled(blocks.device.type):
-        blocks = widen_kernel(blocks)  # First, or the jitter would be rounded away.
+        blocks = blocks.float()  # First, or the jitter would be rounded away.
     if symmetrize:
         blocks = (blocks + blocks.mT) / 2
     if jitter:

@@ -416,7 +416,7 @@ def test_autocast_forgives_rounding_but_not_asymmetry(device_backend):
     features = torch.nn.functional.normalize(torch.randn(20, 16, 32) + 0.7, dim=-1)
     quality = (torch.rand(20, 16, 1) + 0.5).bfloat16()
     kernel = quality * (features @ features.mT).bfloat16() * quality.mT
-    assert ops.block_logdet(kernel.float()).isnan().any()
+    assert not kernel.equal(kernel.mT)
     kernel[0, 3, 1] += 0.2
     with torch.autocast(device_backend.device.type, torch.bfloat16):
         assert device_backend("block_logdet_ex", kernel)[1].tolist() == [-4] + 19 * [0]

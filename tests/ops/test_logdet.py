@@ -203,6 +203,29 @@ def test_rounding_is_not_asymmetry(backend):
     assert_near([backend("block_logdet", noisy)], [expected], torch.float32)
 
 
+@pytest.mark.parametrize(("count", "size"), [(32, 8), (2, 100), (2, 140)])
+def test_a_float32_posterior_covariance_has_its_logdet(backend, dtype, count, size):
+    x = torch.rand(count, 100 + size, 3)
+    prior = torch.exp(-(x[:, :, None] - x[:, None]).square().sum(-1) / 0.5)
+    prior += 1e-4 * torch.eye(100 + size)
+    seen, across = prior[:, :100, :100], prior[:, 100:, :100]
+    posterior = prior[:, 100:, 100:] - across @ torch.stack(
+        [torch.linalg.solve(*pair) for pair in zip(seen, across.mT, strict=True)]
+    )
+    scales = posterior.diagonal(dim1=1, dim2=2).sqrt()
+    assert ((posterior - posterior.mT) / scales[:, None] / scales[..., None]).max() > 1e-3
+    posterior[0] = posterior[0].tril()
+    symmetric = (posterior + posterior.mT)[1:].double() / 2
+
+    value, grad = with_grads(functools.partial(backend, "block_logdet"), posterior.to(dtype))
+    assert value[0].isnan()
+    assert not grad[0].any()
+    factor = torch.linalg.cholesky(symmetric)
+    logdet, inverse = 2 * factor.diagonal(dim1=1, dim2=2).log().sum(1), factor.cholesky_inverse()
+    torch.testing.assert_close(value[1:].double(), logdet, atol=1e-3, rtol=0)
+    torch.testing.assert_close(grad[1:].double(), inverse, atol=1e-3 * inverse.max(), rtol=0)
+
+
 @pytest.mark.parametrize(
     ("kernel_batch", "gates_batch"),
     [((), (3,)), ((3,), ()), ((2, 1), (3,)), ((2, 1, 3, 1), (4, 1, 2)), ((1,), (1, 1))],

@@ -7,27 +7,16 @@ import torch
 from gridood import ops
 
 
-def posterior_covariance():
-    """A Gaussian process's, near its data, where the prior all but cancels."""
-    seen, asked = torch.linspace(0, 6, 40), torch.linspace(0.3, 5.7, 5)
-
-    def prior(a, b):
-        return torch.exp(-((a[:, None] - b) ** 2) / 2)
-
-    inverse = torch.linalg.inv(prior(seen, seen) + 1e-2 * torch.eye(40))
-    return prior(asked, asked) - prior(asked, seen) @ inverse @ prior(seen, asked)
-
-
-def test_symmetrize_takes_a_covariance_that_rounding_made_asymmetric():
-    covariance, gates = posterior_covariance(), torch.ones(5)
-    assert ops.block_logdet(covariance).isnan()
+def test_symmetrize_takes_a_block_however_asymmetric():
+    block, gates = torch.tensor([[2.0, 1], [0, 2]]), torch.ones(2)
+    assert ops.block_logdet(block).isnan()
     for found in (
-        ops.block_logdet(covariance, symmetrize=True),
-        ops.block_logdet_ex(covariance, symmetrize=True).logdet,
-        ops.gated_logdet(covariance, gates, symmetrize=True),
-        ops.gated_logdet_ex(covariance, gates, symmetrize=True).logdet,
+        ops.block_logdet(block, symmetrize=True),
+        ops.block_logdet_ex(block, symmetrize=True).logdet,
+        ops.gated_logdet(block, gates, symmetrize=True),
+        ops.gated_logdet_ex(block, gates, symmetrize=True).logdet,
     ):
-        torch.testing.assert_close(found, covariance.logdet(), rtol=1e-3, atol=0)
+        torch.testing.assert_close(found, torch.tensor(3.75).log())
 
 
 def test_jitter_makes_a_singular_block_finite():
