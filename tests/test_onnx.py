@@ -50,6 +50,16 @@ def test_fixed_and_learned_codes():
         torch.testing.assert_close(frozen, expected[1], atol=1e-6, rtol=0)
         if reach <= 10**9:  # The runtime's exp and cos may differ from torch's in the last bit.
             torch.testing.assert_close(learned, expected[1], atol=2e-6, rtol=0)
+    assert learned.isnan().any(1).all()
+
+
+def test_float32_points_are_right_or_nan():
+    code = GridCode(phase_count=4)
+    run = exported(code, (torch.zeros(1, 2),), ({0: "batch"},))
+    points = torch.tensor([[3.25, -7.5], [2**24 - 1, 0], [0, 1e9]])
+    (rates,) = run(points)
+    torch.testing.assert_close(rates[:2], code(points[:2]), atol=1e-6, rtol=0)
+    assert rates[2].isnan().all()
 
 
 class Rotaries(nn.Module):

@@ -2,6 +2,7 @@
 #include "greedy_map/cpu.h"
 #include "grid_code/cpu_backward.h"
 #include "grid_code/cpu_forward.h"
+#include "grid_code/cpu_reach.h"
 #include "kwta_settle/cpu.h"
 #include "leabra_update/cpu.h"
 #include "logdet/cpu.h"
@@ -14,7 +15,8 @@ void greedy_select(const GreedySelect& args, Runtime& runtime);  // greedy_selec
 const Kernels& kernels() {
   static constexpr Kernels table{
       [](const GridCodeForward& args, Runtime& runtime) {
-        (args.in.dtype == Dtype::float64 ? encode<double> : encode<float>)(args, runtime);
+        (args.in.dtype == Dtype::float64 ? encode<double> : encode<float>)(screened(args, runtime),
+                                                                           runtime);
       },
       [](const GridCodeBackward& args, Runtime& runtime) {
         (args.in.dtype == Dtype::float64 ? pull_back<double> : pull_back<float>)(args, runtime);

@@ -7,6 +7,7 @@
 // adds fma(hi, x, -rint(hi * x)) + lo * x, which drops the whole turns without rounding.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "common/numbers.h"
@@ -68,11 +69,27 @@ struct Tokens {
   Numbers mean, deviation;  // One number each.
 };
 
+// The coordinates that are given finely enough for a wave. gridood/ops/reach.py chooses the
+// numbers.
+struct Reach {
+  double turns = HUGE_VAL;  // Any coordinate may be this many wavelengths from the origin.
+  // A whole number may be as large as this, for a wave of up to that many turns per unit.
+  double whole_below = 0, whole_rate = 0;
+
+  GRIDOOD_INLINE bool misses(double x, double rate) const {
+    if (!(fabs(x * rate) > turns)) return false;
+    return !(fabs(x) < whole_below && x == rint(x) && fabs(rate) <= whole_rate);
+  }
+};
+
 struct GridCodeForward {
   GridCodeInputs in;
   void* codes;                        // (N, F, P)
   const PhaseEntry* table = nullptr;  // (F, P, K), or null
   Tokens tokens = {};                 // If given, they stand in for in.points.
+  // Of in.points. A point out of reach gives NaN, at least in each band that it is too coarse for.
+  Reach reach = {};
+  bool strict = false;  // Whether the CPU throws instead.
 
   GRIDOOD_INLINE bool has_tokens() const { return tokens.mean.data != nullptr; }
 

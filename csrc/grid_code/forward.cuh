@@ -70,8 +70,8 @@ __global__ void __launch_bounds__(kForwardThreads, kFewWavesBlocks<Code, kWaves>
     const int points = fitting(end - first, plan.batch);
     for (int item = thread; item < points * bands * kWaves; item += kForwardThreads) {
       const int slot = item / kWaves, k = item % kWaves;
-      angles[slot].at[k] =
-          point_wave<T>(in, args.point(first + slot / bands), first_band + slot % bands, k);
+      angles[slot].at[k] = point_wave<T>(in, args.point(first + slot / bands),
+                                         first_band + slot % bands, k, args.reach);
     }
     __syncthreads();  // The angles are ready.
     with_finish<Code>(args, [&](auto finish) {
@@ -130,9 +130,9 @@ __global__ void __launch_bounds__(kForwardThreads, sizeof(Code) == 8 ? 2 : 3)
       const int waves = fitting(in.waves - first_wave, kProductWaves);
       for (int item = thread; item < waves * kProductSide; item += kForwardThreads) {
         const int k = item / kProductSide, i = item % kProductSide;
-        shared.angles[k][i] =
-            i < points ? point_wave<T>(in, args.point(first_point + i), band, first_wave + k)
-                       : Wave<T>{};
+        shared.angles[k][i] = i < points ? point_wave<T>(in, args.point(first_point + i), band,
+                                                         first_wave + k, args.reach)
+                                         : Wave<T>{};
       }
       // A cell's phases are adjacent in memory, so here the waves run fastest.
       for (int item = thread; item < waves * kProductSide; item += kForwardThreads) {

@@ -68,14 +68,14 @@ struct Strip {
   }
 
   // point_wave for each wave of a band, at this lane's point.
-  __device__ __forceinline__ Waves angles(int band) const {
+  __device__ __forceinline__ Waves angles(int band, const Reach& reach = {}) const {
     double turns[kNarrowWaves] = {};
 #pragma unroll 1
     for (int d = 0; d < dims; ++d) {
       const double x = shared.coordinates[d][lane];
 #pragma unroll
       for (int k = 0; k < kNarrowWaves; ++k) {
-        if (k < waves) turns[k] += part_turn(x, shared.rates[band * waves + k][d]);
+        if (k < waves) turns[k] += part_turn(x, shared.rates[band * waves + k][d], reach);
       }
     }
     Waves found = {};
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(T) == 8 ? 2 : 3)
     __syncthreads();  // The points are ready, and the last tile's cells are stored.
 #pragma unroll 1
     for (int band = strip.warp; band < strip.bands; band += kNarrowWarps) {
-      const auto angles = strip.angles(band);
+      const auto angles = strip.angles(band, args.reach);
 #pragma unroll 2
       for (int column = band * strip.cells; column < (band + 1) * strip.cells; ++column) {
         shared.cells[strip.lane][column] = add_waves(T{0}, angles, shared.phases[column]);

@@ -123,7 +123,8 @@ Tensor grid_phase_table(Tensor phases) {
 }
 
 Tensor grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify,
-                 std::optional<ScalarType> dtype, std::optional<Tensor> table) {
+                 std::optional<ScalarType> dtype, std::optional<Tensor> table,
+                 std::optional<std::vector<double>> reach, bool strict) {
   const ScalarType readable = check_code(kOp, "points", points, wavevectors, phases);
   const Code code(kOp, wavevectors, phases, table);
   const ScalarType type = dtype.value_or(default_code_type(points));
@@ -132,8 +133,10 @@ Tensor grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify,
   Tensor codes = call.empty(codes_shape(points, phases), type);
   if (codes.numel() > 0) {
     const Tensor read = dense(converted(points, readable));
-    device_kernels().grid_code_forward(
-        {code.view(read, rectify, type), codes.data_ptr(), code.table()}, call);
+    GridCodeForward args{code.view(read, rectify, type), codes.data_ptr(), code.table()};
+    if (reach) args.reach = {reach->at(0), reach->at(1), reach->at(2)};
+    args.strict = strict;
+    device_kernels().grid_code_forward(args, call);
   }
   return codes;
 }

@@ -57,21 +57,22 @@ __device__ __forceinline__ Wave<T> wave_at(double turns) {
 }
 
 // x * rate, less its whole turns.
-__device__ __forceinline__ double part_turn(double x, Turns rate) {
+__device__ __forceinline__ double part_turn(double x, Turns rate, const Reach& reach) {
+  if (reach.misses(x, rate.hi)) return NAN;
   return fma(rate.lo, x, fma(rate.hi, x, -rint(rate.hi * x)));
 }
 
 // Of the angle wavevectors[band, wave] . point. Zero past the last wave.
 template <class T>
 __device__ __forceinline__ Wave<T> point_wave(const GridCodeInputs& in, Point point, int64_t band,
-                                              int64_t wave) {
+                                              int64_t wave, const Reach& reach = {}) {
   if (wave >= in.waves) return {0, 0};
   const int64_t wavevector = band * in.waves + wave;
   double turns = 0;
 #pragma unroll 1
   for (int64_t d = 0; d < in.dims; ++d) {
     const Turns rate = to_turns(in.wavevectors[wavevector * in.dims + d]);
-    turns += part_turn(point[d], rate);
+    turns += part_turn(point[d], rate, reach);
   }
   return wave_at<T>(turns);
 }

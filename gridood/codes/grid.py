@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from gridood import ops
 from gridood.codes import arguments, ladders, lattices, spanning
-from gridood.codes.float64 import Float64Code
+from gridood.codes.float64 import Float64Code, trusted_turns
+from gridood.ops import grid_onnx
+from gridood.ops.grid import grid_code_in_reach
 from gridood.ops.native import has_kernel
 
 # What the `learn` argument of a `GridCode` can name.
@@ -26,7 +28,9 @@ class GridCode(Float64Code):
     makes one to suit your own model.
 
     A cast such as `.half()` sets the dtype of the output. It never rounds the module's own tensors,
-    because an error in a frequency is multiplied by the position.
+    because an error in a frequency is multiplied by the position. A point so far out that its dtype
+    is too coarse for the finest band raises a `ValueError`, or gives NaN on a GPU and in compiled
+    code.
 
     Args:
         ladder: The bands' frequencies in cycles per unit length, or the name of a preset, which is
@@ -189,6 +193,7 @@ class GridCode(Float64Code):
         code._start_from(
             band_indices=self.band_indices, base_wavevectors=self.wavevectors, phases=self.phases
         )
+        code._learned_error = self._learned_error
         return code
 
     def _start_from(self, **tables: Tensor) -> None:
@@ -269,15 +274,30 @@ class GridCode(Float64Code):
 
     def by_band(self, points: Tensor) -> Tensor:
         """Map points of shape `(..., D)` to rates grouped by band, of shape `(..., F, P)`."""
-        self._refuse_rounded("phases", self.phases, learned=True)
-        return ops.grid_code(
+        phases = self.phases
+        self._refuse_rounded("phases", phases, learned=True)
+        return grid_code_in_reach(
+            "points",
             points,
             self.wavevectors,
-            self.phases,
+            phases,
             rectify=self.rectify,
             dtype=self.output_dtype,
             table=self.phase_table,
+            most_turns=self._most_turns(),
         )
+
+    def _most_turns(self) -> float:
+        """For how many wavelengths from the origin the learned waves can be trusted."""
+        error = self._learned_error
+        for learned in (self._parameters.get("log_stretch"), self._parameters.get("rotation")):
+            if learned is None:
+                continue
+            if learned.dtype == torch.float32 and not self._is_sharded:
+                error = max(error, 2.0**-24)  # Cast behind the module's back.
+            elif grid_onnx.exporting():
+                error = max(error, 2.0**-52)  # The runtime has its own exp and cos.
+        return trusted_turns(error)
 
     def extra_repr(self) -> str:
         bands, cells, _ = self.phases.shape

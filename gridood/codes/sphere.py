@@ -1,5 +1,7 @@
 """Latitude and longitude as points in space, where a code has no seam."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -27,7 +29,9 @@ def sphere_points(latitude: Tensor, longitude: Tensor, radius: float = EARTH_RAD
     latitude, longitude = torch.broadcast_tensors(
         *(torch.as_tensor(degrees, dtype=torch.float64) for degrees in (latitude, longitude))
     )
-    if not torch.compiler.is_compiling() and (outside := latitude[latitude.abs() > 90]).numel():
+    if torch.compiler.is_compiling():  # Raising would break the graph.
+        latitude = latitude.masked_fill(latitude.abs() > 90, math.nan)
+    elif (outside := latitude[latitude.abs() > 90]).numel():
         raise ValueError(
             f"latitude: expected degrees from -90 to 90, got {outside[0].item()}. "
             "Latitude comes first, and then longitude."

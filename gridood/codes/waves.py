@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gridood import ops
 from gridood.codes import arguments, lattices
 from gridood.codes.float64 import Float64Code
+from gridood.ops.grid import grid_code_in_reach
 
 Angles = float | Sequence[float]  # in radians, for all groups or for each
 
@@ -53,7 +53,7 @@ class WaveCode(Float64Code):
         waves = self.wavevectors.flatten(0, 1)[:, None]  # each is a band of one wave to the op
         phases = self.phases[:, None].expand(len(waves), -1, -1)
         dtype = self.output_dtype or torch.float32
-        rates = ops.grid_code(points, waves, phases, rectify=self.rectify, dtype=dtype)
+        rates = grid_code_in_reach("points", points, waves, phases, self.rectify, dtype)
         return rates.reshape(*points.shape[:-1], len(self.ladder), -1)
 
 

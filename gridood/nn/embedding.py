@@ -95,6 +95,8 @@ class Embedding(nn.Module):
             and runs_as(Embedding, self, "forward")
             and code.output_dtype in (None, *_FULL_FLOATS)
             and context.dtype == choices.dtype
+            # Narrow floats may be too coarse for the code, which only `forward` checks.
+            and (context.dtype == torch.float64 or not context.is_floating_point())
         ):
             return None
         inputs = context, choices, code.wavevectors, code.phases, self.mean, self.deviation

@@ -7,17 +7,8 @@ from typing import NamedTuple, overload
 import torch
 from torch import Tensor, nn
 
-from gridood import ops
 from gridood.codes import arguments
-
-# Below these sizes a dtype holds every whole number. The op reads int64 as float64.
-_EXACT_BELOW = {
-    torch.bfloat16: 2**8,
-    torch.float16: 2**11,
-    torch.float32: 2**24,
-    torch.float64: 2**53,
-    torch.int64: 2**53,
-}
+from gridood.ops.grid import grid_code_in_reach
 
 
 class Rotations(NamedTuple):
@@ -104,7 +95,9 @@ class GridRotary(nn.Module):
         if waves.device != positions.device:
             waves, phases = waves.to(positions.device), phases.to(positions.device)
         dtype = dtype if dtype == torch.float64 else torch.float32
-        table = ops.grid_code(_exact(positions), waves, phases, rectify=False, dtype=dtype)
+        table = grid_code_in_reach(
+            "positions", positions, waves, phases, rectify=False, dtype=dtype
+        )
         if not self.interleaved:
             cos, sin = table.unbind(-1)
             table = torch.stack((cos, cos, -sin, sin), -2).view(*cos.shape[:-1], 2, self.head_size)
@@ -201,27 +194,6 @@ def _turn_pairs(x: Tensor, table: Tensor) -> Tensor:
 def _turn_halves(x: Tensor, table: Tensor) -> Tensor:
     cos, signed_sin = table.unbind(-2)
     return torch.addcmul(x.roll(x.shape[-1] // 2, -1) * signed_sin, x, cos)
-
-
-def _exact(positions: Tensor) -> Tensor:
-    """Refuses positions so large that their dtype merges neighbours.
-
-    Where reading them would stall a GPU or break a graph, they become NaN instead.
-    """
-    limit = _EXACT_BELOW.get(positions.dtype)
-    if limit is None:
-        return positions
-    if _traced() or not positions.is_cpu:
-        wide = positions.double()
-        return wide.masked_fill(wide.abs() >= limit, math.nan)
-    values = torch.func.debug_unwrap(positions)  # vmap would not let them be read.
-    if values.numel() and (largest := values.abs().max().item()) >= limit:
-        cure = "Subtract an origin" if limit == 2**53 else "Make them as int64 or float64"
-        raise ValueError(
-            f"positions: {positions.dtype} positions are exact only below {limit:,}, "
-            f"got {largest:,.0f}. {cure}"
-        )
-    return positions
 
 
 def _speeds(

@@ -1,5 +1,7 @@
 """`grid_code`, `grid_tokens` and their phase table: signatures, fake, autograd and vmap rules."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,12 +9,13 @@ from torch import Tensor
 
 from gridood.ops import checks, grid_onnx, reference, usage
 from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
+from gridood.ops.reach import can_refuse, reach_of
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
 
 _forward = declare(
     "grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify=True,"
-    " ScalarType? dtype=None, Tensor? table=None) -> Tensor"
+    " ScalarType? dtype=None, Tensor? table=None, float[]? reach=None, bool strict=False) -> Tensor"
 )
 _tokens = declare(
     "grid_tokens(Tensor context, Tensor choices, Tensor wavevectors, Tensor phases, Tensor mean,"
@@ -59,6 +62,37 @@ def grid_code(
         return grid_onnx.grid_code(points, wavevectors, phases, rectify, dtype)
     usage.note("grid_code", points)
     return _forward(points, wavevectors, phases, rectify, dtype, table)
+
+
+@marked("grid_code")
+def grid_code_in_reach(
+    name: str,
+    points: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    rectify: bool,
+    dtype: torch.dtype | None,
+    table: Tensor | None = None,
+    most_turns: float = math.inf,
+) -> Tensor:
+    """`grid_code` for the modules, which give no rates that rounding has spoilt.
+
+    A point that is out of reach raises a ValueError about the argument `name`. Where that would
+    stall a GPU or break a graph, it gives NaN. The kernels do the check, so it costs no launch.
+    """
+    reach = reach_of(points, most_turns)
+    if grid_onnx.exporting():
+        return grid_onnx.grid_code(points, wavevectors, phases, rectify, dtype, reach)
+    usage.note("grid_code", points)
+    if reach is None:
+        return _forward(points, wavevectors, phases, rectify, dtype, table)
+    strict = can_refuse(points)
+    try:
+        return _forward(points, wavevectors, phases, rectify, dtype, table, list(reach), strict)
+    except RuntimeError as error:
+        if "out of reach" in str(error):
+            reach.refuse(name, points, wavevectors)
+        raise
 
 
 @marked("grid_tokens")
@@ -123,10 +157,11 @@ class GridCodeRule(Rule):
         rectify: bool = True,
         dtype: torch.dtype | None = None,
         table: Tensor | None = None,
+        *limits: Any,
     ) -> Tensor:
         ctx.save_for_backward(points, wavevectors, phases)
         ctx.rectify = rectify
-        return below_autograd(_forward, points, wavevectors, phases, rectify, dtype, table)
+        return below_autograd(_forward, points, wavevectors, phases, rectify, dtype, table, *limits)
 
     @staticmethod
     @marked("grid_code_backward")
@@ -134,7 +169,7 @@ class GridCodeRule(Rule):
         wanted = ctx.needs_input_grad[:3]
         grads = _backward(codes_grad, *ctx.saved_tensors, ctx.rectify, *wanted)
         passed = (grad if want else None for grad, want in zip(grads, wanted, strict=True))
-        return *passed, None, None, None
+        return *passed, None, None, None, None, None
 
 
 def _fake_forward(
@@ -144,6 +179,8 @@ def _fake_forward(
     rectify: bool = True,
     dtype: torch.dtype | None = None,
     table: Tensor | None = None,
+    reach: Sequence[float] | None = None,
+    strict: bool = False,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
     return points.new_empty(*points.shape[:-1], *phases.shape[:2], dtype=dtype)
@@ -201,8 +238,10 @@ def _one_at_a_time(
 
 
 def _vmap_forward(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Tensor, int]:
-    if len(args) == 6 and any(dim is not None for dim in (*in_dims[1:3], in_dims[5])):
-        args, in_dims = args[:5], in_dims[:5]  # A table serves one code.
+    if len(args) > 5:
+        is_one_code = all(dim is None for dim in (*in_dims[1:3], in_dims[5]))
+        args = *args[:5], args[5] if is_one_code else None, *args[6:]  # A table serves one code.
+        in_dims = *in_dims[:3], *[None] * (len(args) - 3)
     points, wavevectors, phases, *options = args
     points_dim, *code_dims = in_dims[:3]
     if points_dim is None:

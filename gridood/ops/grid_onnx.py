@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks
+from gridood.ops.reach import Reach
 
 # 1 / 2π as a sum of two float64 numbers.
 _TURNS_PER_RADIAN = (0.15915494309189535, -9.839338337591243e-18)
@@ -22,9 +23,16 @@ def exporting() -> bool:
 
 
 def grid_code(
-    points: Tensor, wavevectors: Tensor, phases: Tensor, rectify: bool, dtype: torch.dtype | None
+    points: Tensor,
+    wavevectors: Tensor,
+    phases: Tensor,
+    rectify: bool,
+    dtype: torch.dtype | None,
+    reach: Reach | None = None,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype)
+    if reach is not None:
+        points = reach.screened(points, wavevectors)
     working = torch.promote_types(dtype, torch.float32)
     bands, cells, waves = phases.shape
 

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks
+from gridood.ops.reach import Reach
 from gridood.ops.reference_select import greedy_select as greedy_select
 
-SYMMETRY_TOLERANCE = 1e-3
+SYMMETRY_TOLERANCE = 0.03  # As in csrc/logdet/args.h.
 
 
 def _split(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,8 +41,12 @@ def grid_code(
     rectify: bool = True,
     dtype: torch.dtype | None = None,
     table: Tensor | None = None,
+    reach: Sequence[float] | None = None,
+    strict: bool = False,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
+    if reach is not None:
+        points = Reach(*reach).screened(points, wavevectors)
     codes = _angles(points, wavevectors, phases).cos().mean(-1)
     return (codes.relu() if rectify else codes).to(dtype).contiguous()
 

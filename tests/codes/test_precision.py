@@ -1,12 +1,14 @@
 """However a code's tables come to be cast, its rates are right or a message says why not."""
 
+import copy
+
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
 
 from gridood import GridCode
-from gridood.codes import LEARNABLE, waves
+from gridood.codes import LEARNABLE, decode, waves
 from gridood.codes.learned import AscentCode
 from gridood.codes.one_hot import SmoothedCode
 from gridood.codes.place import PlaceCode
@@ -74,13 +76,56 @@ def test_rounded_tables_of_another_code_are_refused_and_change_nothing(dtype):
     assert torch.equal(code(FAR), other(FAR))
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 0.02)])
-def test_learned_values_that_were_cast_load_with_a_warning(dtype, error):
+def cast_in_a_checkpoint(source):
+    code = GridCode(phases_per_axis=2, learn=LEARNABLE)
+    with pytest.warns(UserWarning, match="the checkpoint was cast to torch.float32"):
+        code.load_state_dict(cast(source.state_dict(), torch.float32), assign=True)
+    return code
+
+
+def cast_through_data(source):
+    code = copy.deepcopy(source)
+    code.log_stretch.data = code.log_stretch.data.float()
+    return code.double()
+
+
+@pytest.mark.parametrize(
+    "rounded",
+    [cast_in_a_checkpoint, cast_through_data, lambda code: cast_in_a_checkpoint(code).frozen()],
+)
+def test_learned_values_cast_to_float32_are_right_or_refused(rounded):
+    source = trained(torch.float64)
+    code = rounded(source)
+    for distance in (10, 10**3, 3 * 10**4):
+        points = torch.randint(-distance, distance, (100, 2))
+        torch.testing.assert_close(code(points).double(), source(points), rtol=0, atol=1e-3)
+    for points in (FAR, FAR.int(), FAR.double(), torch.tensor([10.0**6, 0])):
+        with pytest.raises(ValueError, match="learned frequencies or orientations were rounded"):
+            code(points)
+    with pytest.raises(ValueError, match=r"low and high: .* were rounded"):
+        decode(code, source(FAR), 10**9, 10**9 + 100)
+    if code.log_stretch is not None:
+        code.load_state_dict(source.state_dict())
+        assert torch.equal(code(FAR.double()), source(FAR))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_learned_values_cast_to_half_precision_load_only_if_widened(dtype):
     code, source = GridCode(phases_per_axis=2, learn=LEARNABLE), trained()
-    with pytest.warns(UserWarning, match=f"the checkpoint was cast to {dtype}"):
-        code.load_state_dict(cast(source.state_dict(), dtype), assign=True)
-    points = FAR[2] if dtype == torch.bfloat16 else FAR
-    torch.testing.assert_close(code(points), source(points), rtol=0, atol=error)
+    before = code(FAR)
+    with pytest.raises(TypeError, match=f"log_stretch: the checkpoint was cast to {dtype}"):
+        code.load_state_dict(cast(source.state_dict(), dtype))
+    assert torch.equal(code(FAR), before)
+    code.load_state_dict(cast(source.state_dict(), dtype, torch.float64))
+    torch.testing.assert_close(code(FAR[2]), source(FAR[2]), rtol=0, atol=0.02)
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_that_were_learned_in_float32_load_and_reach_far():
+    code, source = GridCode(phases_per_axis=2, learn=LEARNABLE), trained()
+    narrow = {name: source.get_parameter(name).float() for name in ("log_stretch", "rotation")}
+    code.load_state_dict(source.state_dict() | narrow, assign=True)
+    assert torch.equal(code(FAR), source(FAR))
 
 
 @pytest.mark.filterwarnings("error")
@@ -167,12 +212,14 @@ def test_a_code_sharded_on_the_meta_device_resets(shard):
 
 
 @pytest.mark.slow
-def test_parameters_are_float64_until_sharded_and_a_rounding_is_told(shard):
+def test_parameters_are_float64_until_sharded_and_a_rounding_is_noticed(shard):
     code = GridCode(learn="frequencies")
     nn.init.constant_(code.log_stretch, 0.1)
     assert code.log_stretch.dtype == torch.float64
     with pytest.warns(UserWarning, match="log_stretch: sharding rounds"):
         assert shard(code).log_stretch.dtype == torch.float32
+    with pytest.raises(ValueError, match="were rounded"):
+        code(FAR)
 
 
 @pytest.mark.slow

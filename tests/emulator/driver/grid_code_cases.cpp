@@ -211,6 +211,26 @@ const Case forward_not_finite("grid_code/forward/not_finite", [] {
   }
 });
 
+// Points 1 and 3 are too far out: one is no whole number, and the other too large a one.
+const Case forward_reach("grid_code/forward/reach", [] {
+  for (const Shape& shape :
+       {Shape{5, 2, 2, 8, 3, f32, f64, true}, Shape{5, 2, 2, 8, 8, f64, f64, true},
+        Shape{17, 2, 8, 2, 3, f32, f64, true}}) {
+    Problem problem(shape);
+    problem.points.fill_uniform(-10, 10);
+    problem.wavevectors.fill_uniform(1, 3);
+    problem.points.set(2, 500.5), problem.points.set(5, -999), problem.points.set(7, -1000);
+    const Array all = problem.forward(), codes = Array::output(shape.codes, problem.size());
+    TestRuntime runtime;
+    kernels().grid_code_forward({problem.inputs(), codes.data(), nullptr, {}, {50, 1000, 1}},
+                                runtime);
+    for (int64_t i = 0; i < codes.size(); ++i) {
+      const int64_t point = i / problem.columns();
+      expect_near(codes[i], point == 1 || point == 3 ? NAN : all[i], 0, "codes", i);
+    }
+  }
+});
+
 void check_backward(const Shape& s) {
   const Problem problem(s);
   Array codes_grad = Array::input(s.codes, problem.size());
