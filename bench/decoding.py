@@ -37,6 +37,13 @@ def main() -> None:
                 f"{errors.median():.1e}, {sure.float().mean():.1%} confident, of which "
                 f"{(sure & ~right).sum()} wrong, {1e3 * seconds / count:.1f} ms of CPU a point"
             )
+    for name, (code, side) in CASES.items():
+        for noise in (0, 0.05, 0.2):
+            shape = count, code.wavevectors.shape[-1]
+            points = side * (1 + 15 * torch.rand(shape, dtype=torch.float64))
+            rates = code(points).float() + noise * torch.randn(count, code.out_features)
+            sure = decode(code, rates, 0, side).confidence > 0.9
+            print(f"{name}, noise {noise}, outside the range: {sure.float().mean():.1%} confident")
 
 
 if __name__ == "__main__":

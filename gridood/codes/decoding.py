@@ -15,14 +15,19 @@ from torch.nn import functional
 from gridood import ops
 from gridood.codes import arguments, lattices
 from gridood.codes.grid import GridCode
+from gridood.ops.reach import reach_of
 
 # A band's blur is the root mean square of its phase across a box, in radians.
 _USABLE_BLUR, _FINAL_BLUR = 0.7, 0.3
 # Two points are different places if some wave's phase differs by more radians than this.
 _SAME_PLACE = 1.0
-_PLACES, _POLISH_STEPS, _MOST_SLIPS = 6, 6, 16
+_PLACES, _POLISH_STEPS, _MOST_SLIPS, _LONE_STEPS = 6, 6, 16, 4
 # Places whose rates differ by less than this are not told apart, however clean the input.
 _LEAST_NOISE = 1e-3
+# Noise may put this many times its share into the bands' places, as when it grows with the rate.
+_SHIFT_ALLOWANCE = 3.0
+# The log-odds against a point outside the range, which noise alone seldom outweighs.
+_OUTSIDE_LOG_ODDS = 10.0
 _RATES_PER_CHUNK, _MOST_RATES_PER_POINT = 2**22, 2**28
 
 Corner = float | Sequence[float] | Tensor
@@ -34,7 +39,8 @@ class Decoded(NamedTuple):
     Attributes:
         points: The points found, in float64 and of shape `(..., D)`. They always lie in the range.
         confidence: A value from 0 to 1 for each point. It is near 1 if one place fits best by far.
-            It is 0 if another place fits as well, or if no point has rates like those given.
+            It is 0 if another place fits as well, or if the point does not explain the rates to
+            within their noise, as when they come from outside the range.
         residual: For each point, the root mean square difference between its rates and those given.
     """
 
@@ -118,7 +124,11 @@ class _Search:
         self.low, self.high = (
             corner.to(device) for corner in _checked_range(low, high, dimensions, self.wavelength)
         )
+        corners = torch.stack((self.low, self.high))
+        if (reach := reach_of(corners, code._most_turns())) is not None:
+            reach.refuse("low and high", corners, waves)
         self.periods = _periods(self.waves)
+        self.bands = _LoneBands(self.waves, self.phases.double(), self.rectify)
         self.halvings = self._plan(beam_width or 16 * 2**dimensions)
         widest = max([len(self.periods), *(2 * halving.kept for halving in self.halvings)])
         self.rows_per_chunk = max(1, _RATES_PER_CHUNK // (widest * code.out_features))
@@ -252,14 +262,75 @@ class _Search:
         chances = ((self.high - self.low) * self.speeds[-1]).clamp(min=1).log().sum()
         logits = -torch.cat((errors, flat[:, None]), 1) / (2 * variance[:, None])
         logits[:, -1] += chances
-        return (2 * logits.softmax(1)[:, 0] - 1).clamp(min=0)
+        outside = logits[:, 0] + self.bands.misfit(misses[:, 0], targets) - _OUTSIDE_LOG_ODDS
+        return (2 * torch.cat((logits, outside[:, None]), 1).softmax(1)[:, 0] - 1).clamp(min=0)
+
+
+class _LoneBands:
+    """Fits each band at a place of its own, which shows how much noise the rates really have.
+
+    A point outside the range leaves every band's pattern whole. Only their places disagree.
+    """
+
+    def __init__(self, waves: Tensor, phases: Tensor, rectify: bool) -> None:
+        count, dimensions = waves.shape[1:]
+        self.rectify = rectify
+        # A band's place is the angles of its D free waves, which give those of all K.
+        self.spread = _cell_basis(waves) @ waves.mT / math.tau  # (F, D, K)
+        self.cells = torch.cat((phases.cos(), -phases.sin()), -1).mT / count  # (F, 2K, P)
+        # A model's errors lie mostly along the waves, so only the noise along them is measured.
+        _, strengths, directions = torch.linalg.svd(self.cells, full_matrices=False)
+        counted = strengths > 1e-5 * strengths[:, :1]
+        self.along = (directions * counted[..., None]).mT  # (F, P, at most 2K), orthonormal
+        self.noise_count = int((counted.sum(1) - dimensions).clamp(min=0).sum())
+        starts = phases.new_tensor(lattices.cell_phases(16 * 2**dimensions, dimensions))
+        self.starts = starts[:, lattices.free_waves(dimensions)]  # (S, D)
+        self.start_rates = self._rates(self.starts.expand(len(waves), -1, -1))[0]
+
+    def misfit(self, misses: Tensor, targets: Tensor) -> Tensor:
+        """The log-likelihood ratio (N,) that misses (N, F, P) are more than the rates' noise."""
+        bands, dimensions = self.spread.shape[:2]
+        rest = self._fit(targets.transpose(0, 1))
+        gain = (misses.square().sum(-1).T - rest.square().sum(-1)).clamp(min=0).sum(0)
+        gain_count = max(bands - 1, 1) * dimensions
+        noise = (rest @ self.along).square().sum((0, 2)) / max(self.noise_count, 1)
+
+        ratio = gain / gain_count / (_SHIFT_ALLOWANCE * noise.clamp(min=_LEAST_NOISE**2))
+        ratio, total = ratio.clamp(min=1), gain_count + self.noise_count
+        pooled = (gain_count * ratio + self.noise_count) / total
+        return (total * pooled.log() - gain_count * ratio.log()) / 2
+
+    def _fit(self, targets: Tensor) -> Tensor:
+        """What each band's own best place misses, (F, N, P)."""
+        places = self.starts[torch.cdist(targets, self.start_rates).argmin(-1)]
+        for _ in range(_LONE_STEPS):
+            rates, phasors, active = self._rates(places)
+            cos, sin = phasors[:, :, None].chunk(2, -1)
+            turning = torch.cat((-sin * self.spread[:, None], cos * self.spread[:, None]), -1)
+            slopes = (turning.flatten(1, 2) @ self.cells).unflatten(1, turning.shape[1:3])
+            step = _least_squares(slopes * active[:, :, None], rates - targets)
+            places = places - step / (2 * step.norm(dim=-1, keepdim=True)).clamp(min=1)
+        return self._rates(places)[0] - targets
+
+    def _rates(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Places (F, n, D) -> rates (F, n, P), the waves' cosines and sines, and who fires."""
+        angles = places @ self.spread
+        phasors = torch.cat((angles.cos(), angles.sin()), -1)
+        rates = phasors @ self.cells
+        active = rates > (0 if self.rectify else -math.inf)
+        return rates * active, phasors, active
+
+
+def _cell_basis(waves: Tensor) -> Tensor:
+    """(F, D, D): the steps that turn one of a band's free waves once, and leave the others."""
+    return math.tau * torch.linalg.pinv(waves[:, lattices.free_waves(waves.shape[-1])]).mT
 
 
 def _periods(waves: Tensor) -> Tensor:
     """(F * D * (D + 1), D): the steps from a peak of each band to its nearest neighbours."""
-    count, dimensions = waves.shape[1:]
-    basis = math.tau * torch.linalg.pinv(waves[:, lattices.free_waves(dimensions)]).mT
-    corners = functional.pad(basis, (0, 0, 0, 1))  # of a simplex, whose edges are those steps
+    count = waves.shape[1]
+    # Of a simplex, whose edges are those steps.
+    corners = functional.pad(_cell_basis(waves), (0, 0, 0, 1))
     edges = corners[:, :, None] - corners[:, None]
     return edges[:, ~torch.eye(count, dtype=torch.bool, device=waves.device)].flatten(0, 1)
 

@@ -96,3 +96,25 @@ def test_any_batch_in_the_default_range_from_half_precision(batch):
 def test_bad_input_is_named(width, bounds, cause):
     with pytest.raises(ValueError, match=cause):
         decode(GridCode(), torch.zeros(width), *bounds)
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.parametrize(
+    ("code", "side"),
+    [(GridCode(), 300), (GridCode(phase_count=9), 300), (spanning(1, 1000, 64), 800)],
+    ids=["paper", "small bands", "spanning"],
+)
+def test_a_point_outside_the_range_has_no_confidence(code, side, noise):
+    points = side + scattered(code, 15 * side, 60)
+    rates = code(points).float()
+    assert decode(code, rates + noise * torch.randn_like(rates), 0, side).confidence.max() < 0.5
+
+
+def test_errors_that_lie_along_the_waves_count_as_noise():
+    code = GridCode(rectify=False)
+    points = scattered(code, 300)
+    waves = torch.cat((code.phases.cos(), code.phases.sin()), -1)  # (F, P, 6)
+    errors = 0.02 * torch.einsum("nfk,fpk->nfp", torch.randn(12, 9, 6).double(), waves)
+    found = decode(code, code(points) + errors.flatten(1), 0, 300)
+    assert (found.points - points).abs().max() < 1
+    assert found.confidence.min() > 0.9
