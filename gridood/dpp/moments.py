@@ -30,21 +30,39 @@ def merged_moments(
 
 
 def nearest_semidefinite(covariance: Tensor) -> Tensor:
-    """Symmetric matrices (G, P, P), with their negative eigenvalues raised to zero."""
-    values, vectors = torch.linalg.eigh(covariance)
-    roots = vectors * values.clamp(min=0).sqrt()[:, None]
+    """Symmetric matrices (G, P, P), with the negative eigenvalues of their correlations at zero."""
+    deviations = covariance.diagonal(dim1=-2, dim2=-1).clamp(min=0).sqrt()
+    values, vectors = torch.linalg.eigh(covariance / outer(deviations.where(deviations > 0, 1)))
+    roots = deviations[..., None] * vectors * values.clamp(min=0).sqrt()[:, None]
     return roots @ roots.mT
 
 
 def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Tensor:
-    """Each group's covariance (G, P, P), in units of `threshold` times its typical variance."""
-    varies = covariance.diagonal(dim1=-2, dim2=-1) > (_ROUNDING * mean).square()
-    covariance = covariance * outer(varies)
+    """Each group's covariance (G, P, P), in units of `threshold` times its median variance.
+
+    Louder features are scaled down to the median. Quieter ones are not scaled up, or units that
+    have nearly died would count in full, and get gradients without bound.
+    """
     variances = covariance.diagonal(dim1=-2, dim2=-1)
-    # Weighted by the variances themselves, so that dead features and padding do not lower it.
-    total, squares = variances.sum(-1), variances.square().sum(-1)
-    factor = total / (threshold * torch.where(squares > 0, squares, 1))
-    return covariance * factor[:, None, None]
+    varies = variances > (_ROUNDING * mean).square()
+    variances = variances * varies
+    # The median of those that vary, but never the largest of several: no one feature sets it.
+    count = varies.sum(-1, keepdim=True)
+    middle = torch.maximum((count - 1) // 2, (count > 1).long())
+    median = variances.sort(descending=True).values.gather(-1, middle)
+    units = torch.where(varies, torch.maximum(variances, median), 1)
+    return covariance * outer(varies * units.rsqrt()) / threshold
+
+
+def untied(kernel: Tensor) -> Tensor:
+    """Equal diagonal entries, moved just enough that rounding does not choose among them.
+
+    The feature that is least like the others comes first, and after that the lowest index.
+    """
+    diagonal, size = kernel.diagonal(dim1=-2, dim2=-1), kernel.shape[-1]
+    likeness = kernel.square().sum(-1) / diagonal.square().sum(-1, keepdim=True).clamp(min=1e-300)
+    places = torch.arange(size, dtype=kernel.dtype, device=kernel.device)
+    return kernel - torch.diag_embed(diagonal * (1e-8 * likeness + 1e-14 * places))
 
 
 def greedy_gates(kernel: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from gridood.dpp.moments import (
     nearest_semidefinite,
     outer,
     scale_free_kernel,
+    untied,
 )
 from gridood.ops.checks import whole_number
 
@@ -33,7 +34,7 @@ class DPPAttention(nn.Module):
 
     Either call `fit` once, or pass `learn=True` and add `penalty()` to the loss. The choice needs
     no labels. It does not depend on the batch size, the number of rows, or a group's scale or
-    offset.
+    offset, and no feature outweighs the others by its scale.
 
     Args:
         features: The size of the input's last dimension.
@@ -44,7 +45,8 @@ class DPPAttention(nn.Module):
         output: `"chosen"` returns the chosen group's features unchanged. `"gated"` returns all the
             features, each multiplied by its gate.
         threshold: A feature's gate opens if the variance that the other open features leave
-            unexplained is above this fraction of the group's typical variance.
+            unexplained is above this fraction of the group's median variance. Features that vary
+            more than the median are first scaled down to it.
         tolerance: Groups within this fraction of the best score count as tied, and the last of them
             is chosen. In training, the chosen group is kept for as long as it ties.
         window: With `learn=True`, roughly how many of the latest rows the layer remembers.
@@ -266,7 +268,7 @@ class DPPAttention(nn.Module):
 
     def _take(self, mean: Tensor, covariance: Tensor, keep_choice: Tensor) -> None:
         """Store the moments, and the gates, scores and choice that follow from them."""
-        gates, scores = greedy_gates(scale_free_kernel(mean, covariance, self.threshold))
+        gates, scores = greedy_gates(untied(scale_free_kernel(mean, covariance, self.threshold)))
         tied = scores >= (1 - self.tolerance) * scores.max()
         last = (tied * torch.arange(len(scores), device=scores.device)).max()
         stays = keep_choice & tied.index_select(0, self.choice)

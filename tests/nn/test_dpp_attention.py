@@ -41,7 +41,8 @@ def test_the_kernel_and_score_follow_their_definitions():
     data = of_ranks(50, (3,), size=6).double()
     attention = DPPAttention(6, 1, threshold=0.05).fit(data)
     variances = data.var(0)
-    kernel = data.T.cov() * variances.sum() / variances.square().sum() / 0.05
+    units = variances.clamp(min=variances.sort().values[3]).sqrt()
+    kernel = (data / units).T.cov() / 0.05
     torch.testing.assert_close(attention.kernel[0], kernel)
     opened = attention.gates.bool()
     torch.testing.assert_close(attention.scores[0], kernel[opened][:, opened].logdet())
@@ -65,6 +66,32 @@ def test_rows_scale_and_offset_change_nothing():
         torch.testing.assert_close(found.scores, expected.scores, rtol=1e-5, atol=0)
         assert found.chosen == 1
         assert torch.equal(found.gates, expected.gates)
+
+
+@pytest.mark.parametrize("learn", [False, True])
+@pytest.mark.parametrize("scales", [[100], [1e12], [1e-6], [1e3, 1e6, 1e2, 0.1, 1e4]], ids=str)
+def test_the_units_of_single_features_do_not_decide(scales, learn):
+    data = of_ranks(256).double()
+    changed = data.view(256, 4, 32).clone()
+    changed[:, 1:, : len(scales)] *= torch.tensor(scales)
+    expected, found = (
+        learner(rows, 64) if learn else DPPAttention(128, 4).fit(rows)
+        for rows in (data, changed.flatten(1))
+    )
+    torch.testing.assert_close(found.scores, expected.scores, rtol=0.15, atol=0)
+    assert (found.scores.argsort().tolist(), found.chosen) == ([2, 0, 3, 1], 1)
+
+
+def test_a_loud_feature_does_not_decide_among_pairs():
+    first, second, third = torch.randn(3, 200)
+    data = torch.stack((1e6 * first, second, third, 2 * third), -1)
+    assert DPPAttention(4, 2).fit(data).chosen == 0
+
+
+def test_faint_noise_adds_no_directions():
+    live = of_ranks(300, (3,), 8)
+    attention = DPPAttention(16, 1).fit(torch.cat((live, 1e-4 * torch.randn(300, 8)), -1))
+    assert attention.gates.view(2, 8).sum(-1).tolist() == [3, 0]
 
 
 def test_loaders_arrays_and_leading_dimensions():
