@@ -8,17 +8,32 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from gridood import ops
 from gridood._runtime.devices import memory_of
 
 # How many roundings a quantity may be from zero and still count as zero.
 _ROUNDINGS = 8
 _DOUBLE = torch.finfo(torch.float64).eps
+# Within this ratio, the careful spectrum's smallest values have three right digits.
+RESOLVED_SPAN = 1e26
+# Below what a root keeps of any kernel, and above what conditioning that root leaves of a zero.
+_ROOT_EPS = 1e-12
+_TINY = 1e-300  # On the diagonal, it lets a row of zeros through a factorisation.
 
 
 class Spectrum(NamedTuple):
     values: Tensor  # (B, R), float64, falling; exactly 0 past the rank
     vectors: Tensor  # (B, R, N)
     doubt: Tensor  # (B,), how much of the values' sum rounding may have misplaced
+    root: Tensor | None = None  # (B, N, R): that of the careful spectrum, with L = root rootᵀ
+
+    def error(self, k: Tensor | None) -> Tensor:
+        """How far the doubt could move a probability of each DPP, or of its k-DPP."""
+        if k is None:
+            return self.doubt
+        # An eigenvector's chance is at most k times its value, over those from the kth on.
+        tail = torch.arange(self.values.shape[1], device=k.device) >= k[:, None] - 1
+        return (self.doubt * k.clamp_min(1) / (self.values * tail).sum(-1)).nan_to_num(0, math.inf)
 
 
 def require_memory(what: str, size: int, device: torch.device) -> None:
@@ -77,9 +92,21 @@ class Form(abc.ABC):
     def restricted(self, kept: Tensor) -> Tensor:
         """The data, with zeros for every item that is not kept."""
 
+    def is_semidefinite(self, slack: float = math.inf) -> bool:
+        """True only if no eigenvalue is below 0 by more than rounding, or by more than `slack`."""
+        return True
+
+    def require_semidefinite(self) -> None:
+        if not self.is_semidefinite():
+            self.root(self._lengths())  # It has the eigenvalues, and so the last word.
+
     def scales(self) -> Tensor:
         """The size, (B, N), that each item's rounding errors are relative to."""
         return self.diagonal().detach() if self.first_diagonal is None else self.first_diagonal
+
+    def as_features(self) -> "Features":
+        """A root of L, less the part that rounding could have made."""
+        return Features(self.root(self._lengths()), _ROOT_EPS)
 
     def careful_spectrum(self) -> Spectrum:
         """Resolves values 1e-26 of the largest, where items differ that much in quality.
@@ -87,12 +114,14 @@ class Form(abc.ABC):
         The rank is judged with all items scaled alike. Singular values then span half as many
         orders of magnitude as eigenvalues do.
         """
-        lengths = self.scales().sqrt()[..., None]
-        root = self.root(lengths.where(lengths > 0, 1))
+        root = self.root(self._lengths())
         vectors, singular, _ = torch.linalg.svd(root, full_matrices=False)
         rank = root.any(-2).sum(-1, keepdim=True)
         kept = torch.arange(singular.shape[-1], device=root.device) < rank
-        return Spectrum(singular.square() * kept, vectors.mT, singular.new_zeros(len(root)))
+        values = singular.square() * kept
+        floor = values[:, :1] / RESOLVED_SPAN
+        doubt = floor[:, 0] * (kept & (values < floor)).any(-1)
+        return Spectrum(values, vectors.mT, doubt, root[..., : int(rank.max())])
 
     def conditioned(self, owner: Tensor, items: Tensor, real: Tensor, kept: Tensor) -> "Form":
         """The form of the `kept` items, given that `items` are in the set where `real`."""
@@ -110,6 +139,10 @@ class Form(abc.ABC):
         form = type(self)(self.without(owner, items, real, factor), self.eps, scales)
         kept = kept & (form.diagonal() > noise * scales)
         return type(self)(form.restricted(kept), self.eps, scales * kept)
+
+    def _lengths(self) -> Tensor:
+        lengths = self.scales().sqrt()[..., None]
+        return lengths.where(lengths > 0, 1)
 
     def _floored(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The values with zeros for those that rounding could have made, and the doubt."""
@@ -136,6 +169,12 @@ class Kernel(Form):
         blocks = self.data[owner[:, None, None], items[..., None], items[:, None]].double()
         return (blocks + blocks.mT) / 2
 
+    def is_semidefinite(self, slack: float = math.inf) -> bool:
+        margin = (math.sqrt(self.eps) * self.scales()).clamp(_TINY, slack)
+        raised = self.data.to(torch.float64, copy=True)
+        raised.diagonal(dim1=-2, dim2=-1).add_(margin)
+        return bool(ops.block_logdet(raised).isfinite().all())
+
     def quick_spectrum(self) -> Spectrum:
         values, vectors = torch.linalg.eigh(self.data)
         values, doubt = self._floored(values.flip(-1).double())
@@ -144,7 +183,9 @@ class Kernel(Form):
     def root(self, lengths: Tensor) -> Tensor:
         values, vectors = torch.linalg.eigh(self.core() / lengths / lengths.mT)
         largest = values[:, -1:].clamp_min(1)
-        if (values < -math.sqrt(self.eps) * largest).any():
+        # Entries that kept half their digits move an eigenvalue by about this much.
+        slack = math.sqrt(self.eps) * largest.clamp_max(math.sqrt(values.shape[-1]))
+        if (values < -slack).any():
             raise ValueError(
                 "DPP: kernel: expected a positive semidefinite matrix, but with its diagonal "
                 f"scaled to 1 it has the eigenvalue {float(values.min()):.3g}"

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from gridood import ops
 from gridood.dpp import root_sampling, sampling
+from gridood.dpp.factors import COPIES, Condition, Factors, Source, as_tensor, lasting
 from gridood.dpp.forms import Features, Form, Kernel, Spectrum, plus_identity, require_memory
 from gridood.dpp.polynomials import log_polynomial
 
-# float64 copies of the data that a decomposition holds at its peak, LAPACK's workspace included.
-_COPIES = 5
+# A row is dependent on others if it leaves their span by less than this share of its length.
+_DEPENDENT = 1e-13
 
 
 class DPP:
@@ -25,7 +26,8 @@ class DPP:
     distribution restricted to the subsets of exactly k items.
 
     Pass either `kernel` or `features`, as a tensor or an array. Their leading dimensions are a
-    batch of DPPs. Results are tensors on the same device.
+    batch of DPPs. Results are tensors on the same device. Every method answers for the values that
+    the tensor or array holds when it is called, however they were changed.
 
     Args:
         kernel: The matrix L, of shape `(..., N, N)`. It must be symmetric positive semidefinite, in
@@ -38,14 +40,20 @@ class DPP:
     def __init__(self, kernel: Any = None, *, features: Any = None) -> None:
         if (kernel is None) == (features is None):
             raise TypeError("DPP: expected either kernel or features, and not both")
-        self._kind: type[Form] = Features if kernel is None else Kernel
-        self._data = data = _checked(self._kind, features if kernel is None else kernel)
-        self.batch_shape, self.item_count = data.shape[:-2], data.shape[-2]
-        self.dtype, self.device = torch.promote_types(data.dtype, torch.float32), data.device
-        self._conditioned: Form | None = None
-        self._included = data.new_zeros(self.batch_shape.numel(), self.item_count, dtype=torch.bool)
-        self._cached: tuple[int, Spectrum] | None = None
-        self._cached_root: tuple[tuple[int, int], root_sampling.Root | None] | None = None
+        self._source = Source(Features, features) if kernel is None else Source(Kernel, kernel)
+        self.batch_shape, self.item_count = self._source.shape[:-2], self._source.shape[-2]
+        self._condition: Condition | None = None
+        self._kept: Factors | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the probabilities."""
+        return self._source.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the kernel or features, and of every result."""
+        return self._source.data.device
 
     def __repr__(self) -> str:
         return f"DPP({self.item_count} items, batch_shape={tuple(self.batch_shape)})"
@@ -62,14 +70,23 @@ class DPP:
             The log-probabilities, of shape `(...)`. A subset that cannot occur gives -inf.
         """
         masks, owner, shape = self._flat("mask", self._mask("mask", mask))
-        free, form, included = self._free_size(k), self._form(), self._included[owner]
+        free, factors, included = self._free_size(k), self._factors(), self._included[owner]
+        form = factors.live_form()
         complete = ~(included & ~masks).any(-1)
         masks = masks & ~included
         sizes = masks.sum(-1)
         possible = complete & (sizes <= form.data.shape[-1])
         if free is not None:
             possible &= sizes == free[owner]
-        total = _logdets(form, masks, owner, sizes * possible) - self._log_normaliser(free)[owner]
+        if free is None and factors.is_exact():
+            root, normaliser = None, ops.block_logdet(plus_identity(form.core()))
+        else:
+            spectrum = self._spectrum(factors, free)
+            root = spectrum.root
+            normaliser = _SpectralNormaliser.apply(form.data, form, spectrum, free)
+            if root is not None:
+                possible &= sizes <= (spectrum.values > 0).sum(-1)[owner]
+        total = _logdets(form, root, masks, owner, sizes * possible) - normaliser[owner]
         return total.where(possible & (total > -math.inf), -math.inf).to(self.dtype).view(shape)
 
     def marginals(self, k: int | None = None) -> Tensor:
@@ -81,12 +98,12 @@ class DPP:
         Returns:
             The probabilities, of shape `(..., N)`.
         """
-        free = self._free_size(k)
-        values, vectors, _ = self._spectrum(free)
+        free, factors = self._free_size(k), self._factors()
+        values, vectors, *_ = self._spectrum(factors, free)
         shares = (values.log() + _of_spectrum(values, free)[1]).exp()
-        chances = (shares[:, None] @ vectors.double().square())[:, 0] * (self._form().scales() > 0)
-        if free is None and self._data.requires_grad and torch.is_grad_enabled():
-            direct = self._form().marginals()
+        chances = (shares[:, None] @ vectors.double().square())[:, 0] * (factors.form.scales() > 0)
+        if free is None and self._source.data.requires_grad and torch.is_grad_enabled():
+            direct = factors.live_form().marginals()
             chances = chances + (direct - direct.detach())
         chances = chances.clamp(0, 1).masked_fill(self._included, 1)
         return chances.to(self.dtype).view(*self.batch_shape, self.item_count)
@@ -110,23 +127,26 @@ class DPP:
         size = n * (self._included.numel() + 8 * len(self._included))
         require_memory(f"n = {n:,} samples of {self.item_count:,} items", size, self.device)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            root = None if k is None else self._root(n, int(k))
+            factors, root = self._factors(), None
+            if k is not None and root_sampling.pays(self.item_count, n, int(k)):
+                root = factors.sampling_root(int(k))
             masks = self._included.new_zeros(0, *self._included.shape)
             if root is not None and k is not None:
                 masks = root_sampling.sample(root, n, int(k), generator)[:, None]
             if root is None or len(masks) < n:
-                values, vectors, _ = self._spectrum(free)
+                values, vectors, *_ = self._spectrum(factors, free)
                 rest = sampling.sample(
                     values, vectors.to(self.dtype), n - len(masks), free, generator
                 )
                 masks = torch.cat([masks, rest]) if len(masks) else rest
         return masks.logical_or_(self._included).view(n, *self.batch_shape, self.item_count)
 
+    @lasting()
     def condition(self, include: Any = None, exclude: Any = None) -> "DPP":
         """Return this DPP, given that some items are in the subset and others are not.
 
         The items keep their indices. Every sample of the new DPP holds the included items, and `k`
-        counts them. Gradients pass through to the original kernel or features.
+        counts them. It follows the original kernel or features, and gradients pass through to them.
 
         Args:
             include: Booleans of shape `(..., N)`, true for the items that must be in the subset.
@@ -142,58 +162,41 @@ class DPP:
         )
         if not len(owner):
             raise ValueError(f"DPP: include and exclude: expected some masks, got {tuple(shape)}")
-        form, before = self._form(), self._included[owner]
-        if (clash := (inside | before) & outside).any():
+        if (before := self._condition) is not None:
+            before = before.to(self.device)
+            inside, outside = inside | before.inside[owner], outside | before.outside[owner]
+            owner = before.owner[owner]
+        if (clash := inside & outside).any():
             item = int(clash.nonzero()[0, 1])
             raise ValueError(f"DPP: exclude: item {item} is also included")
-        size = 8 * _COPIES * len(owner) * form.data[0].numel()
+        size = 8 * COPIES * len(owner) * self._source.shape[-2:].numel()
         require_memory(f"{len(owner):,} conditioned DPPs", size, self.device)
         result = copy.copy(self)
-        result.batch_shape, result._included, result._cached = shape, inside | before, None
-        items, real = sampling.members(inside & ~before)
-        result._conditioned = form.conditioned(owner, items, real, ~(result._included | outside))
+        result.batch_shape, result._kept = shape, None
+        result._condition = Condition(owner.clone(), inside.clone(), outside.clone())
+        result._factors()  # Items that are never drawn together are refused now.
         return result
 
-    def _form(self) -> Form:
-        # Made at each use, so that it follows a parameter that an optimiser changes in place.
-        data = self._data.to(self.dtype).reshape(-1, *self._data.shape[-2:])
-        return self._conditioned or self._kind(data, torch.finfo(self.dtype).eps)
+    @property
+    def _included(self) -> Tensor:
+        """(B, N): the items that each DPP of the batch must include."""
+        if self._condition is not None:
+            return self._condition.inside.to(self.device)
+        none = torch.zeros((), dtype=torch.bool, device=self.device)
+        return none.expand(self.batch_shape.numel(), self.item_count)
 
-    def _version(self) -> int:
-        return 0 if self._data.is_inference() else self._data._version
+    def _factors(self) -> Factors:
+        """Those of the values as they are now."""
+        current = self._source.factors()
+        if self._condition is None:
+            return current
+        if self._kept is None or self._kept.whole is not current:
+            self._kept = current.given(self._condition.to(self.device))
+        return self._kept
 
-    def _root(self, n: int, k: int) -> root_sampling.Root | None:
-        """A root of a single kernel, where samples come quicker from it than from eigenvectors."""
-        plain = self._kind is Kernel and self._conditioned is None and len(self._included) == 1
-        if not plain or not root_sampling.pays(self.item_count, n, k):
-            return None
-        form, key = self._form(), (self._version(), k)
-        if self._cached_root is None or self._cached_root[0] != key:
-            self._require_room()
-            self._cached_root = key, root_sampling.root_of(form.data[0], k)
-        if (root := self._cached_root[1]) is None:
-            return None
-        # Near the rank, the columns from the kth on are mostly rounding.
-        weights = root.weights.sort(descending=True).values
-        doubt = 8 * form.resolution * weights[0] * k / weights[k - 1 :].sum()
-        return root if doubt <= _tolerance(form) else None
-
-    def _spectrum(self, free: Tensor | None) -> Spectrum:
-        """The quick spectrum, unless its rounding would show in the probabilities."""
-        version = self._version()
-        with torch.no_grad():
-            form = self._form()
-            if self._cached is None or self._cached[0] != version:
-                self._require_room()
-                self._cached = version, form.quick_spectrum()
-            values, _, doubt = self._cached[1]
-            if free is not None:
-                # An eigenvector's chance is at most k times its value, over those from the kth on.
-                tail = torch.arange(values.shape[1], device=self.device) >= free[:, None] - 1
-                doubt = (doubt * free.clamp_min(1) / (values * tail).sum(-1)).nan_to_num(0)
-            if (doubt > _tolerance(form)).any():
-                self._cached = version, form.careful_spectrum()
-        ranks = (self._cached[1].values > 0).sum(-1)
+    def _spectrum(self, factors: Factors, free: Tensor | None) -> Spectrum:
+        spectrum = factors.spectrum(free)
+        ranks = (spectrum.values > 0).sum(-1)
         if free is not None and (free > ranks).any():
             row = int((free - ranks).argmax())
             held, place = int(self._included[row].sum()), torch.tensor(row)
@@ -204,24 +207,7 @@ class DPP:
                 f"{int(free[row]) + held}. No larger subset has any chance; to allow one, add a "
                 "little to the kernel's diagonal, or use more features"
             )
-        return self._cached[1]
-
-    def _log_normaliser(self, free: Tensor | None) -> Tensor:
-        form = self._form()
-        if free is None:
-            self._require_room()
-            # Where rounding L's entries could swamp the I of L + I, only the spectrum will do.
-            blur = form.scales().amax() * form.resolution * math.sqrt(self.item_count)
-            if blur <= _tolerance(form):
-                value = ops.block_logdet(plus_identity(form.core()))
-                if value.isfinite().all():
-                    return value
-        return _SpectralNormaliser.apply(form.data, form, self._spectrum(free), free)
-
-    def _require_room(self) -> None:
-        data = self._form().data
-        what = f"factorising {self._kind.name} of shape {tuple(data.squeeze(0).shape)}"
-        require_memory(what, 8 * _COPIES * data.numel(), self.device)
+        return spectrum
 
     def _free_size(self, k: int | None) -> Tensor | None:
         """How many items each DPP of the batch adds to those that it must include."""
@@ -235,7 +221,7 @@ class DPP:
         return k - held
 
     def _mask(self, name: str, given: Any) -> Tensor:
-        mask = _tensor(name, given).to(self.device)
+        mask = as_tensor(name, given).to(self.device)
         if mask.dtype != torch.bool or mask.shape[-1:] != (self.item_count,):
             raise ValueError(
                 f"DPP: {name}: expected a boolean mask of shape (..., {self.item_count}), got "
@@ -286,8 +272,13 @@ def _of_spectrum(values: Tensor, k: Tensor | None) -> tuple[Tensor, Tensor]:
     return log_polynomial(values, k)
 
 
-def _logdets(form: Form, masks: Tensor, owner: Tensor, sizes: Tensor) -> Tensor:
-    """log det L[S, S] for each mask, or 0 where `sizes` is 0."""
+def _logdets(
+    form: Form, root: Tensor | None, masks: Tensor, owner: Tensor, sizes: Tensor
+) -> Tensor:
+    """log det L[S, S] for each mask, or 0 where `sizes` is 0.
+
+    With a root, the values are those of root rootᵀ, which is the kernel that the normaliser has.
+    """
     result = masks.new_zeros(len(masks), dtype=torch.float64)
     # Subsets within a factor of two are padded alike, so one large subset slows no small one.
     classes = torch.frexp(sizes.double()).exponent
@@ -295,55 +286,27 @@ def _logdets(form: Form, masks: Tensor, owner: Tensor, sizes: Tensor) -> Tensor:
         rows = (classes == size_class).nonzero()[:, 0]
         items, real = sampling.members(masks[rows])
         width = items.shape[1] + (form.data.shape[-1] if isinstance(form, Features) else 0)
+        width += 0 if root is None else root.shape[-1]
         what = f"mask's {len(rows):,} subsets of up to {items.shape[1]:,} items"
         require_memory(what, 24 * items.numel() * width, masks.device)
         logdets = ops.gated_logdet(form.blocks(owner[rows], items), real.double())
+        if root is not None:
+            for_gradient = logdets.where(logdets.isfinite(), 0)
+            logdets = _log_volumes(root[owner[rows, None], items], real)
+            logdets = logdets + (for_gradient - for_gradient.detach())
         # Rounding can take the last pivot of a singular block below zero.
         result = result.index_put((rows,), logdets.masked_fill(logdets.isnan(), -math.inf))
     return result
 
 
-def _tolerance(form: Form) -> float:
-    """The error in a probability that a quick method may have: 1e-3 in float32, 4e-8 in float64."""
-    return 3 * math.sqrt(form.resolution)
+def _log_volumes(rows: Tensor, real: Tensor) -> Tensor:
+    """log det(rows rowsᵀ) of the real rows, (M, P, R) -> (M,), without the product's rounding."""
+    heights = torch.linalg.qr(rows.mT, mode="r").R.diagonal(dim1=-2, dim2=-1).abs()
+    heights = heights * (heights > _DEPENDENT * torch.linalg.vector_norm(rows, dim=-1))
+    return 2 * heights.where(real, 1).log().sum(-1)
 
 
 def _count(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
         raise ValueError(f"DPP: {name}: expected a whole number from 0 up, got {value!r}")
     return int(value)
-
-
-def _tensor(name: str, given: Any) -> Tensor:
-    try:
-        return torch.as_tensor(given)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"DPP: {name}: expected a tensor or an array ({error})") from None
-
-
-def _checked(kind: type[Form], given: Any) -> Tensor:
-    data, start = _tensor(kind.name, given), f"DPP: {kind.name}: expected"
-    square = kind is Kernel
-    if data.dim() < 2 or not data.numel() or (square and data.shape[-1] != data.shape[-2]):
-        shape = f"(..., N, {'N' if square else 'D'})"
-        raise ValueError(f"{start} shape {shape} with no size 0, got {tuple(data.shape)}")
-    if data.is_complex() or (square and data.dtype in (torch.float16, torch.bfloat16)):
-        raise ValueError(f"{start} float32 or float64, got {data.dtype}")
-    what = f"{kind.name} of shape {tuple(data.shape)}"
-    require_memory(what, 3 * data.numel() * data.element_size(), data.device)
-    data = data if data.is_floating_point() else data.to(torch.get_default_dtype())
-    values = data.detach()
-    if not all(end.isfinite() for end in values.aminmax()):
-        place = tuple((~values.isfinite()).nonzero()[0].tolist())
-        raise ValueError(f"{start} finite numbers, got {float(values[place])} at {place}")
-    if square:
-        diagonal = values.diagonal(dim1=-2, dim2=-1)
-        if (diagonal < 0).any():
-            place = tuple((diagonal < 0).nonzero()[0].tolist())
-            raise ValueError(f"{start} a diagonal from 0 up, got {diagonal[place]:g} at {place}")
-        lengths = diagonal.sqrt()[..., None]
-        excess = (values - values.mT).abs_().addcmul_(lengths, lengths.mT, value=-1e-3)
-        if excess.amax() > 0:
-            place = tuple((excess > 0).nonzero()[0].tolist())
-            raise ValueError(f"{start} a symmetric matrix, but {place} differs from its mirror")
-    return data

@@ -239,13 +239,130 @@ def test_a_generator_repeats_and_leaves_the_global_one_alone():
     assert state.equal(torch.get_rng_state())
 
 
-def test_it_follows_a_parameter_that_changes_in_place():
-    features = torch.nn.Parameter(torch.randn(ITEMS, 3))
-    dpp, optimizer = DPP(features=features), torch.optim.SGD([features], 0.1)
-    for _ in range(2):
-        (-dpp.log_prob(mask_of(0, 1), 2)).backward()
-        optimizer.step()
-    assert_close(dpp.marginals(2), DPP(features=features.detach().clone()).marginals(2))
+def fused_step(data):
+    data.grad = -torch.eye(ITEMS)
+    torch.optim.Adam([data], 1.0, fused=True).step()
+
+
+def answers(dpp):
+    masks = torch.stack([mask_of(0, 1), mask_of(0, 3)])
+    found = [dpp.log_prob(masks), dpp.log_prob(masks, 2), dpp.marginals(), dpp.marginals(2)]
+    return found + [dpp.sample(20, k, torch.Generator().manual_seed(0)) for k in (None, 2)]
+
+
+@forms
+@pytest.mark.parametrize(
+    "edit",
+    [
+        fused_step,
+        lambda data: data.data.diagonal().add_(1),
+        lambda data: data.detach().numpy().__imul__(9),
+        lambda data: setattr(data, "data", 3 * data.data.double()),
+    ],
+    ids=["fused optimiser", "data", "numpy", "replaced"],
+)
+def test_every_method_follows_the_values(form, edit):
+    features = torch.randn(ITEMS, ITEMS)
+    data = torch.nn.Parameter(features if form == "features" else features @ features.T)
+
+    def both(values):
+        dpp = DPP(**{form: values})
+        return dpp, dpp.condition(mask_of(0)).condition(exclude=mask_of(5))
+
+    used = both(data)
+    before = [answers(dpp) for dpp in used]
+    edit(data)
+    for dpp, fresh, old in zip(used, both(data.detach().clone()), before, strict=True):
+        assert_close(answers(dpp), answers(fresh))
+        assert not answers(dpp)[0].equal(old[0])
+
+
+def test_it_follows_arrays_of_integers_and_checks_what_they_become():
+    kernel = torch.eye(300, dtype=torch.int64).numpy()
+    dpp = DPP(kernel)
+    dpp.sample(1, 4)
+    kernel[7, 7] = 10**6
+    assert dpp.sample(20, 4)[:, 7].all()
+    kernel[0, 0] = -1
+    with pytest.raises(ValueError, match="a diagonal from 0 up"):
+        dpp.marginals()
+
+
+@forms
+@pytest.mark.parametrize("k", [None, 2])
+def test_it_trains_on_after_inference_mode(form, k):
+    features = torch.randn(ITEMS, ITEMS)
+    data = torch.nn.Parameter(features if form == "features" else features @ features.T)
+    with torch.inference_mode():
+        dpp = DPP(**{form: data})
+        used = dpp, dpp.condition(mask_of(0))
+        for each in used:
+            answers(each)
+
+    def gradient(dpp):
+        return torch.autograd.grad(dpp.log_prob(mask_of(0, 1), k) + dpp.marginals()[3], data)
+
+    fresh = DPP(**{form: data})
+    for each, other in zip(used * 2, (fresh, fresh.condition(mask_of(0))) * 2, strict=True):
+        assert_close(gradient(each), gradient(other))
+
+
+@forms
+@pytest.mark.parametrize("scale", [30, 3000, 1e9])
+def test_a_large_kernel_of_low_rank_matches_enumeration(form, scale, dtype):
+    features = scale * torch.randn(ITEMS, 3, dtype=dtype)
+    dpp, close = make(form, features), {"atol": 1e-3, "rtol": 0, "check_dtype": False}
+    for found, allowed in (dpp, True), (dpp.condition(mask_of(0)), SUBSETS[:, 0]):
+        chances = found.log_prob(SUBSETS).exp()
+        assert_close(chances, enumerated(features, allowed=allowed), **close)
+        assert_close(chances.sum(), torch.tensor(1), **close)
+
+
+def test_a_large_kernel_of_low_rank_has_its_features_gradient():
+    features = (3000 * torch.randn(ITEMS, 3)).requires_grad_()
+    found, expected = (
+        torch.autograd.grad(dpp.log_prob(mask_of(0, 2, 3)), features)[0]
+        for dpp in (make("kernel", features.double() * 100), DPP(features=features.double() * 100))
+    )
+    assert_close(found, expected, atol=1e-2 * expected.abs().max(), rtol=0)
+
+
+def test_conditioning_makes_no_rank_out_of_rounding():
+    features, given = 3000 * torch.randn(20, 100, 20), torch.arange(100) < 15
+    sizes = make("kernel", features).condition(given).marginals().sum(-1)
+    assert_close(sizes, torch.full((20,), 20.0), atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1, 1e8])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda dpp: dpp.log_prob(mask_of(0)),
+        lambda dpp: dpp.log_prob(mask_of(0), 1),
+        lambda dpp: dpp.marginals(),
+        lambda dpp: dpp.sample(),
+        lambda dpp: dpp.condition(mask_of(0)),
+    ],
+)
+def test_an_indefinite_kernel_is_refused(call, scale):
+    kernel = torch.block_diag(scale * torch.tensor([[1, 1.5], [1.5, 1]]), torch.eye(4))
+    with pytest.raises(ValueError, match="kernel: expected a positive semidefinite"):
+        call(DPP(kernel))
+
+
+def test_a_kernel_that_rounding_left_asymmetric_is_averaged():
+    features = torch.randn(ITEMS, 12)
+    kernel = features @ features.T + 0.05 * torch.randn(ITEMS, ITEMS)
+    assert_close(answers(DPP(kernel)), answers(DPP((kernel + kernel.T) / 2)))
+
+
+def test_qualities_too_far_apart_are_refused_where_the_weak_ones_matter():
+    features = torch.randn(ITEMS, 8, dtype=torch.float64)
+    features[2] *= 1e18
+    assert DPP(features=features).marginals(1)[2] == pytest.approx(1)
+    for k in (None, 3):
+        with pytest.raises(ValueError, match="times smaller than the largest"):
+            DPP(features=features).marginals(k)
 
 
 @pytest.mark.cuda
