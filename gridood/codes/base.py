@@ -1,10 +1,13 @@
 """What every code offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+
+from gridood.ops.reach import can_refuse, reach_of
 
 
 class Code(nn.Module, ABC):
@@ -75,6 +78,20 @@ class Code(nn.Module, ABC):
 
         The code may then skip its checks in training. `None` withdraws the promise.
         """
+
+    def _fine_enough(self, points: Tensor, name: str = "points", wait: bool = False) -> Tensor:
+        """Refuse narrow floats that are too coarse for the finest band.
+
+        Where that would stall a GPU or break a graph they become NaN, unless the caller can `wait`.
+        """
+        is_narrow = points.is_floating_point() and points.dtype != torch.float64
+        if not is_narrow or (reach := reach_of(points)) is None:
+            return points
+        waves = math.tau * self.frequencies.to(points.device, torch.float64)[:, None, None]
+        if not (wait or can_refuse(points)):
+            return reach.screened(points, waves)
+        reach.refuse(name, points, waves)
+        return points
 
     def forward(self, points: Tensor) -> Tensor:
         """Map points `(..., D)` to rates `(..., F * P)`, ordered by band and then by cell."""

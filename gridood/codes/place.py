@@ -42,7 +42,7 @@ class PlaceCode(Float64Code):
     def by_band(self, points: Tensor) -> Tensor:
         self._refuse_rounded("ladder", self.ladder)
         self._refuse_rounded("centres", self.centres)
-        points = moved(points.double(), [-at for at in self.origin])
+        points = moved(self._fine_enough(points).double(), [-at for at in self.origin])
         periods = (points[..., None, None, :] * self.ladder[:, None, None]).float()
         distances = (periods - self.centres.float()).square().sum(-1) / self.spacing**2
         # Capped, since subnormal rates would make every product with them slow.

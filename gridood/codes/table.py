@@ -14,7 +14,6 @@ from gridood.codes import arguments
 from gridood.codes.base import Code
 from gridood.codes.locations import Locations
 from gridood.codes.rate_table import RateTable, checked_table, point_text, refuse_too_many
-from gridood.ops.reach import can_refuse, reach_of
 
 Scaling = Literal["none", "table", "group", "cell"]
 # By scaling: the axes of the rates (F, L, P) over which a peak is taken.
@@ -155,17 +154,6 @@ class TableCode(Code):
             found = tuple(points.shape)
             raise ValueError(f"points: expected shape (..., {self.dimensions}), got {found}")
         return points.reshape(-1, self.dimensions)
-
-    def _fine_enough(self, points: Tensor) -> Tensor:
-        """Narrow floats far from the origin may be too coarse for the finest group."""
-        is_narrow = points.is_floating_point() and points.dtype != torch.float64
-        if not is_narrow or (reach := reach_of(points)) is None:
-            return points
-        waves = math.tau * self.frequencies.double()[:, None, None]
-        if not can_refuse(points):
-            return reach.screened(points, waves)
-        reach.refuse("points", points, waves)
-        return points
 
     def _arrange(self, table: RateTable) -> None:
         with torch.device("cpu"):

@@ -1,6 +1,5 @@
 """DPP attention over any grouped features."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -79,8 +78,8 @@ class DPPAttention(nn.Module):
         self.window = whole_number("window", window, least=2)
         if output not in ("chosen", "gated"):
             raise ValueError(f"output: expected 'chosen' or 'gated', got {output!r}")
-        if not 0 < threshold < math.inf:
-            raise ValueError(f"threshold: expected a finite number above 0, got {threshold}")
+        if not 0 < threshold < 1:
+            raise ValueError(f"threshold: expected a fraction above 0 and below 1, got {threshold}")
         if not 0 <= tolerance < 1:
             raise ValueError(f"tolerance: expected a fraction from 0 to below 1, got {tolerance}")
         self.output, self.threshold, self.tolerance = output, float(threshold), float(tolerance)
@@ -194,13 +193,14 @@ class DPPAttention(nn.Module):
             raise ValueError(
                 f"data: expected finite values, got NaN or infinity in features {first}"
             )
+        if not scale_free_kernel(*moments, self.threshold).any():
+            raise ValueError("data: every feature is constant, so no group can be chosen")
 
         self.rows_seen.fill_(count)
         self._take(*moments, keep_choice=torch.zeros_like(self.choice, dtype=torch.bool))
         if self.logits is not None:
             self.logits.copy_(torch.where(self.open_gates, _FITTED_LOGIT, -_FITTED_LOGIT))
         self._note_choice()
-        self._warn_if_all_shut()
         return self
 
     def forward(self, features: Tensor) -> Tensor:
@@ -321,8 +321,7 @@ class DPPAttention(nn.Module):
     def _warn_if_all_shut(self) -> None:
         if not (self.group_scores > 0).any():
             warnings.warn(
-                "DPPAttention: no group scores above zero, so its choice means nothing. "
-                f"The features are constant, or threshold={self.threshold} is too high.",
+                "DPPAttention: every feature was constant, so its choice means nothing.",
                 stacklevel=3,
             )
 

@@ -1,5 +1,6 @@
 """From points to the cells that a reasoner sees."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
@@ -95,8 +96,9 @@ class Embedding(nn.Module):
             and runs_as(Embedding, self, "forward")
             and code.output_dtype in (None, *_FULL_FLOATS)
             and context.dtype == choices.dtype
-            # Narrow floats may be too coarse for the code, which only `forward` checks.
+            # Only `forward` checks how far narrow floats, or a rounded code, can be trusted.
             and (context.dtype == torch.float64 or not context.is_floating_point())
+            and code._most_turns() == math.inf
         ):
             return None
         inputs = context, choices, code.wavevectors, code.phases, self.mean, self.deviation

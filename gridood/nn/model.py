@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from gridood.codes import Code
 from gridood.codes.warps import refuse_inexact
 from gridood.nn import ties
 from gridood.nn.network import Network
@@ -181,7 +182,7 @@ class Model(nn.Module):
         return answers, confidence
 
     def _points(self, name: str, given: Tensor | ArrayLike) -> Tensor:
-        points = _exact_points(name, given)
+        points = _exact_points(name, given, self.network.embedding.code)
         for kind, part in (("code", self.network.embedding.code), ("read-out", self.readout)):
             if points.is_floating_point() and not part.takes_floats:
                 fraction = points[points != points.round()][0].item()
@@ -227,7 +228,7 @@ def _tags(context: Tensor, operation: int | None) -> Tensor | None:
     )
 
 
-def _exact_points(name: str, given: Tensor | ArrayLike) -> Tensor:
+def _exact_points(name: str, given: Tensor | ArrayLike, code: Code | None = None) -> Tensor:
     """As int64 if all are whole, and otherwise as float64."""
     try:
         points = given if isinstance(given, Tensor) else torch.from_numpy(_native(given))
@@ -242,6 +243,8 @@ def _exact_points(name: str, given: Tensor | ArrayLike) -> Tensor:
     reach = points.double().abs().max().item() if points.numel() else 0
     if not reach <= MAX_COORDINATE:
         raise ValueError(f"{name}: expected coordinates within ±2^31, got one of size {reach:.0f}")
+    if code is not None:  # Once widened, rounded points would pass for exact ones.
+        code._fine_enough(points, name, wait=True)
     is_whole = not points.is_floating_point() or bool((points == points.round()).all())
     return points.long() if is_whole else points.double()
 

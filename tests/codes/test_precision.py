@@ -13,6 +13,7 @@ from gridood.codes.learned import AscentCode
 from gridood.codes.one_hot import SmoothedCode
 from gridood.codes.place import PlaceCode
 from gridood.codes.warps import AxisGridCode
+from gridood.nn.embedding import Embedding
 
 FAR = torch.tensor([[10**9, 10**9 + 7], [-(2**31), 12345], [3, 7]])
 CODES = {
@@ -102,6 +103,8 @@ def test_learned_values_cast_to_float32_are_right_or_refused(rounded):
     for points in (FAR, FAR.int(), FAR.double(), torch.tensor([10.0**6, 0])):
         with pytest.raises(ValueError, match="learned frequencies or orientations were rounded"):
             code(points)
+    with torch.no_grad(), pytest.raises(ValueError, match="were rounded"):
+        Embedding(code).of_problems(FAR[None], FAR[None])
     with pytest.raises(ValueError, match=r"low and high: .* were rounded"):
         decode(code, source(FAR), 10**9, 10**9 + 100)
     if code.log_stretch is not None:

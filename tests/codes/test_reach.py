@@ -5,6 +5,7 @@ import torch
 
 from gridood import GridCode, ops
 from gridood.codes import TableCode, sphere_points, waves
+from gridood.codes.place import PlaceCode
 from gridood.nn import GridRotary
 from gridood.nn.embedding import Embedding
 from gridood.ops.reach import reach_of
@@ -78,6 +79,12 @@ def test_the_other_modules_refuse_too():
     assert torch.equal(table(torch.tensor([10**9 + 7])), table.cells[0, 7])
     with pytest.raises(ValueError, match="too coarse"):
         table(torch.tensor([1e9 + 7]))
+    places = PlaceCode([0.1], 16, 1, origin=[1e9])
+    assert torch.equal(
+        places(torch.tensor([10**9 + 7])), PlaceCode([0.1], 16, 1)(torch.tensor([7]))
+    )
+    with pytest.raises(ValueError, match="too coarse"):
+        places(torch.tensor([1e9 + 7]))
 
 
 def test_a_compiled_sphere_has_no_point_beyond_a_pole():

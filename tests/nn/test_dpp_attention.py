@@ -153,12 +153,13 @@ def test_dead_and_constant_features_count_for_nothing():
     assert data.grad.isfinite().all()
 
 
-def test_it_warns_when_no_group_scores_above_zero():
-    with pytest.warns(UserWarning, match="no group scores above zero"):
-        DPPAttention(8, 2).fit(torch.ones(10, 8))
-    with pytest.warns(UserWarning, match="threshold=50"):
-        DPPAttention(8, 2, threshold=50).fit(torch.randn(100, 8))
-    with pytest.warns(UserWarning, match="no group scores above zero"):
+def test_constant_features_give_no_choice():
+    attention = DPPAttention(128, 4).fit(of_ranks(128))
+    before = copy.deepcopy(attention.state_dict())
+    with pytest.raises(ValueError, match="data: every feature is constant"):
+        attention.fit(torch.ones(10, 128))
+    torch.testing.assert_close(attention.state_dict(), before)
+    with pytest.warns(UserWarning, match="every feature was constant"):
         nn.Sequential(learner(torch.ones(10, 8), 5)).eval()
 
 
@@ -334,6 +335,7 @@ def test_a_gpu_makes_the_same_choice(gpu):
         (lambda a: DPPAttention(8, 2.0), TypeError, "groups: expected an integer"),
         (lambda a: DPPAttention(8, 2, output="all"), ValueError, "output"),
         (lambda a: DPPAttention(8, 2, threshold=0), ValueError, "threshold"),
+        (lambda a: DPPAttention(8, 2, threshold=1), ValueError, "threshold"),
     ],
 )
 def test_misuse_is_named(call, error, message):

@@ -38,6 +38,16 @@ def test_choose_takes_any_integer_array(model, convert):
     assert torch.equal(chosen, model.choose(problems.context, problems.choices))
 
 
+def test_choose_refuses_floats_too_coarse_for_the_code(model):
+    problems = model.task.problems(VALIDATION, torch.arange(20))
+    context, choices = problems.context + 10**6, problems.choices + 10**6
+    assert torch.equal(
+        model.choose(context.float(), choices.float()), model.choose(context, choices)
+    )
+    with pytest.raises(ValueError, match=r"^choices: .*float32 is too coarse"):
+        model.choose(context, (choices + 10**9).float())
+
+
 def test_choose_takes_no_problems_and_any_number_of_choices(model):
     assert model.choose(CONTEXT[:0], CHOICES[:0]).shape == (0,)
     assert model.choose(CONTEXT, CHOICES[:, :1]).tolist() == [0] * 4
