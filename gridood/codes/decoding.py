@@ -100,7 +100,7 @@ def decode(
 
 class _Halving(NamedTuple):
     shift: Tensor  # (D,): from a box's centre to that of one half
-    weights: Tensor  # (usable bands,)
+    weights: Tensor  # (usable bands, P): of the misses
     kept: int
 
 
@@ -151,7 +151,8 @@ class _Search:
                     f"{beam_width}. Narrow it, or use a code with a longer period"
                 )
             boxes = int(min(2 * boxes, room)) if len(weights) else 2 * boxes
-            halvings.append(_Halving(shift, weights.float(), boxes))
+            by_cell = weights.sqrt().float()[:, None].repeat(1, self.phases.shape[1])
+            halvings.append(_Halving(shift, by_cell, boxes))
             if blur[-1] <= _FINAL_BLUR and len(halvings) >= 2 * len(sides):
                 return halvings
 
@@ -178,8 +179,7 @@ class _Search:
         for shift, weights, kept in self.halvings:
             centres = torch.cat((centres - shift, centres + shift), 1)
             if kept < centres.shape[1]:
-                by_band = self._misses(centres, targets[:, : len(weights)]).square_().sum(-1)
-                errors = (by_band * weights).sum(-1)
+                errors = _errors(self._misses(centres, targets[:, : len(weights)]).mul_(weights))
                 centres = _take(centres, errors.topk(kept, largest=False, sorted=False).indices)
         return centres
 
@@ -189,7 +189,7 @@ class _Search:
 
     def _distinct(self, places: Tensor, targets: Tensor) -> Tensor:
         """The few that fit best, skipping the neighbours of each one taken."""
-        errors = self._misses(places, targets.float()).square_().sum((2, 3))
+        errors = _errors(self._misses(places, targets.float()))
         taken = []
         for _ in range(_PLACES):
             taken.append(_take(places, errors.argmin(1, keepdim=True)))
@@ -207,7 +207,7 @@ class _Search:
     def _polish(self, places: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest minima of the squared error, and that error (N, M)."""
         misses = self._misses(places, targets)
-        errors = misses.square().sum((2, 3))
+        errors = _errors(misses)
         reach = torch.ones_like(errors)
         for _ in range(_POLISH_STEPS):
             slopes = self._slopes(places, misses, targets).flatten(3)
@@ -215,7 +215,7 @@ class _Search:
             radians *= (reach / radians.norm(dim=-1).clamp(min=1))[..., None]
             tried = (places - radians / self.speeds[-1]).clamp(self.low, self.high)
             tried_misses = self._misses(tried, targets)
-            tried_errors = tried_misses.square().sum((2, 3))
+            tried_errors = _errors(tried_misses)
             better = tried_errors < errors
             places = torch.where(better[..., None], tried, places)
             misses = torch.where(better[..., None, None], tried_misses, misses)
@@ -337,6 +337,11 @@ def _periods(waves: Tensor) -> Tensor:
 
 def _take(places: Tensor, indices: Tensor) -> Tensor:
     return places.take_along_dim(indices[..., None], 1)
+
+
+def _errors(misses: Tensor) -> Tensor:
+    """Their sum of squares, (N, M, F, P) -> (N, M), in one pass."""
+    return torch.linalg.vector_norm(misses.flatten(2), dim=-1).square()
 
 
 def _least_squares(slopes: Tensor, misses: Tensor) -> Tensor:
