@@ -124,7 +124,7 @@ Tensor grid_phase_table(Tensor phases) {
 
 Tensor grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify,
                  std::optional<ScalarType> dtype, std::optional<Tensor> table,
-                 std::optional<std::vector<double>> reach, bool strict) {
+                 std::optional<double> turns, double whole_below, double whole_rate, bool strict) {
   const ScalarType readable = check_code(kOp, "points", points, wavevectors, phases);
   const Code code(kOp, wavevectors, phases, table);
   const ScalarType type = dtype.value_or(default_code_type(points));
@@ -134,7 +134,7 @@ Tensor grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify,
   if (codes.numel() > 0) {
     const Tensor read = dense(converted(points, readable));
     GridCodeForward args{code.view(read, rectify, type), codes.data_ptr(), code.table()};
-    if (reach) args.reach = {reach->at(0), reach->at(1), reach->at(2)};
+    if (turns) args.reach = {*turns, whole_below, whole_rate};
     args.strict = strict;
     device_kernels().grid_code_forward(args, call);
   }

@@ -211,7 +211,10 @@ class GridCode(Float64Code):
 
         The kernels check each entry against its phase, so it is safe to edit `phases`.
         """
-        table, phases = self._table, self.phases
+        return self._table_of(self.phases)
+
+    def _table_of(self, phases: Tensor) -> Tensor | None:
+        table = self._table
         # Learned phases, and the stand-ins that tracing puts in their place, are subclasses.
         if table is None or type(phases) is not Tensor:
             return None
@@ -283,7 +286,7 @@ class GridCode(Float64Code):
             phases,
             rectify=self.rectify,
             dtype=self.output_dtype,
-            table=self.phase_table,
+            table=self._table_of(phases),
             most_turns=self._most_turns(),
         )
 

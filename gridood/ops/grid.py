@@ -1,7 +1,6 @@
 """`grid_code`, `grid_tokens` and their phase table: signatures, fake, autograd and vmap rules."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,7 +14,9 @@ from gridood.profiling import marked
 
 _forward = declare(
     "grid_code(Tensor points, Tensor wavevectors, Tensor phases, bool rectify=True,"
-    " ScalarType? dtype=None, Tensor? table=None, float[]? reach=None, bool strict=False) -> Tensor"
+    " ScalarType? dtype=None, Tensor? table=None,"
+    # A `Reach`, field by field, since a list would add microseconds to every call.
+    " float? turns=None, float whole_below=0, float whole_rate=0, bool strict=False) -> Tensor"
 )
 _tokens = declare(
     "grid_tokens(Tensor context, Tensor choices, Tensor wavevectors, Tensor phases, Tensor mean,"
@@ -88,7 +89,7 @@ def grid_code_in_reach(
         return _forward(points, wavevectors, phases, rectify, dtype, table)
     strict = can_refuse(points)
     try:
-        return _forward(points, wavevectors, phases, rectify, dtype, table, list(reach), strict)
+        return _forward(points, wavevectors, phases, rectify, dtype, table, *reach, strict)
     except RuntimeError as error:
         if "out of reach" in str(error):
             reach.refuse(name, points, wavevectors)
@@ -169,7 +170,7 @@ class GridCodeRule(Rule):
         wanted = ctx.needs_input_grad[:3]
         grads = _backward(codes_grad, *ctx.saved_tensors, ctx.rectify, *wanted)
         passed = (grad if want else None for grad, want in zip(grads, wanted, strict=True))
-        return *passed, None, None, None, None, None
+        return *passed, *[None] * 7
 
 
 def _fake_forward(
@@ -179,8 +180,7 @@ def _fake_forward(
     rectify: bool = True,
     dtype: torch.dtype | None = None,
     table: Tensor | None = None,
-    reach: Sequence[float] | None = None,
-    strict: bool = False,
+    *limits: Any,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
     return points.new_empty(*points.shape[:-1], *phases.shape[:2], dtype=dtype)

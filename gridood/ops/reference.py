@@ -41,12 +41,14 @@ def grid_code(
     rectify: bool = True,
     dtype: torch.dtype | None = None,
     table: Tensor | None = None,
-    reach: Sequence[float] | None = None,
+    turns: float | None = None,
+    whole_below: float = 0,
+    whole_rate: float = 0,
     strict: bool = False,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
-    if reach is not None:
-        points = Reach(*reach).screened(points, wavevectors)
+    if turns is not None:
+        points = Reach(turns, whole_below, whole_rate).screened(points, wavevectors)
     codes = _angles(points, wavevectors, phases).cos().mean(-1)
     return (codes.relu() if rectify else codes).to(dtype).contiguous()
 

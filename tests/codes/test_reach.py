@@ -42,7 +42,7 @@ def test_every_backend_gives_nan_for_that_point_alone(backend, case):
     points = torch.tensor([[3, 7]] * 20 + [[near, 1], [2, -far]], dtype=dtype)
     inputs = [part.to(backend.device) for part in (points, code.wavevectors, code.phases)]
     op = ops.reference.grid_code if backend.name == "reference" else torch.ops.gridood.grid_code
-    rates = op(*inputs, True, None, None, list(reach_of(points)))
+    rates = op(*inputs, True, None, None, *reach_of(points))
     assert torch.equal(rates[:-1], op(*inputs)[:-1])
     assert rates[-1].isnan().any()
 
