@@ -115,7 +115,7 @@ class TableCode(Code):
         return self.locations(self._rows_of(points))[2].view(points.shape[:-1])
 
     def by_band(self, points: Tensor) -> Tensor:
-        flat = self._rows_of(points)
+        flat = self._fine_enough(self._rows_of(points))
         rows, weights, covered = self.locations(flat)
         trusted = self._was_checked and self.training
         if points.is_cuda and (trusted or torch.cuda.is_current_stream_capturing()):

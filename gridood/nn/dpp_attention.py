@@ -1,6 +1,5 @@
 """DPP attention over any grouped features."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -18,6 +17,7 @@ from gridood.dpp.moments import (
     nearest_semidefinite,
     outer,
     scale_free_kernel,
+    untied,
 )
 from gridood.ops.checks import whole_number
 
@@ -33,7 +33,7 @@ class DPPAttention(nn.Module):
 
     Either call `fit` once, or pass `learn=True` and add `penalty()` to the loss. The choice needs
     no labels. It does not depend on the batch size, the number of rows, or a group's scale or
-    offset.
+    offset, and no feature outweighs the others by its scale.
 
     Args:
         features: The size of the input's last dimension.
@@ -44,7 +44,8 @@ class DPPAttention(nn.Module):
         output: `"chosen"` returns the chosen group's features unchanged. `"gated"` returns all the
             features, each multiplied by its gate.
         threshold: A feature's gate opens if the variance that the other open features leave
-            unexplained is above this fraction of the group's typical variance.
+            unexplained is above this fraction of the group's median variance. Features that vary
+            more than the median are first scaled down to it.
         tolerance: Groups within this fraction of the best score count as tied, and the last of them
             is chosen. In training, the chosen group is kept for as long as it ties.
         window: With `learn=True`, roughly how many of the latest rows the layer remembers.
@@ -77,8 +78,8 @@ class DPPAttention(nn.Module):
         self.window = whole_number("window", window, least=2)
         if output not in ("chosen", "gated"):
             raise ValueError(f"output: expected 'chosen' or 'gated', got {output!r}")
-        if not 0 < threshold < math.inf:
-            raise ValueError(f"threshold: expected a finite number above 0, got {threshold}")
+        if not 0 < threshold < 1:
+            raise ValueError(f"threshold: expected a fraction above 0 and below 1, got {threshold}")
         if not 0 <= tolerance < 1:
             raise ValueError(f"tolerance: expected a fraction from 0 to below 1, got {tolerance}")
         self.output, self.threshold, self.tolerance = output, float(threshold), float(tolerance)
@@ -192,13 +193,14 @@ class DPPAttention(nn.Module):
             raise ValueError(
                 f"data: expected finite values, got NaN or infinity in features {first}"
             )
+        if not scale_free_kernel(*moments, self.threshold).any():
+            raise ValueError("data: every feature is constant, so no group can be chosen")
 
         self.rows_seen.fill_(count)
         self._take(*moments, keep_choice=torch.zeros_like(self.choice, dtype=torch.bool))
         if self.logits is not None:
             self.logits.copy_(torch.where(self.open_gates, _FITTED_LOGIT, -_FITTED_LOGIT))
         self._note_choice()
-        self._warn_if_all_shut()
         return self
 
     def forward(self, features: Tensor) -> Tensor:
@@ -266,7 +268,7 @@ class DPPAttention(nn.Module):
 
     def _take(self, mean: Tensor, covariance: Tensor, keep_choice: Tensor) -> None:
         """Store the moments, and the gates, scores and choice that follow from them."""
-        gates, scores = greedy_gates(scale_free_kernel(mean, covariance, self.threshold))
+        gates, scores = greedy_gates(untied(scale_free_kernel(mean, covariance, self.threshold)))
         tied = scores >= (1 - self.tolerance) * scores.max()
         last = (tied * torch.arange(len(scores), device=scores.device)).max()
         stays = keep_choice & tied.index_select(0, self.choice)
@@ -319,8 +321,7 @@ class DPPAttention(nn.Module):
     def _warn_if_all_shut(self) -> None:
         if not (self.group_scores > 0).any():
             warnings.warn(
-                "DPPAttention: no group scores above zero, so its choice means nothing. "
-                f"The features are constant, or threshold={self.threshold} is too high.",
+                "DPPAttention: every feature was constant, so its choice means nothing.",
                 stacklevel=3,
             )
 

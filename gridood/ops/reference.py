@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks
+from gridood.ops.reach import Reach
 from gridood.ops.reference_select import greedy_select as greedy_select
 from gridood.ops.reference_select import greedy_select_ex as greedy_select_ex
 
-SYMMETRY_TOLERANCE = 1e-3
+SYMMETRY_TOLERANCE = 0.03  # As in csrc/logdet/args.h.
 
 
 def _split(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,8 +42,14 @@ def grid_code(
     rectify: bool = True,
     dtype: torch.dtype | None = None,
     table: Tensor | None = None,
+    turns: float | None = None,
+    whole_below: float = 0,
+    whole_rate: float = 0,
+    strict: bool = False,
 ) -> Tensor:
     dtype = checks.grid_code(points, wavevectors, phases, dtype, table)
+    if turns is not None:
+        points = Reach(turns, whole_below, whole_rate).screened(points, wavevectors)
     codes = _angles(points, wavevectors, phases).cos().mean(-1)
     return (codes.relu() if rectify else codes).to(dtype).contiguous()
 
