@@ -2,7 +2,8 @@
 
 import gridood
 from gridood.tasks.blind import blind_accuracy
-from gridood.tasks.task import FOILS, Split
+from gridood.tasks.foils import FOILS
+from gridood.tasks.problems import Split
 
 PROBLEMS, REGION = 20_000, 9
 TESTS = {

@@ -22,7 +22,7 @@ from gridood._runtime.devices import describe_hardware
 from gridood._runtime.progress import silent
 from gridood.studies.relations.batches import batches
 from gridood.studies.relations.step import make_optimizer, train_step
-from gridood.tasks.task import Problems, Split
+from gridood.tasks.problems import Problems, Split
 
 CPU = torch.device("cpu")
 SPACES = {

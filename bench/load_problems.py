@@ -23,7 +23,7 @@ def write(folder: Path, count: int) -> dict[Path, str]:
 
     from gridood.tasks import files
     from gridood.tasks.analogy import Analogy
-    from gridood.tasks.task import TRAIN
+    from gridood.tasks.problems import TRAIN
 
     whole = files.sample(Analogy(seed=0, region_size=100_000), TRAIN, count)
     # These fractions take all 17 digits.

@@ -15,7 +15,7 @@ from gridood.nn.model import Model
 from gridood.nn.reasoners import Reasoner
 from gridood.studies.relations.loop import learning_rate
 from gridood.studies.relations.step import make_optimizer, scheduled_steps
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", budget="paper")
 BAND = 8

@@ -9,7 +9,7 @@ from torch.nn import functional
 import gridood
 from gridood._runtime import graphs
 from gridood.nn.model import Model
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 
 class TorchModel(nn.Module):

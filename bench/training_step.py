@@ -25,7 +25,7 @@ from torch_step import TorchModel, points_of, step_of
 import gridood
 from gridood.nn.model import Model
 from gridood.studies.relations.step import make_optimizer, scheduled_steps
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 CPU = torch.device("cpu")
 SIDE = 1024  # of the matrices whose product sets the limit

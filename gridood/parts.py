@@ -22,8 +22,8 @@ from gridood.studies.relations.parts.methods import Method
 from gridood.studies.relations.parts.readouts import ReadoutPart
 from gridood.studies.relations.parts.reasoners import ReasonerPart
 from gridood.studies.relations.parts.tasks import TaskPart
-from gridood.tasks.files import StoredProblems
-from gridood.tasks.task import Problems, Split, Task
+from gridood.tasks.problems import Problems, Split, StoredProblems
+from gridood.tasks.task import Task
 
 __all__ = [
     "TAKES_MEMORY",

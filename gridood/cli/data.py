@@ -15,7 +15,8 @@ from gridood.runs import registry
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import spec_type_of
 from gridood.studies.relations.parts.tasks import TaskPart
-from gridood.tasks.task import TRAIN, VALIDATION, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
+from gridood.tasks.task import Task
 
 # Of the settings that every task has, those that shape its problems.
 _OF_EVERY_TASK = ("region_size", "dimensions", "choices")

@@ -15,10 +15,10 @@ from gridood._runtime.devices import memory_of, resolve_device
 from gridood._runtime.drafts import draft_of
 from gridood._runtime.progress import Progress, show_progress
 from gridood.cli import parsing
+from gridood.cli.embeddings import Embeddings, is_array_file, read_embeddings, read_scores
 from gridood.cli.output import tell
 from gridood.errors import DataError, RunError
-from gridood.tasks.embeddings import Embeddings, is_array_file, read_embeddings, read_scores
-from gridood.tasks.tables import listed
+from gridood.tasks.files.table import listed
 
 _SETTINGS = ("diversity", "similarity", "length_scale", "ridge", "window")
 _NUMBERS_AT_ONCE = 2**22

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gridood.codes import lattices
 from gridood.codes.grid import GridCode
-from gridood.tasks.task import MAX_COORDINATE
+from gridood.ops.reach import MAX_COORDINATE
 
 # A product of two such operands is the most that float64 logarithms can still tell from the next.
 _MAX_FACTOR = 2**20

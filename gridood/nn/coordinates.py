@@ -10,7 +10,8 @@ from gridood.codes.raw import moved
 from gridood.nn import ties
 from gridood.nn.network import Network, row_weights
 from gridood.nn.readouts import AnswerReadout, whole
-from gridood.tasks.task import TRAIN, Problems, Task
+from gridood.tasks.problems import TRAIN, Problems
+from gridood.tasks.task import Task
 
 
 class CoordinatesReadout(AnswerReadout):

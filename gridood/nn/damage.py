@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood.nn.embedding import Embedding
-from gridood.tasks.counter import hash_rows, random_words, scramble, stream_key
+from gridood.tasks.rng import hash_rows, random_words, scramble, stream_key
 
 # A token's noise is the sum of two windows on pools of this many normal draws. Windows cost a
 # copy, where hashing each cell would cost more than the reasoner.

@@ -10,7 +10,7 @@ from gridood.codes import GridCode
 from gridood.codes.warps import WARPS, Warps, phasors
 from gridood.nn.network import Network
 from gridood.nn.readouts import AnswerReadout, whole
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 # In radians: what the coarsest band turns over all answers, and the finest between two of them.
 _COARSEST_TURN, _FINEST_TURN = 1.0, 2.2

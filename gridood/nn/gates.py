@@ -9,7 +9,7 @@ from gridood import dpp, ops
 from gridood.codes.base import count_cells
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
-from gridood.tasks.counter import hash_rows
+from gridood.tasks.rng import hash_rows
 
 
 class Gates(Attention):

@@ -12,7 +12,9 @@ from gridood.codes.warps import refuse_inexact
 from gridood.nn import ties
 from gridood.nn.network import Network
 from gridood.nn.readouts import AnswerReadout, Readout
-from gridood.tasks.task import MAX_COORDINATE, Problems, Task
+from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks.problems import Problems
+from gridood.tasks.task import Task
 
 _CHOICES_PER_CHUNK, _ANSWERS_PER_CHUNK = 4096, 1024
 

@@ -12,8 +12,8 @@ from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.nn.overrides import runs_as
 from gridood.nn.reasoners import LSTMReasoner, Reasoner
-from gridood.tasks.counter import hash_rows
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
+from gridood.tasks.rng import hash_rows
 
 _EARLIER_ROW = 0.2
 _Cells = tuple[Tensor, Tensor]  # of the context (N, 1, T, E) and of the choices (N, C, E)

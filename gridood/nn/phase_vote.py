@@ -11,8 +11,8 @@ from gridood.nn import ties
 from gridood.nn.network import Network, row_weights
 from gridood.nn.phase_search import agreement, best_whole_number
 from gridood.nn.readouts import AnswerReadout
-from gridood.tasks.counter import hash_rows
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
+from gridood.tasks.rng import hash_rows
 
 _BANDS_PER_OCTAVE = 2
 # In largest values. It is over 1, so that the largest does not wrap round to 0.

@@ -10,7 +10,8 @@ from torch.nn import functional
 from gridood.nn import ties
 from gridood.nn.choice_loss import choice_loss
 from gridood.nn.network import Network
-from gridood.tasks.task import Problems, Task
+from gridood.tasks.problems import Problems
+from gridood.tasks.task import Task
 
 
 class Readout(nn.Module, ABC):

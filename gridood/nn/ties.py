@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gridood.tasks.counter import hash_rows
+from gridood.tasks.rng import hash_rows
 
 # A matrix product rounds a row by its place in the batch, which moves a score by a few of these.
 _ROUNDINGS = 16

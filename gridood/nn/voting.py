@@ -6,7 +6,7 @@ from torch import Tensor
 from gridood.nn.choice_loss import choice_loss
 from gridood.nn.network import Network
 from gridood.nn.readouts import ChoiceReadout
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 
 class VoteReadout(ChoiceReadout):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# The range over which grid_code promises its accuracy.
+MAX_COORDINATE = 2**31
 # Neighbouring values of a dtype may be this share of a wavelength apart.
 _COARSEST_STEP = 1 / 16
 # In turns per unit. A code with a period of 2 can still be meant for whole numbers.

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridood.tasks.counter import hash_rows, random_words, stream_key
 from gridood.tasks.foils import MAX_REGION_POINTS, uniform_choices
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
+from gridood.tasks.rng import hash_rows, random_words, stream_key
+from gridood.tasks.task import Task
 
 _OPERATION_OF_SPLIT = {"addition": 0, "multiplication": 1}
 # Products are factored by trial division, whose cost grows as the root of this.

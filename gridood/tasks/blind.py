@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gridood.tasks.task import Split, Task
+from gridood.tasks.problems import Split
+from gridood.tasks.task import Task
 
 _PAIRS_AT_ONCE = 2**21
 

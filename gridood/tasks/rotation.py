@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.counter import random_words, stream_key
 from gridood.tasks.foils import uniform_choices
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
+from gridood.tasks.rng import random_words, stream_key
+from gridood.tasks.task import Task
 
 # Products of three coordinates must fit in int64.
 MAX_SIDE = 2**20

@@ -10,88 +10,17 @@ from typing import TYPE_CHECKING, ClassVar
 import torch
 from torch import Tensor
 
-from gridood.tasks import hard_foils
-from gridood.tasks.box import Box
-from gridood.tasks.counter import random_words, stream_key
-from gridood.tasks.regions import UNIFORM, Regions
+from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks import foils
+from gridood.tasks.problems import UNIFORM, Problems, Split, StoredProblems
+from gridood.tasks.regions import Box, Regions
+from gridood.tasks.rng import random_words, stream_key
 
 if TYPE_CHECKING:
     from gridood._runtime.progress import Progress
-    from gridood.tasks.files import StoredProblems
 
-# The range over which grid_code promises its accuracy.
-MAX_COORDINATE = 2**31
 UNSUITED = "it does not suit the file's problems"
 UNSCALED = "a factor of 1 would only translate the problems"
-FOILS = (UNIFORM, hard_foils.NEAR, hard_foils.LATTICE, hard_foils.RELATION)
-
-
-@dataclass(frozen=True)
-class Split:
-    """A named set of problems. `k` numbers the test regions of one kind.
-
-    The name is the kind, followed by the foil policy unless that is uniform: "scale/near".
-    """
-
-    name: str
-    k: int | None = None
-
-    @property
-    def kind(self) -> str:
-        return self.name.partition("/")[0]
-
-    @property
-    def foils(self) -> str:
-        return self.name.partition("/")[2] or UNIFORM
-
-
-TRAIN = Split("train")
-VALIDATION = Split("validation")
-CONFOUNDER, MARKED = -1, 1
-
-
-@dataclass(frozen=True)
-class Problems:
-    """A batch of multiple-choice problems. Points are int64, or float64 from a file of floats."""
-
-    context: Tensor  # (N, T, D)
-    choices: Tensor  # (N, C, D)
-    correct: Tensor  # (N,) indices into choices
-    operation: Tensor | None = None  # (N,) indices into Task.operations
-    # Where a value x is a distribution: the probabilities of x - 1, x and x + 1.
-    context_spread: Tensor | None = None  # (N, T, D, 3)
-    choice_spread: Tensor | None = None  # (N, C, D, 3)
-    # What each attribute is, for scoring alone: CONFOUNDER, MARKED or else 0.
-    marks: Tensor | None = None  # (N, D)
-
-    @classmethod
-    def unsolved(cls, context: Tensor, choices: Tensor, operation: Tensor | None) -> "Problems":
-        """Problems whose answers are not known. Their `correct` means nothing."""
-        return cls(context, choices, context.new_zeros(len(context), dtype=torch.int64), operation)
-
-    @property
-    def answers(self) -> Tensor:
-        """(N, D)."""
-        return self.choices.take_along_dim(self.correct[:, None, None], dim=1)[:, 0]
-
-    def take(self, rows: Tensor) -> "Problems":
-        """These rows, on the rows' device."""
-        members = {name: part for name, part in vars(self).items() if part is not None}
-        return Problems(
-            **{name: part[rows.to(part.device)].to(rows.device) for name, part in members.items()}
-        )
-
-    def reordered(self, order: Tensor) -> "Problems":
-        """The same problems, with their choices in this order (N, C)."""
-        spread = self.choice_spread
-        return replace(
-            self,
-            choices=self.choices.take_along_dim(order[..., None], dim=1),
-            correct=(order == self.correct[:, None]).int().argmax(-1),
-            choice_spread=spread
-            if spread is None
-            else spread.take_along_dim(order[..., None, None], 1),
-        )
 
 
 @dataclass(frozen=True)
@@ -137,10 +66,10 @@ class Task(ABC):
     def __post_init__(self) -> None:
         if self.kinds and self.regions != Regions():
             splits = tuple(
-                Split(kind if foils == UNIFORM else f"{kind}/{foils}", k)
+                Split(kind if policy == UNIFORM else f"{kind}/{policy}", k)
                 for kind in self.kinds
                 if kind != "spread" or self.regions.spread
-                for foils in self.regions.foils
+                for policy in self.regions.foils
                 for k in range(1, self.regions.count + 1)
             )
             object.__setattr__(self, "test_splits", splits)
@@ -197,7 +126,7 @@ class Task(ABC):
         """A file's problems, with whatever the task's settings hide or blur."""
         return problems
 
-    def read_file(self, path: Path) -> "StoredProblems":
+    def read_file(self, path: Path) -> StoredProblems:
         """The problems in a user's file. A task with a format of its own overrides this."""
         from gridood.tasks import files
 
@@ -222,18 +151,18 @@ class Task(ABC):
             return problems
         key = stream_key(self.seed, split.name, split.k, "foils") // 2
         given = key, indices, problems.answers, problems.choices.shape[1]
-        if split.foils == hard_foils.NEAR and self.fitted and self.fitted.floats:
+        if split.foils == foils.NEAR and self.fitted and self.fitted.floats:
             origin = torch.zeros_like(problems.answers, dtype=torch.int64)
-            steps, correct = hard_foils.near_choices(key, indices, origin, given[-1])
+            steps, correct = foils.near_choices(key, indices, origin, given[-1])
             choices = problems.answers[:, None] + steps.double() * self.fitted.step
-        elif split.foils == hard_foils.NEAR:
-            choices, correct = hard_foils.near_choices(*given)
-        elif split.foils == hard_foils.LATTICE:
+        elif split.foils == foils.NEAR:
+            choices, correct = foils.near_choices(*given)
+        elif split.foils == foils.LATTICE:
             periods = indices.new_tensor(self.regions.periods, dtype=torch.float64)
-            choices, correct = hard_foils.lattice_choices(*given, periods)
+            choices, correct = foils.lattice_choices(*given, periods)
         else:
             wrong = self.wrong_answers(problems)
-            choices, correct = hard_foils.relation_choices(*given, wrong, MAX_COORDINATE)
+            choices, correct = foils.relation_choices(*given, wrong, MAX_COORDINATE)
         return replace(problems, choices=choices, correct=correct)
 
     def bounds(self, split: Split) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from gridood.cli import main
 from gridood.parts import TaskPart
 from gridood.tasks import files
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 
 
 @pytest.fixture(autouse=True)

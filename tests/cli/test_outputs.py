@@ -12,7 +12,7 @@ import gridood
 from gridood.cli import main
 from gridood.tasks import files
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from gridood.studies.relations.figures.survey import (
     take_survey,
 )
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN, Split
+from gridood.tasks.problems import TRAIN, Split
 
 PLANS = all_plans("smoke")
 SMOKE = ["--budget", "smoke", "--device", "cpu", "--out", "."]

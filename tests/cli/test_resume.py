@@ -21,7 +21,7 @@ from gridood.runs import results
 from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoints
 from gridood.tasks import files
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 TINY = "run analogy --budget smoke --region-size 12 --gate-steps 5 --hidden-size 8 --batch-size 8"
 TINY = [*TINY.split(), "--test-problems", "8", "--steps", "40", "--device", "cpu"]

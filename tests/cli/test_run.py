@@ -13,7 +13,7 @@ from gridood.cli import main
 from gridood.runs import results
 from gridood.runs.naming import default_folder
 from gridood.studies.relations.evaluation import evaluate
-from gridood.tasks.task import Split
+from gridood.tasks.problems import Split
 
 TINY = ["run", "analogy", "--budget", "smoke", "--region-size", "20", "--gate-steps", "5"]
 TINY += ["--steps", "4", "--test-problems", "50", "--device", "cpu"]

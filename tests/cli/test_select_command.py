@@ -9,8 +9,8 @@ import torch
 
 from gridood import dpp
 from gridood.cli import main
-from gridood.tasks.embeddings import read_embeddings
-from gridood.tasks.tables import read_table
+from gridood.cli.embeddings import read_embeddings
+from gridood.tasks.files.table import read_table
 
 VALUES = np.random.default_rng(0).normal(size=(30, 4)).round(4)
 SCORES = np.random.default_rng(1).normal(size=30).round(4)

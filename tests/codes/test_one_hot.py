@@ -6,7 +6,7 @@ from torch import nn
 
 import gridood
 from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 PLANE = torch.cartesian_prod(torch.arange(12), torch.arange(12))
 

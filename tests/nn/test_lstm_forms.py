@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 import gridood
 from gridood.nn import fused, reasoners
 from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 FORMS = "plain_lstm", "lstm_layer", "lstm_sequence"
 KERNELS = [

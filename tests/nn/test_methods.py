@@ -5,7 +5,7 @@ import gridood
 from gridood.nn.attention import Attention
 from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNorm
 from gridood.nn.gates import DPPGates
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", hidden_size=4, region_size=12, ladder="paper", band_count=2)
 

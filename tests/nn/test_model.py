@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gridood
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 CONTEXT = torch.zeros(4, 3, 2, dtype=torch.int64)
 CHOICES = torch.zeros(4, 7, 2, dtype=torch.int64)

@@ -6,7 +6,7 @@ import torch
 
 import gridood
 from gridood.runs.folder import save
-from gridood.tasks.task import TRAIN, Split
+from gridood.tasks.problems import TRAIN, Split
 
 BRIEF = gridood.spec(
     "analogy",

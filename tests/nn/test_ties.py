@@ -5,7 +5,7 @@ import torch
 
 import gridood
 from gridood.nn import ties
-from gridood.tasks.task import VALIDATION, Problems, Split
+from gridood.tasks.problems import VALIDATION, Problems, Split
 
 NAN, INF = math.nan, math.inf
 

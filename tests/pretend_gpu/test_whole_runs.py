@@ -14,7 +14,7 @@ from gridood.codes.learned import AscentCode
 from gridood.runs import results
 from gridood.runs.registry import parts_of
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.* of cells.npz")]
 

@@ -19,7 +19,7 @@ from gridood.runs.summary import rows_of
 from gridood.studies.relations.figures.far_tests import draw_tests
 from gridood.studies.sweep import SweepResult
 from gridood.tasks.blind import blind_accuracy
-from gridood.tasks.task import Split
+from gridood.tasks.problems import Split
 
 ANALOGY = gridood.spec("analogy", regions=3, test_problems=2000)
 INSIDE = "(in the training range)"

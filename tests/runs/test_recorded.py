@@ -7,7 +7,7 @@ import torch
 
 import gridood
 from gridood.runs.commit import source_commit
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 
 @pytest.mark.parametrize("readout", ["choice", "regression"])

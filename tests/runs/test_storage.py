@@ -10,7 +10,7 @@ import gridood
 from gridood.errors import RunError
 from gridood.runs.results import read_result
 from gridood.studies.relations.evaluation import evaluate
-from gridood.tasks.task import Split
+from gridood.tasks.problems import Split
 
 # Written by release 0.1.0. Every later release must open it as it is.
 FORMAT_1 = Path(__file__).parent / "format-1"

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.box import Box
-from gridood.tasks.regions import Regions
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
+from gridood.tasks.regions import Box, Regions
 
 
 def points_of(problems):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 
 SPLITS = (TRAIN, VALIDATION, *Arithmetic.test_splits)
 

@@ -3,8 +3,8 @@ import torch
 
 import gridood
 from gridood import GridCode
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 from gridood.tasks.rotation import turned
-from gridood.tasks.task import TRAIN, VALIDATION, Split
 
 INDICES = torch.arange(1500)
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from gridood.tasks import files, tables
-from gridood.tasks.files import DataError, StoredProblems, digest, read_file, write_file
+from gridood.tasks import files
+from gridood.tasks.files import DataError, StoredProblems, digest, read_file, table, write_file
 
 SAVED = sorted((Path(__file__).parent / "saved").glob("*.csv"))
 OPERATIONS = ("add", "multiply")
@@ -30,8 +30,8 @@ def read(tmp_path):
 @pytest.fixture(params=["whole", "in pieces"])
 def _pieces(request, monkeypatch):
     if request.param == "in pieces":
-        monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 1)
-        monkeypatch.setattr(tables, "_SAMPLE_LINES", 4)
+        monkeypatch.setattr(table, "_CELLS_AT_ONCE", 1)
+        monkeypatch.setattr(table, "_SAMPLE_LINES", 4)
 
 
 def points(stored):
@@ -108,7 +108,7 @@ def test_the_answer_gets_a_fair_place_among_foils(read, monkeypatch):
     assert choices[torch.arange(900), stored.correct].eq(7).all()
     assert choices[choices != 7].tolist() == [8, 9] * 900
     assert stored.correct.bincount().tolist() == pytest.approx([300] * 3, abs=45)
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr(table, "_CELLS_AT_ONCE", 1000)
     assert digest(read(text)) == digest(stored)
 
 

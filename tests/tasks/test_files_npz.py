@@ -11,7 +11,7 @@ import torch
 from gridood.tasks import files
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.files import DataError, digest, read_file
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 SUMS = Arithmetic(9, 20, 4).problems(TRAIN, torch.arange(12))
 ARRAYS = {

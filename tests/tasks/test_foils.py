@@ -3,7 +3,7 @@ import torch
 
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN, VALIDATION
+from gridood.tasks.problems import TRAIN, VALIDATION
 
 COUNT = 8000
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from gridood.errors import DataError
+from gridood.tasks.problems import CONFOUNDER, MARKED, TRAIN, VALIDATION, Split
 from gridood.tasks.raven.json_files import read_puzzles, write_puzzles
 from gridood.tasks.raven.puzzles import RULES, draw_puzzles
 from gridood.tasks.raven.task import Raven
-from gridood.tasks.task import CONFOUNDER, MARKED, TRAIN, VALIDATION, Split
 
 
 def answers_of(puzzles):

@@ -17,7 +17,7 @@ from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import TRAIN, VALIDATION
 from gridood.studies.binding.trials import QUESTIONS, Trials
-from gridood.tasks.counter import random_words, stream_key
+from gridood.tasks.rng import random_words, stream_key
 
 # A logistic unit saturates at a net input of 20. Weights this large can be finite, but not useful.
 WEIGHT_LIMIT = 1e3

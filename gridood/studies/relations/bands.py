@@ -16,7 +16,7 @@ from gridood.dpp.bands import order_bands
 from gridood.errors import SpecError
 from gridood.profiling import phase
 from gridood.runs.spec import Spec
-from gridood.tasks.counter import stream_key
+from gridood.tasks.rng import stream_key
 from gridood.tasks.task import Task
 
 _RATES_PER_CHUNK = 2**24

@@ -9,8 +9,9 @@ from torch import Tensor
 from gridood._runtime.devices import problems_at_once
 from gridood.profiling import phase
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.counter import indices_of_steps
-from gridood.tasks.task import TRAIN, Problems, Task
+from gridood.tasks.problems import TRAIN, Problems
+from gridood.tasks.rng import indices_of_steps
+from gridood.tasks.task import Task
 
 # The size of the largest int64 tensor in the making of a block. A CPU wants it to stay in cache.
 _NUMBERS_PER_BLOCK = {"cpu": 2**17, "cuda": 2**21}

@@ -10,7 +10,8 @@ from torch import Tensor
 from gridood.codes import Code
 from gridood.errors import DataError, DataWarning
 from gridood.runs.spec import Spec
-from gridood.tasks.task import TRAIN, VALIDATION, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
+from gridood.tasks.task import Task
 
 _PROBLEMS_PER_CHUNK, _GENERATED_PROBLEMS_CHECKED = 4096, 8192
 _CPU = torch.device("cpu")

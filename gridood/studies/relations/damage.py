@@ -15,7 +15,7 @@ from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.nn.damage import damaged, random_cells
 from gridood.nn.embedding import Embedding
 from gridood.runs.settings import CommaList, Fraction, Seed, Settings
-from gridood.tasks.counter import stream_key
+from gridood.tasks.rng import stream_key
 
 _RANGE = re.compile(r"(\d{1,18})(?:\s*-\s*(\d{1,18}))?", re.ASCII)
 _KINDS = ("test_noise", "lesion", "lesion_bands", "lesion_cells")

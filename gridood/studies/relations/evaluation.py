@@ -9,7 +9,7 @@ from gridood._runtime.devices import problems_at_once
 from gridood._runtime.precision import matmul_precision
 from gridood.nn.model import Model
 from gridood.studies.relations.batches import problems_per_block, rows_of
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
 
 
 @torch.no_grad()

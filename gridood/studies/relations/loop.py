@@ -11,7 +11,7 @@ from gridood.studies.relations.evaluation import evaluate
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.step import scheduled_steps
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 
 def learning_rate(spec: RelationsSpec, step: int) -> float:

@@ -9,8 +9,9 @@ from gridood.codes import Code
 from gridood.errors import SpecError
 from gridood.studies.relations.batches import problems_per_block
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.counter import hash_rows
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
+from gridood.tasks.rng import hash_rows
+from gridood.tasks.task import Task
 
 _CPU = torch.device("cpu")
 _MADE_TWICE, _SOUGHT, _POINTS = 16, 512, 64

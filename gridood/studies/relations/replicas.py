@@ -14,7 +14,7 @@ from gridood._runtime.devices import random_state, set_random_state
 from gridood.nn.model import Model
 from gridood.studies.relations.batches import batches, rows_of
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 Loss = Callable[[Problems], Tensor]
 

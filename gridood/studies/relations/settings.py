@@ -11,11 +11,12 @@ from pydantic import Field
 from gridood.codes import lattices
 from gridood.dpp.kernel import REFERENCE_CELLS, REFERENCE_LOCATIONS
 from gridood.errors import SpecError
+from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.settings import TAKES_MEMORY, CommaList, Count, Fraction, Settings, whole_number
 from gridood.studies.relations.parts.ladders import Ladder, OrientedLadder
-from gridood.tasks.hard_foils import LATTICE
+from gridood.tasks.foils import FOILS, LATTICE
+from gridood.tasks.problems import Split
 from gridood.tasks.regions import Regions
-from gridood.tasks.task import FOILS, MAX_COORDINATE, Split
 
 _MAX_CHOICES_PER_BATCH = 2**17
 _COARSEST_LATTICE, _FINEST_LATTICE = 1e-8, 0.25

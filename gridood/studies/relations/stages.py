@@ -13,7 +13,8 @@ from gridood.studies.relations.evaluation import evaluate, evaluate_breakdown
 from gridood.studies.relations.plugin_checks import check_fixed
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.warp_choice import choose_warps
-from gridood.tasks.task import TRAIN, VALIDATION, Split, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
+from gridood.tasks.task import Task
 
 _PROBLEMS_TO_PREPARE = 4096
 

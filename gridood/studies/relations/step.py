@@ -15,7 +15,7 @@ from gridood.profiling import phase
 from gridood.studies.relations.batches import BatchTable, batches
 from gridood.studies.relations.replicas import Loss, replicated
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 
 def make_optimizer(model: Model, spec: RelationsSpec) -> Adam:

@@ -21,19 +21,20 @@ from gridood.runs.study import Study, Trainer
 from gridood.studies.relations.bands import BandChoice, refuse_shut_gates, tied_bands
 from gridood.studies.relations.coverage import check_coverage, left_out_text, regions_left_out
 from gridood.studies.relations.damage import Damage
-from gridood.studies.relations.data import with_data
-from gridood.studies.relations.data_notes import describe_files, on_unfitted_result
 from gridood.studies.relations.evaluation import evaluate_operations
 from gridood.studies.relations.figures import reading
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.loop import train
+from gridood.studies.relations.own_data.loading import with_data
+from gridood.studies.relations.own_data.notes import describe_files, on_unfitted_result
 from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
 from gridood.studies.relations.sizes import check_memory
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import score, untrained_model
 from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.timing import estimate_seconds
-from gridood.tasks.task import TRAIN, VALIDATION, Task
+from gridood.tasks.problems import TRAIN, VALIDATION
+from gridood.tasks.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

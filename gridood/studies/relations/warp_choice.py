@@ -5,7 +5,8 @@ from torch import Tensor
 
 from gridood.codes.warps import WARPS, Warp
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Task
+from gridood.tasks.problems import TRAIN, VALIDATION, Problems
+from gridood.tasks.task import Task
 
 _PROBLEMS = 4096
 # Errors below this part of the answers' spread are rounding, and the first such warp wins.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from gridood.errors import DataError
-from gridood.tasks.files.stored import term_names
+from gridood.tasks.problems import term_names
 
 OPERATION = "operation"
 CHOICE, FOIL = "choice", "foil"

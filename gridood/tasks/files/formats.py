@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gridood.errors import DataError
 from gridood.tasks.files.npz import read_npz, write_npz
-from gridood.tasks.files.stored import StoredProblems
+from gridood.tasks.problems import StoredProblems
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 

@@ -15,15 +15,14 @@ import torch
 
 from gridood.errors import DataError, one_line
 from gridood.tasks.files.stored import (
-    StoredProblems,
     blocks,
     check_size,
     find_answers,
     in_one_dtype,
     out_of_range,
     shown,
-    term_names,
 )
+from gridood.tasks.problems import StoredProblems, term_names
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, tokenize.TokenError)
 # Other programs' files are zip archives too. Each is known by the end of a member's name.

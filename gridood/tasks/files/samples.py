@@ -1,19 +1,40 @@
 """A task's generated problems, gathered as a file would hold them."""
 
+from typing import ClassVar, Protocol
+
 import torch
 from torch import Tensor
 
 from gridood._runtime.devices import problems_at_once
 from gridood._runtime.progress import Progress, silent
 from gridood.errors import DataError
-from gridood.tasks.files.stored import StoredProblems, check_size
-from gridood.tasks.task import MAX_COORDINATE, Split, Task
+from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks.files.stored import check_size
+from gridood.tasks.problems import Problems, Split, StoredProblems
 
 _CPU = torch.device("cpu")
 
 
+class ProblemSource(Protocol):
+    """What `sample` needs of a `Task`, which lies above this package."""
+
+    context_length: ClassVar[int]
+
+    @property
+    def choices(self) -> int: ...
+
+    @property
+    def dimensions(self) -> int: ...
+
+    def problems(self, split: Split, indices: Tensor) -> Problems: ...
+
+
 def sample(
-    task: Task, split: Split, count: int, with_choices: bool = True, progress: Progress = silent
+    task: ProblemSource,
+    split: Split,
+    count: int,
+    with_choices: bool = True,
+    progress: Progress = silent,
 ) -> StoredProblems:
     """The split's first `count` problems. It refuses what `read_file` would refuse."""
     check_size(

@@ -11,10 +11,8 @@ import torch
 
 from gridood._runtime.text import cell_text
 from gridood.errors import DataError
-from gridood.tasks.counter import random_words, stream_key
 from gridood.tasks.files.columns import OPERATION, Columns, Header, header_for
 from gridood.tasks.files.stored import (
-    StoredProblems,
     blocks,
     check_size,
     find_answers,
@@ -23,7 +21,9 @@ from gridood.tasks.files.stored import (
     out_of_range,
     shown,
 )
-from gridood.tasks.tables import Table, find_named_table
+from gridood.tasks.files.table import Table, find_named_table
+from gridood.tasks.problems import StoredProblems
+from gridood.tasks.rng import random_words, stream_key
 
 _OTHER_WORDS = {
     "add": ("+", "addition", "plus", "sum"),

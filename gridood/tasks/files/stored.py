@@ -1,9 +1,7 @@
 """The problems of a file in memory, and what holds for them in every format."""
 
 import hashlib
-import string
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,47 +9,14 @@ import torch
 from torch import Tensor
 
 from gridood.errors import DataError
-from gridood.tasks.task import MAX_COORDINATE, Problems
+from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks.problems import StoredProblems
 
 MAX_PROBLEMS = 10_000_000
 MAX_NUMBERS = 500_000_000  # coordinates in all, which is 4 GB of float64
 MAX_DIMENSIONS = 8
 MAX_CHOICES = 256
 NUMBERS_AT_ONCE = 2**18
-
-
-@dataclass(frozen=True)
-class StoredProblems:
-    """CPU tensors. The coordinates share one dtype, which is an integer one if all are whole.
-
-    It may be narrow, so widen each batch that is taken.
-    """
-
-    context: Tensor  # (N, T, D)
-    answers: Tensor  # (N, D)
-    choices: Tensor | None = None  # (N, C, D)
-    correct: Tensor | None = None  # (N,) int64 indices into choices
-    operation: Tensor | None = None  # (N,) int64 indices into Task.operations
-    rows: Tensor | None = None  # (N,) each problem's row in a spreadsheet
-    marks: Tensor | None = None  # (N, D), as in Problems
-
-    @classmethod
-    def of(cls, problems: Problems) -> "StoredProblems":
-        given = problems.context, problems.answers, problems.choices, problems.correct
-        operation = None if problems.operation is None else problems.operation.cpu()
-        context, answers, choices, correct = (part.cpu() for part in given)
-        return cls(context, answers, choices, correct, operation)
-
-    def __len__(self) -> int:
-        return len(self.context)
-
-    @property
-    def dimensions(self) -> int:
-        return self.context.shape[-1]
-
-    def place(self, index: int) -> str:
-        """The problem's row: as a spreadsheet numbers it, or in an array from 0."""
-        return f"row {index if self.rows is None else int(self.rows[index])}"
 
 
 def digest(stored: StoredProblems) -> str:
@@ -67,12 +32,6 @@ def digest(stored: StoredProblems) -> str:
             # Adding 0 turns -0.0 into 0.0.
             state.update((values[rows].astype("<f8" if fractional else "<i8") + 0).tobytes())
     return state.hexdigest()
-
-
-def term_names(context_length: int) -> list[str]:
-    """The letters of the context's points and then the answer's. After z come aa, ab and so on."""
-    letters = string.ascii_lowercase
-    return [*letters, *(a + b for a in letters for b in letters)][: context_length + 1]
 
 
 def blocks(values: np.ndarray) -> Iterator[slice]:

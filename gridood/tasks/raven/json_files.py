@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from gridood.errors import DataError
-from gridood.tasks.files.stored import StoredProblems
+from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks.problems import CONFOUNDER, MARKED, StoredProblems
 from gridood.tasks.raven.puzzles import (
     ARITHMETIC,
     ATTRIBUTES,
@@ -21,7 +22,6 @@ from gridood.tasks.raven.puzzles import (
     SIDE,
     Puzzles,
 )
-from gridood.tasks.task import CONFOUNDER, MARKED, MAX_COORDINATE
 
 MAX_BYTES, MAX_PUZZLES = 4 * 10**9, 1_000_000
 _SHOWN, _ALL = CONTEXT_LENGTH + CHOICES, SIDE**2 - 1 + CHOICES

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gridood.tasks.counter import random_words, stream_key
-from gridood.tasks.task import CONFOUNDER, MARKED
+from gridood.tasks.problems import CONFOUNDER, MARKED
+from gridood.tasks.rng import random_words, stream_key
 
 ATTRIBUTES = ("Type", "Size", "Color")
 # As the benchmark's files spell them. Type never takes the last.

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from gridood.errors import DataError
-from gridood.tasks.counter import random_words, stream_key
+from gridood.tasks.problems import Problems, Split, StoredProblems
 from gridood.tasks.raven import puzzles
 from gridood.tasks.raven.puzzles import Puzzles, draw_puzzles
-from gridood.tasks.task import Problems, Split, Task
+from gridood.tasks.rng import random_words, stream_key
+from gridood.tasks.task import Task
 
 if TYPE_CHECKING:
     from gridood._runtime.progress import Progress
-    from gridood.tasks.files import StoredProblems
 
 RANGE = "range"
 
@@ -71,7 +71,7 @@ class Raven(Task):
     def bounds(self, split: Split) -> tuple[int, int]:
         return 0, (split.k or self.region_size) + 1
 
-    def read_file(self, path: Path) -> "StoredProblems":
+    def read_file(self, path: Path) -> StoredProblems:
         from gridood.tasks.raven.json_files import read_puzzles
 
         return read_puzzles(path)

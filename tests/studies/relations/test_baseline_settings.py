@@ -6,7 +6,7 @@ import torch
 import gridood
 from gridood.runs.spec import stored_spec
 from gridood.studies.relations.step import make_optimizer
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", hidden_size=16, region_size=10)
 

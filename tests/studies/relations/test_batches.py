@@ -8,8 +8,8 @@ import torch
 import gridood
 from gridood.studies.relations.batches import BatchTable, batches, problems_per_block
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.counter import indices_of_steps
-from gridood.tasks.task import TRAIN
+from gridood.tasks.problems import TRAIN
+from gridood.tasks.rng import indices_of_steps
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 

@@ -12,7 +12,7 @@ from gridood.nn import exact
 from gridood.runs.folder import save
 from gridood.studies.relations.warp_choice import choose_warps
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 TINY = {"steps": 2, "gate_steps": 5, "region_size": 20, "regions": 1, "test_problems": 8}
 

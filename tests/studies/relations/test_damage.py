@@ -5,7 +5,7 @@ import gridood
 from gridood.nn.damage import damaged, random_cells
 from gridood.runs.executors.local import ThisProcess
 from gridood.studies.relations import study
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 TINY = {"budget": "smoke", "region_size": 12, "phase_count": 16, "ladder": [0.03, 0.06]}
 TINY |= {"regions": 1, "test_problems": 100, "validation_problems": 100, "method": "none"}

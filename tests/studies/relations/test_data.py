@@ -9,10 +9,10 @@ import gridood
 from gridood.cli import main
 from gridood.errors import DataError
 from gridood.runs import results
-from gridood.studies.relations.data import with_data
+from gridood.studies.relations.own_data.loading import with_data
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 
 SUMS = Arithmetic(9, 20, 4).problems(TRAIN, torch.arange(50))
 ANALOGIES = Analogy(9, 20, 4).problems(TRAIN, torch.arange(50))

@@ -20,7 +20,7 @@ from gridood.nn.readouts import ChoiceReadout
 from gridood.nn.reasoners import LSTMReasoner
 from gridood.parts import ReasonerPart
 from gridood.studies.relations.insides import probe, states
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 ROOT = Path(__file__).parents[3]
 RELEASED = ROOT / "tests/stored/0.1.0/finished"

@@ -130,7 +130,7 @@ def test_methods_take_negative_embeddings_in_unequal_groups(method, tmp_path):
 def test_regression_is_measured_on_real_cells(tmp_path):
     path = write(tmp_path / "t.npz", RATES[:, 6:], GROUPS[6:])
     model, _ = run(path, method="fixed-band", readout="regression")
-    problems = model.task.problems(gridood.tasks.task.TRAIN, torch.arange(5))
+    problems = model.task.problems(gridood.tasks.problems.TRAIN, torch.arange(5))
     predicted = model.readout.predict(model.network, problems.context, None)[:, 0, :3]
     errors = predicted - model.network.embedding.code(problems.answers)[:, :3]
     torch.testing.assert_close(model.measure(problems), errors.square().mean(1))
@@ -151,7 +151,7 @@ def test_given_frequencies_break_a_tie(tmp_path):
 
 def test_files_of_problems_must_lie_in_the_table(table, tmp_path):
     task = gridood.spec("analogy", region_size=16).parts.task.build()
-    problems = task.problems(gridood.tasks.task.TRAIN, torch.arange(50))
+    problems = task.problems(gridood.tasks.problems.TRAIN, torch.arange(50))
     context, choices, correct = problems.context, problems.choices, problems.correct
     for name, shift in (("near", 0.5), ("far", 30)):
         np.savez(tmp_path / name, ABC=context + shift, D_choices=choices + shift, D_correct=correct)

@@ -16,13 +16,13 @@ from gridood.cli.sweep_flags import command_of
 from gridood.errors import DataError, RunError, SpecError, UnusedSettingWarning
 from gridood.parts import StoredProblems, TaskPart
 from gridood.runs.results import read_result
-from gridood.studies.relations.data import with_data
-from gridood.studies.relations.data_notes import describe_files
-from gridood.studies.relations.file_names import split_names
+from gridood.studies.relations.own_data.loading import with_data
+from gridood.studies.relations.own_data.notes import describe_files
+from gridood.studies.relations.parts.tasks import split_names
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 from gridood.tasks.rotation import Rotation
-from gridood.tasks.task import TRAIN, VALIDATION, Split
 
 TINY = {"budget": "smoke", "steps": 2, "hidden_size": 4, "phase_count": 9, "gate_steps": 5}
 TINY |= {"regions": 2, "batch_size": 8, "kernel_locations": 400}

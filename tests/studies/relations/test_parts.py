@@ -8,7 +8,7 @@ from gridood.runs import results
 from gridood.runs.loading import serialize_weights
 from gridood.studies.relations.bands import random_band
 from gridood.studies.relations.evaluation import evaluate
-from gridood.tasks.task import VALIDATION
+from gridood.tasks.problems import VALIDATION
 
 TINY = gridood.spec(
     "analogy", budget="smoke", region_size=10, gate_steps=5, steps=2, test_problems=5

@@ -11,7 +11,7 @@ from gridood import parts
 from gridood.runs import registry
 from gridood.studies.relations import study
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 
 TINY = {"budget": "smoke", "steps": 1, "regions": 2, "test_problems": 20, "hidden_size": 4}
 pytestmark = pytest.mark.usefixtures("registry_restored")

@@ -17,8 +17,8 @@ from gridood.report.curves import Curve
 from gridood.report.score_table import score_rows
 from gridood.runs.store import read_store
 from gridood.studies.relations.evaluation import evaluate_breakdown
+from gridood.tasks.problems import TRAIN, Split
 from gridood.tasks.raven.puzzles import ARITHMETIC
-from gridood.tasks.task import TRAIN, Split
 
 FAR, INDICES = Split("range", 10**9), torch.arange(12)
 

@@ -10,7 +10,7 @@ from gridood.errors import SpecError
 from gridood.nn.attention import Attention
 from gridood.studies.relations.bands import BandChoice
 from gridood.tasks.analogy import Analogy
-from gridood.tasks.task import VALIDATION, Split
+from gridood.tasks.problems import VALIDATION, Split
 
 TINY = gridood.spec(
     "analogy", budget="smoke", region_size=20, gate_steps=5, steps=4, test_problems=20

@@ -8,8 +8,8 @@ from gridood.report.plans import FigurePlan, Line
 from gridood.studies.relations.figures.labels import DPP
 from gridood.studies.relations.figures.scopes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.regions import UNIFORM
-from gridood.tasks.task import FOILS
+from gridood.tasks.foils import FOILS
+from gridood.tasks.problems import UNIFORM
 
 VOTE, EXACT = "band voting", "exact read-out"
 _ANALOGY = ("translation", "scale")

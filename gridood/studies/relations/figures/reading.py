@@ -9,8 +9,9 @@ from gridood.runs.results import Result
 from gridood.runs.spec import stored_spec
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.blind import blind_accuracy
-from gridood.tasks.hard_foils import LATTICE, RELATION
-from gridood.tasks.task import TRAIN, Task
+from gridood.tasks.foils import LATTICE, RELATION
+from gridood.tasks.problems import TRAIN
+from gridood.tasks.task import Task
 
 _POINTS, _PROBLEMS_TO_PLACE = 4096, 256
 _FEWEST_BLIND, _MOST_BLIND = 200, 10_000

@@ -21,7 +21,8 @@ from gridood.runs.naming import digest
 from gridood.runs.results import write_files
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.task import TRAIN, Problems, Task
+from gridood.tasks.problems import TRAIN, Problems
+from gridood.tasks.task import Task
 
 OPERATIONS = ("addition", "multiplication")
 DISTANCE = "cosine distance"

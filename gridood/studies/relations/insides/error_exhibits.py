@@ -11,7 +11,7 @@ from gridood.runs.exhibits import Exhibit, Gallery, Tile
 from gridood.studies.relations.insides.maps import Bins, projection_note
 from gridood.studies.relations.insides.predictions import predicted_points
 from gridood.studies.relations.insides.selection import Selection
-from gridood.tasks.task import Split
+from gridood.tasks.problems import Split
 
 ERRORS, MISSES = "Where the errors lie", "What it answered instead"
 _PER_BIN, _MOST_BINS, _BINS_FOR_MISSES = 12, 24, 41

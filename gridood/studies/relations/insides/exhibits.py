@@ -12,7 +12,7 @@ from gridood.studies.relations.insides import error_exhibits as mistakes
 from gridood.studies.relations.insides import reasoner_exhibits as reasoner
 from gridood.studies.relations.insides.gates import gates_of
 from gridood.studies.relations.insides.selection import Selection, every_split
-from gridood.tasks.task import TRAIN, VALIDATION, Split
+from gridood.tasks.problems import TRAIN, VALIDATION, Split
 
 _NEED_PROBLEMS = (reasoner.TUNING, mistakes.ERRORS)
 

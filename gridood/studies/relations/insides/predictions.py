@@ -14,8 +14,7 @@ from gridood.runs.opened import ModelOrFolder
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.insides.maps import axis_names
 from gridood.studies.relations.insides.selection import Chunk, Rows, select
-from gridood.tasks.files.stored import term_names
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems, term_names
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -13,8 +13,7 @@ from gridood.nn.model import Model
 from gridood.nn.network import Network
 from gridood.nn.reasoners import Reasoner
 from gridood.studies.relations.batches import rows_of
-from gridood.tasks.files.stored import term_names
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems, term_names
 
 CHOICE = "choice"
 _BYTES_PER_CHUNK = 2**25

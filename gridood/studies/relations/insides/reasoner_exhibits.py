@@ -12,7 +12,7 @@ from gridood.studies.relations.insides.maps import Bins, projection_note
 from gridood.studies.relations.insides.probe import CHOICE, Probe, Sight, states_by_step
 from gridood.studies.relations.insides.selection import Selection
 from gridood.studies.relations.insides.states import attention_weights
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems
 
 TUNING, ATTENTION = "Tuning of the hidden units", "The reasoner's attention"
 _UNITS, _PER_BIN, _MOST_BINS, _PROBLEMS_FOR_ATTENTION = 6, 6, 32, 256

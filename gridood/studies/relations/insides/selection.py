@@ -21,7 +21,7 @@ from gridood.runs.opened import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import split_counts
-from gridood.tasks.task import VALIDATION, Problems, Split
+from gridood.tasks.problems import VALIDATION, Problems, Split
 
 Rows = int | Sequence[int] | ArrayLike | None
 _OWN = Split("given")

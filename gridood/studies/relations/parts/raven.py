@@ -8,13 +8,13 @@ from pydantic import Field
 
 from gridood.errors import SpecError
 from gridood.nn.attributes import EXACT
+from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.registry import register
 from gridood.runs.settings import TAKES_MEMORY, CommaList, whole_number
 from gridood.studies.relations.parts.tasks import TaskPart
-from gridood.tasks.file_rows import ends_of
-from gridood.tasks.files import StoredProblems
+from gridood.tasks.problems import StoredProblems
 from gridood.tasks.raven import puzzles, task
-from gridood.tasks.task import MAX_COORDINATE, Task
+from gridood.tasks.task import Task
 
 _MOST_RANGES, _MOST_CONFOUNDERS = 100, 300
 
@@ -77,7 +77,7 @@ class Raven(TaskPart):
 
     def settings_from(self, stored: StoredProblems) -> Mapping[str, Any]:
         # The largest value of a file is its range, or one less, or a little less by chance.
-        largest = max(int(max(ends_of(stored)[1])), puzzles.LEAST_RANGE)
+        largest = max(int(max(stored.ends[1])), puzzles.LEAST_RANGE)
         fits = 0.9 * self.region_size <= largest <= self.region_size
         return {} if fits else {"region_size": largest}
 

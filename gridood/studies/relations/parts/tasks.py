@@ -3,24 +3,23 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from gridood.errors import SpecError
+from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.registry import register
 from gridood.runs.settings import HIDDEN, TAKES_MEMORY, Paths, settings_of
 from gridood.runs.spec import AnyTask
-from gridood.studies.relations.file_names import split_names
 from gridood.tasks import analogy, arithmetic, rotation
-from gridood.tasks.box import Box
-from gridood.tasks.files import StoredProblems
-from gridood.tasks.foils import MAX_REGION_POINTS
-from gridood.tasks.hard_foils import NEAR
-from gridood.tasks.regions import UNIFORM, Regions
-from gridood.tasks.task import MAX_COORDINATE, TRAIN, UNSUITED, VALIDATION, Task
+from gridood.tasks.foils import MAX_REGION_POINTS, NEAR
+from gridood.tasks.problems import TRAIN, UNIFORM, VALIDATION, StoredProblems
+from gridood.tasks.regions import Box, Regions
+from gridood.tasks.task import UNSUITED, Task
 
 # Half the range of coordinates, which leaves room for a test region.
 MAX_REGION_SIZE = 2**30
@@ -264,3 +263,24 @@ class Rotation(TaskPart):
         if len(scale) > 1 or min(scale, default=1) < 0:
             raise SpecError("scale", "one positive number for rotation", self.spec.scale)
         super().check()
+
+
+def split_names(paths: Sequence[str], reserved: Collection[str]) -> list[str]:
+    """The names under which test files are scored.
+
+    That is a file's stem. Where that is taken or shared, it is the whole name, then the folder too.
+    """
+    files = [PurePath(path.encode(errors="backslashreplace").decode()) for path in paths]
+    # No name has a slash, which sets a split's foils apart from its kind.
+    forms = [
+        [file.stem for file in files],
+        [file.name for file in files],
+        [f"{file.parent.name or '.'}:{file.name}" for file in files],
+    ]
+    names: list[str] = []
+    for place, file in enumerate(files):
+        taken = {name.lower() for name in (*reserved, *names)}
+        offered = [form[place] for form in forms if form.count(form[place]) == 1]
+        offered += [f"{file.name}:{number}" for number in range(place + 1, place + 2 + len(taken))]
+        names.append(next(name for name in offered if name.lower() not in taken))
+    return names

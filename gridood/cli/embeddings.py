@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gridood.errors import DataError, one_line
-from gridood.tasks.tables import HeaderError, Table, listed, read_table
+from gridood.tasks.files.table import HeaderError, Table, listed, read_table
 
 _NAMES_A_ROW = re.compile(
     r"(?i:unnamed: \d+|#|no\.?|row|level_0|(.*[ _.-])?(id|idx|index|key))|.*[a-z](Id|ID)"

@@ -8,18 +8,19 @@ from typing import Any
 import torch
 
 from gridood.errors import DataError, UnusedSettingWarning
-from gridood.studies.relations.region_fit import region_settings
-from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.box import Box
-from gridood.tasks.file_rows import FileRows, box_of, sample_of
-from gridood.tasks.files import StoredProblems, digest
-from gridood.tasks.from_file import (
+from gridood.studies.relations.own_data.file_foils import FileRows, box_of, sample_of
+from gridood.studies.relations.own_data.region_fit import region_settings
+from gridood.studies.relations.own_data.stand_ins import (
     FileTask,
     TestedOnFiles,
     WithoutItsFile,
     refuse_too_few,
     split_sizes,
 )
+from gridood.studies.relations.spec import RelationsSpec
+from gridood.tasks.files import digest
+from gridood.tasks.problems import StoredProblems
+from gridood.tasks.regions import Box
 from gridood.tasks.task import Task
 
 _EXACT_IN_FLOAT64 = 2**53

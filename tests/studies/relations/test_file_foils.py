@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gridood.tasks.file_rows import FileRows, box_of
+from gridood.studies.relations.own_data.file_foils import FileRows, box_of
 from gridood.tasks.files import StoredProblems
 
 COUNT, CHOICES = 6000, 5

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from gridood.errors import DataError
-from gridood.tasks.file_rows import FileRows, box_of, fingerprints
-from gridood.tasks.files import StoredProblems
-from gridood.tasks.regions import UNIFORM
-from gridood.tasks.task import TRAIN, VALIDATION, Problems, Split, Task
+from gridood.studies.relations.own_data.file_foils import FileRows, box_of, fingerprints
+from gridood.tasks.problems import TRAIN, UNIFORM, VALIDATION, Problems, Split, StoredProblems
+from gridood.tasks.task import Task
 
 _FEWEST_PROBLEMS = 5
 

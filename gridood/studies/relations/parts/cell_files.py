@@ -34,7 +34,7 @@ def read_cells(path: Path, most_rates: int) -> dict[str, np.ndarray]:
 
 
 def _read_sheet(path: Path) -> dict[str, np.ndarray]:
-    from gridood.tasks.tables import listed, read_table  # Only tables need pandas.
+    from gridood.tasks.files.table import listed, read_table
 
     table = read_table(path)
     if not table.has_header:

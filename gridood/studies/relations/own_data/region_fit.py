@@ -6,7 +6,7 @@ from typing import Any
 from gridood.errors import DataError, UnusedSettingWarning
 from gridood.studies.relations.parts.tasks import MAX_REGION_SIZE
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.box import Box
+from gridood.tasks.regions import Box
 
 # Points match a region from the origin if they span this much of it on every axis.
 _FILLED = 0.75

@@ -1,17 +1,14 @@
 """Rows of a file as batches of problems, with foils drawn where the file has none."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from gridood.tasks.box import Box
-from gridood.tasks.counter import hash_rows, random_words, stream_key
-from gridood.tasks.files import StoredProblems
-from gridood.tasks.task import Problems
+from gridood.tasks.problems import Problems, StoredProblems, blocks_of
+from gridood.tasks.regions import Box
+from gridood.tasks.rng import hash_rows, random_words, stream_key
 
-_ROWS_AT_ONCE = 2**15
 # Float coordinates that differ by less than this part of a file's extent are the same point.
 _GRAIN = 2**-18
 # No seed enters, so that every run on a file sees the same problems.
@@ -157,27 +154,9 @@ def _in_box(answers: Tensor, words: Tensor, correct: Tensor, box: Box) -> Tensor
     return answers[:, None] + ((start + steps) % sides - start).to(answers.dtype) * step
 
 
-def blocks_of(values: Tensor) -> Iterator[Tensor]:
-    """Views of a few rows, which are small enough to copy."""
-    return iter(values.split(_ROWS_AT_ONCE))
-
-
-def ends_of(stored: StoredProblems) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The least and the greatest coordinate on each axis, of any point of a file."""
-    offered = stored.answers if stored.choices is None else stored.choices
-    ends = [
-        end
-        for part in (stored.context, offered)
-        for block in blocks_of(part)
-        for end in block.reshape(-1, stored.dimensions).aminmax(dim=0)
-    ]
-    low, high = torch.stack(ends).aminmax(dim=0)
-    return tuple(low.tolist()), tuple(high.tolist())
-
-
 def box_of(stored: StoredProblems, float_size: int = 100) -> Box:
     """The least box that holds a file's points. Floats get `float_size` locations to a side."""
-    low, high = ends_of(stored)
+    low, high = stored.ends
     if stored.context.is_floating_point():
         return Box(low, high, float_size, floats=True)
     return Box(low, high, int(max(end - start for start, end in zip(low, high, strict=True))) + 1)

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gridood.studies.relations.own_data.file_foils import FileRows, fingerprints, sample_of
+from gridood.studies.relations.own_data.stand_ins import FileTask, TestedOnFiles, WithoutItsFile
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.tasks.box import Box
-from gridood.tasks.file_rows import FileRows, blocks_of, fingerprints, sample_of
-from gridood.tasks.from_file import FileTask, TestedOnFiles, WithoutItsFile
-from gridood.tasks.task import TRAIN, UNSCALED, UNSUITED, Problems, Split, Task
+from gridood.tasks.problems import TRAIN, Problems, Split, blocks_of
+from gridood.tasks.regions import Box
+from gridood.tasks.task import UNSCALED, UNSUITED, Task
 
 _GENERATED_AT_ONCE, _PROBLEMS_TO_PLACE = 2**13, 256
 # Of the validation problems: repeats of training ones that are worth a word.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gridood.tasks.counter import indices_of_steps, random_words, scramble, stream_key
+from gridood.tasks.rng import indices_of_steps, random_words, scramble, stream_key
 
 CPU = torch.device("cpu")
 
