@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from doc_runner import run_page
 
-from gridood.runs.store import read_store
+from gridood.sweeps.store import read_store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gridood._runtime.drafts import draft_of
+from gridood._runtime.files import draft_of
 from gridood._runtime.progress import show_progress
 from gridood.cli import parsing
 from gridood.cli.output import say

@@ -57,7 +57,7 @@ def whole(text: str) -> int:
 
 def folder(text: str) -> Any:
     """A flag's `type` for a folder's Path, which refuses an empty name."""
-    from gridood.runs.naming import folder_from
+    from gridood._runtime.files import folder_from
 
     return _for_argparse(lambda: folder_from(text))
 

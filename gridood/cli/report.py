@@ -11,9 +11,9 @@ from gridood.report.curves import Curve
 from gridood.report.score_table import mean_scores
 from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
-from gridood.runs.store import Store, read_store
 from gridood.studies.catalogue import reported_budgets
 from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
+from gridood.sweeps.store import Store, read_store
 
 if TYPE_CHECKING:
     from gridood.studies.report import Report

@@ -10,12 +10,11 @@ from gridood.cli.report import add_recipe_flags, show_report
 from gridood.cli.sweep_flags import add_executor_flags, executor_of, list_runs, refuse_failures
 from gridood.report.plans import runs_needed
 from gridood.runs import results
-from gridood.runs.executors import check_count
-from gridood.runs.executors.base import unfinished
 from gridood.runs.plugins import load_plugins
-from gridood.runs.store import read_store
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans, recipe_notes
 from gridood.studies.relations.figures import survey
+from gridood.sweeps.executor import check_count, unfinished
+from gridood.sweeps.store import read_store
 
 _GROUPS = ("binding", "beyond", "raven")
 

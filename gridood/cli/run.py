@@ -11,10 +11,9 @@ from gridood.cli.display import print_result
 from gridood.cli.output import say
 from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.runs import results
-from gridood.runs.folder import run_in_folder
-from gridood.runs.naming import default_folder
+from gridood.runs.folder import default_folder, run_in_folder
+from gridood.runs.loading import with_stored_files
 from gridood.runs.spec import Spec, resolve
-from gridood.runs.stored_files import with_stored_files
 
 
 def main(arguments: list[str]) -> None:

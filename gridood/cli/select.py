@@ -12,7 +12,7 @@ import torch
 
 from gridood import dpp
 from gridood._runtime.devices import memory_of, resolve_device
-from gridood._runtime.drafts import draft_of
+from gridood._runtime.files import draft_of
 from gridood._runtime.progress import Progress, show_progress
 from gridood.cli import parsing
 from gridood.cli.embeddings import Embeddings, is_array_file, read_embeddings, read_scores

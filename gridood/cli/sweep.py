@@ -11,10 +11,10 @@ from gridood.cli.spec_flags import parse_run, parse_settings, parse_with_setting
 from gridood.cli.sweep_flags import add_executor_flags, executor_of, list_runs, refuse_failures
 from gridood.errors import SpecError
 from gridood.runs.config_files import read_config
-from gridood.runs.executors.base import unfinished
-from gridood.runs.store import read_store
-from gridood.runs.sweep import plan_grid
 from gridood.studies.sweep import run_grid
+from gridood.sweeps.executor import unfinished
+from gridood.sweeps.grid import plan_grid
+from gridood.sweeps.store import read_store
 
 
 def main(arguments: list[str]) -> None:

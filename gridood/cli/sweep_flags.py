@@ -11,12 +11,11 @@ from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.errors import RunError
 from gridood.report.commands import command_of
-from gridood.runs.executors import choose_executor
-from gridood.runs.executors.base import Executor, Folders
-from gridood.runs.executors.local import Processes
-from gridood.runs.executors.slurm import Cluster
 from gridood.runs.spec import Spec
-from gridood.runs.timing import format_duration
+from gridood.sweeps.executor import Executor, Folders
+from gridood.sweeps.launch import choose_executor
+from gridood.sweeps.local import Processes, format_duration
+from gridood.sweeps.slurm import Cluster
 
 
 def add_executor_flags(parser: parsing.Parser) -> None:

@@ -11,9 +11,8 @@ from gridood.report.page import Section
 from gridood.report.style import png
 from gridood.report.text import spelt
 from gridood.report.trend import draw_trend, numbers_of
-from gridood.runs.manifest import Manifest, condition_of
 from gridood.runs.spec import Spec
-from gridood.runs.store import Store
+from gridood.sweeps.store import Manifest, Store, condition_of
 
 _CAPTION = (
     "Each line is one condition. The first panel shows its validation score during training, and "

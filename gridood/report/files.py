@@ -9,8 +9,8 @@ from pathlib import Path
 
 import filelock
 
+from gridood._runtime.files import write_files
 from gridood.errors import RunError
-from gridood.runs import results
 
 PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
 SOFTWARE = "gridood"  # in a picture's metadata
@@ -28,10 +28,10 @@ def write_beside_others(folder: Path, files: Mapping[str, bytes], writer: str) -
                 usual: _free_name(folder, usual, contents, written, writer)
                 for usual, contents in files.items()
             }
-            results.write_files(folder, {names[usual]: files[usual] for usual in files})
+            write_files(folder, {names[usual]: files[usual] for usual in files})
             written |= {names[usual]: _entry(writer, files[usual]) for usual in files}
             record = json.dumps(written, indent=1, sort_keys=True)
-            results.write_files(records, {_RECORD_FILE: f"{record}\n".encode()})
+            write_files(records, {_RECORD_FILE: f"{record}\n".encode()})
     except OSError as error:
         raise RunError(f"cannot write to {folder}: {error.strerror}") from error
     return names

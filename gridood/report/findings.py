@@ -11,9 +11,9 @@ from gridood.report.curves import Curve, shared_regions
 from gridood.report.page import HELD, NOT_HELD, NOT_RUN, UNDER_TRAINED, Verdict
 from gridood.report.plans import FigurePlan, Line
 from gridood.report.text import listed
-from gridood.runs.manifest import condition_of
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
+from gridood.sweeps.store import condition_of
 
 # Its runs prove the wiring and learn nothing.
 _BUDGET_WITHOUT_VERDICTS = "smoke"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gridood.report.claims import Claim
-from gridood.runs.manifest import condition_of
 from gridood.runs.spec import Spec
+from gridood.sweeps.store import condition_of
 
 
 @dataclass(frozen=True)

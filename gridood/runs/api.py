@@ -14,19 +14,17 @@ from torch import nn
 from gridood._runtime import ranks
 from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import rank_device
+from gridood._runtime.files import folder_from
 from gridood._runtime.progress import Progress, show_progress, silent
 from gridood.errors import RunError, SpecError
 from gridood.ops import usage
 from gridood.runs import folder as folders
 from gridood.runs.config_files import read_config
-from gridood.runs.loading import edited_since, load, spec_of
-from gridood.runs.naming import folder_from
-from gridood.runs.opened import trained_model
+from gridood.runs.loading import edited_since, load, spec_of, trained_model, with_stored_files
 from gridood.runs.plugins import Plugins
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute, provenance
 from gridood.runs.spec import Spec, resolve
-from gridood.runs.stored_files import with_stored_files
 
 _Path = str | os.PathLike[str]
 _WAYS_OUT = "choose another folder, or pass overwrite=True to replace it"

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from gridood._runtime import interrupts, ranks
+from gridood._runtime.files import write_files
 from gridood.errors import RunError
-from gridood.runs import results
 
 FORMAT = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -129,7 +129,7 @@ class Checkpoints:
         metadata = {"format": str(FORMAT), "document": document}
         metadata["sha256"] = _digest(document, tensors)
         contents = safetensors.torch.save(tensors, metadata)
-        results.write_files(self.path.parent, {self.path.name: contents})
+        write_files(self.path.parent, {self.path.name: contents})
 
     def _read(self) -> Checkpoint | None:
         if not self.path.exists():

@@ -1,6 +1,7 @@
-"""A run's folder: claim it, reuse or resume what it holds, and save the run there."""
+"""A run's folder: name it, claim it, reuse or resume what it holds, and save the run there."""
 
 import contextlib
+import glob
 import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -18,11 +19,10 @@ from gridood.profiling import phase
 from gridood.runs import results
 from gridood.runs import tensorboard as boards
 from gridood.runs.checkpoints import CHECKPOINT_FILE, Checkpoint, Checkpoints
-from gridood.runs.loading import serialize_weights
-from gridood.runs.naming import digest
+from gridood.runs.loading import serialize_weights, spec_in
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute
-from gridood.runs.spec import PLUGIN_DIGEST, Spec, stored_spec
+from gridood.runs.spec import PLUGIN_DIGEST, Spec, digest, stored_spec
 
 WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
 
@@ -202,3 +202,30 @@ def suggesting(ways_out: str) -> Iterator[None]:
         yield
     except (RunError, FileNotFoundError) as error:
         raise RunError(f"{error}; {ways_out}") from error
+
+
+def default_folder(spec: Spec[Any]) -> Path:
+    """A folder of its own under runs/. Settings off the budget add a digest to the name."""
+    named = {name: spec.settings[name] for name in ("task", spec.known_by[-1], "budget")}
+    plain = type(spec)(**named, seed=spec.seed)
+    stem = "-".join([*named.values(), f"seed{spec.seed}"])
+    return _or_as_named_before(Path("runs"), stem, spec, digested=spec != plain)
+
+
+def sweep_folder(parent: Path, spec: Spec[Any]) -> Path:
+    """The folder of one run among many."""
+    names = [spec.settings[name] for name in ("task", *spec.known_by, "budget")]
+    return _or_as_named_before(parent / "runs", "-".join([*names, f"seed{spec.seed}"]), spec, True)
+
+
+def _or_as_named_before(parent: Path, stem: str, spec: Spec[Any], digested: bool) -> Path:
+    """Release 0.1.0 took its digests over other settings, so its folders are known by content."""
+    folder = parent / (f"{stem}-{digest(spec.identity)}" if digested else stem)
+    if spec.outside_parts and spec_in(folder) not in (None, spec, spec.without_digest()):
+        # A plugin's code or defaults have been edited, and the earlier run keeps its name.
+        folder = parent / f"{stem}-{digest(spec.settings)}"
+    if folder.exists():
+        return folder
+    earlier = (parent / stem, *sorted(parent.glob(f"{glob.escape(stem)}-*")))
+    same = (spec, spec.without_digest())
+    return next((other for other in earlier if spec_in(other) in same), folder)

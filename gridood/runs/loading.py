@@ -4,20 +4,25 @@ import json
 import os
 import shlex
 import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import resolve_device
+from gridood._runtime.files import folder_from
 from gridood.errors import DataWarning, MissingPartError, RunError, SpecError, one_line
-from gridood.runs import results
+from gridood.runs import checkpoints, results
 from gridood.runs.plugins import Plugins, load_plugins
 from gridood.runs.results import Result
 from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, stored_spec
+
+ModelOrFolder = nn.Module | str | os.PathLike[str]
 
 
 def serialize_weights(model: nn.Module) -> bytes:
@@ -107,3 +112,80 @@ def load(
         warnings.warn(message, DataWarning, stacklevel=3)
     vars(model)["result"] = result
     return model.to(device).eval()
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    spec: Spec[Any]
+    result: Result
+    device: torch.device
+    model: Any  # None if it cannot be had
+    why_no_model: str = ""
+
+    def require_model(self) -> Any:
+        if self.model is None:
+            raise RunError(self.why_no_model)
+        return self.model
+
+
+def open_run(
+    run: ModelOrFolder, device: str | torch.device | None = None, plugins: Plugins = ()
+) -> OpenedRun:
+    """A model stays where it is. A folder's goes to `device`, which is auto by default."""
+    load_plugins(plugins)
+    if isinstance(run, nn.Module):
+        model = trained_model(run, device)
+        return _with_model(spec_of(model.result, "this model"), model)
+    folder, place = folder_from(run, "run"), resolve_device(device or "auto")
+    result = results.read_result(folder)
+    spec = spec_of(result, folder / results.RESULT_FILE)
+    if result.diverged_step is not None:
+        why = f"training diverged by step {result.diverged_step}, so the run has no usable model"
+        return OpenedRun(spec, result, place, None, why)
+    if not os.path.lexists(folder / results.WEIGHTS_FILE):
+        return OpenedRun(spec, result, place, None, f"the run has no {results.WEIGHTS_FILE}")
+    return _with_model(spec, load(folder, place))
+
+
+def trained_model(model: Any, device: str | torch.device | None) -> Any:
+    """The model, if a run made it and it is on this kind of device."""
+    if not isinstance(getattr(model, "result", None), Result):
+        raise RunError("expected a model from gridood.run or gridood.load, or a run's folder")
+    if device is not None and resolve_device(device).type != model.device.type:
+        raise SpecError("device", f"{model.device}, where the model is", str(device))
+    return model
+
+
+def _with_model(spec: Spec[Any], model: Any) -> OpenedRun:
+    spec.recover_files(model.state_dict())
+    return OpenedRun(spec, model.result, model.device, model)
+
+
+def spec_in(folder: Path) -> Spec[Any] | None:
+    """The spec of the run that a folder holds, finished or not. None if it cannot be read."""
+    try:
+        return stored_spec(checkpoints.stored_config(folder) or results.read_result(folder).config)
+    except (RunError, SpecError, OSError):
+        return None
+
+
+def stored_state(folder: Path) -> dict[str, Tensor]:
+    """The model's state dict in a run's folder, whether the run is finished or not."""
+    if (path := folder / checkpoints.CHECKPOINT_FILE).is_file():
+        return checkpoints.Checkpoint(0, checkpoints.read_file(path)[1]).group("weights")
+    return safetensors.torch.load(results.read_weights(folder, results.read_result(folder)))
+
+
+def with_stored_files(given: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
+    """The settings, with the folder in place of each file that is gone but that its run stores."""
+    given = dict(given)
+    if folder is None or (stored := spec_in(folder)) is None:
+        return given  # What is wrong with the folder is said when it is claimed.
+    for group in vars(stored.parts).values():
+        for name in group.stored_files:
+            path = getattr(group, name)
+            # A run that has once done without its file names the folder.
+            same = str(given.get(name)) == path or Path(path).resolve() == folder.resolve()
+            if same and given.get(name) and not os.path.exists(os.path.expanduser(given[name])):
+                given[name] = str(folder)
+    return given

@@ -9,7 +9,7 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import filelock
 from pydantic import Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
+from gridood._runtime.files import write_files
 from gridood.errors import RunError
 from gridood.runs import summary
 from gridood.runs.spec import spec_type_of
@@ -190,35 +191,6 @@ def write_run(folder: Path, result: Result, weights: bytes, plot: bytes) -> None
     text = json.dumps({"format": FORMAT, **dataclasses.asdict(result)}, indent=1, allow_nan=False)
     # result.json comes last, since it marks the run as finished.
     write_files(folder, {WEIGHTS_FILE: weights, PLOT_FILE: plot, RESULT_FILE: f"{text}\n".encode()})
-
-
-def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Write files in order, under a lock. None replaces an old one until all are on the disk."""
-    drafts = {name: folder / f".{name}.partial" for name in contents}
-    try:
-        for name, draft in drafts.items():
-            with draft.open("wb") as file:
-                file.write(contents[name])
-                file.flush()
-                os.fsync(file.fileno())
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
-            _sync_names(folder)
-    except OSError as error:
-        raise RunError(f"cannot write to {folder}: {error.strerror}") from error
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
-
-
-def _sync_names(folder: Path) -> None:
-    """Make a rename outlast a power cut, where the file system can."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @dataclass(frozen=True)

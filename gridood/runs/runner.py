@@ -1,9 +1,12 @@
 """The life of one run, for every study: start or resume, train, test, and describe it."""
 
 import contextlib
+import functools
 import platform
+import subprocess
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,13 +21,15 @@ from gridood.errors import RunError, one_line
 from gridood.ops import usage
 from gridood.profiling import phase
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
-from gridood.runs.commit import source_commit
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
 from gridood.runs.study import Trainer
 
 # Given the step, the numbers of the validation that has just ended, and the model.
 Callback = Callable[[int, Mapping[str, float], Any], object]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_SOURCES = (_PACKAGE.name, "csrc")
 
 
 @torch_defaults()
@@ -128,3 +133,22 @@ def _call_back(callback: Callback, trainer: Trainer, device: torch.device) -> No
     callback(latest.step, {"loss": latest.loss, "validation": latest.value}, model.eval())
     model.train(was_training)
     set_random_state(state, device)
+
+
+@functools.cache
+def source_commit(checkout: Path = _PACKAGE.parent) -> str | None:
+    """The commit, with "-dirty" after it if the sources were edited. None for an installed copy."""
+    # An installed copy may lie inside the user's own repository, whose commit is not ours.
+    if not (checkout / ".git").exists():
+        return None
+
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(checkout), *words]
+        return subprocess.run(command, capture_output=True, check=True, text=True).stdout.strip()
+
+    try:
+        commit = git("rev-parse", "--short=12", "HEAD")
+        edited = git("status", "--porcelain", "--", *_SOURCES)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return f"{commit}-dirty" if edited else commit

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import functools
+import hashlib
 import json
 import typing
 import warnings
@@ -392,3 +393,7 @@ def resolve(given: Mapping[str, Any]) -> Spec[Any]:
     spec = spec_type_of(given.get("task"))(**given)
     spec.check()
     return spec
+
+
+def digest(settings: Mapping[str, object]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]

@@ -16,7 +16,7 @@ from gridood.runs.spec import Spec
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gridood.runs.opened import OpenedRun
+    from gridood.runs.loading import OpenedRun
 
 _Spec = TypeVar("_Spec", bound=Spec[Any])
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.naming import digest
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback
-from gridood.runs.spec import Spec
+from gridood.runs.spec import Spec, digest
 
 _FOLDER, _SUFFIX = "tensorboard", ".gridood"
 _OUR_EVENTS = f"events.out.tfevents.*{_SUFFIX}"

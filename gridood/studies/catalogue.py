@@ -6,9 +6,7 @@ from typing import Any
 
 from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.text import shell_words
-from gridood.runs.manifest import condition_of
 from gridood.runs.spec import BUDGETS, Spec
-from gridood.runs.store import Store
 from gridood.studies.binding.figures import table as binding_table
 from gridood.studies.binding.figures.paper import binding_plans
 from gridood.studies.relations.figures.beyond import beyond_plans
@@ -17,6 +15,7 @@ from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.raven import raven_plans
 from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
 from gridood.studies.relations.figures.survey import SURVEY_PLANS, survey_path
+from gridood.sweeps.store import Store, condition_of
 
 WITHOUT_RUNS = (*SURVEY_PLANS, binding_table.NAME)
 

@@ -18,9 +18,7 @@ from gridood.report.page import Section, render_page
 from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.table import render_table
 from gridood.report.text import shell_words
-from gridood.runs.manifest import condition_of
 from gridood.runs.spec import BUDGETS
-from gridood.runs.store import Store
 from gridood.studies.binding.figures import plots as binding_plots
 from gridood.studies.binding.figures import table as binding_table
 from gridood.studies.binding.figures import unit_plots as binding_units
@@ -39,6 +37,7 @@ from gridood.studies.relations.figures.survey import (
     survey_path,
 )
 from gridood.studies.relations.figures.survey_plots import draw_code, draw_distances
+from gridood.sweeps.store import Store, condition_of
 
 PICTURES: dict[str, Callable[[str, Sequence[Curve]], Figure]] = {
     "regions": draw_comparison,

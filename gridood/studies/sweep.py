@@ -9,25 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from gridood._runtime.files import folder_from
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.runs import results
 from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
-from gridood.runs.executors import choose_executor
-from gridood.runs.executors.base import Executor, unfinished
-from gridood.runs.executors.local import ThisProcess
-from gridood.runs.executors.slurm import Cluster
-from gridood.runs.manifest import condition_of, extend_manifest
-from gridood.runs.naming import folder_from
 from gridood.runs.results import Result
-from gridood.runs.retesting import in_rounds
 from gridood.runs.spec import Spec
-from gridood.runs.store import read_store
 from gridood.runs.summary import is_outside
-from gridood.runs.sweep import Grid, plan_grid
 from gridood.studies.catalogue import reported_budgets
+from gridood.sweeps.executor import Executor, unfinished
+from gridood.sweeps.grid import Grid, plan_grid
+from gridood.sweeps.launch import choose_executor
+from gridood.sweeps.local import ThisProcess
+from gridood.sweeps.retesting import in_rounds
+from gridood.sweeps.slurm import Cluster
+from gridood.sweeps.store import condition_of, extend_manifest, read_store
 
 if TYPE_CHECKING:
     from pandas import DataFrame

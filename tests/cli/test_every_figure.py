@@ -8,13 +8,13 @@ import pytest
 from gridood.cli import main, reproduce
 from gridood.report import formats
 from gridood.report.plans import runs_needed
-from gridood.runs.executors.local import ThisProcess
 from gridood.runs.results import Result
-from gridood.runs.store import read_store
 from gridood.studies import report
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
 from gridood.studies.relations.figures import survey
 from gridood.studies.relations.spec import RelationsSpec
+from gridood.sweeps.local import ThisProcess
+from gridood.sweeps.store import read_store
 
 COMMAND = ["reproduce", "all", "--budget", "smoke", "--device", "cpu", "--out", "."]
 SMALLER = {

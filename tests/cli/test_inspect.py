@@ -17,7 +17,7 @@ import gridood
 from gridood._runtime.progress import silent
 from gridood.cli import main
 from gridood.runs.exhibits import Gallery, Table
-from gridood.runs.opened import open_run
+from gridood.runs.loading import open_run
 from gridood.studies.relations.insides.maps import Bins
 
 ROOT = Path(__file__).parents[2]

@@ -17,10 +17,8 @@ from gridood.cli import main
 from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.report.plans import runs_needed
 from gridood.runs.checkpoints import stored_config
-from gridood.runs.executors.base import finish_in_sweep, unfinished
-from gridood.runs.naming import sweep_folder
+from gridood.runs.folder import sweep_folder
 from gridood.runs.spec import resolve, stored_spec
-from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations import timing
 from gridood.studies.relations.figures.paper import figure_plans
@@ -28,6 +26,8 @@ from gridood.studies.relations.figures.survey import (
     survey_spec,
     take_survey,
 )
+from gridood.sweeps.executor import finish_in_sweep, unfinished
+from gridood.sweeps.store import read_store
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.problems import TRAIN, Split
 

@@ -11,7 +11,7 @@ import gridood
 from gridood import ops
 from gridood.cli import main
 from gridood.runs import results
-from gridood.runs.naming import default_folder
+from gridood.runs.folder import default_folder
 from gridood.studies.relations.evaluation import evaluate
 from gridood.tasks.problems import Split
 

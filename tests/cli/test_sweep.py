@@ -15,11 +15,11 @@ from gridood._runtime.progress import silent
 from gridood.cli import main
 from gridood.cli.spec_flags import parse_run, run_parser
 from gridood.parts import Method
-from gridood.runs.executors import local
-from gridood.runs.executors.base import unfinished
-from gridood.runs.naming import sweep_folder
+from gridood.runs.folder import sweep_folder
 from gridood.runs.spec import resolve
-from gridood.runs.store import read_store
+from gridood.sweeps import local
+from gridood.sweeps.executor import unfinished
+from gridood.sweeps.store import read_store
 
 ROOT = Path(__file__).parents[2]
 SMALL = {"budget": "smoke", "region_size": 8, "steps": 2, "regions": 2, "test_problems": 16}

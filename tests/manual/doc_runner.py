@@ -11,8 +11,8 @@ from doc_blocks import PYTHONS, SHELLS, blocks_of, commands_of
 from gridood.cli import main
 from gridood.cli.spec_flags import parse_run, parse_settings, parse_with_settings
 from gridood.runs.api import with_test_settings
-from gridood.runs.executors import local
 from gridood.runs.spec import Spec, resolve
+from gridood.sweeps import local
 
 # The most that a run gets, whatever its budget or its flags say.
 LENGTHS = {

@@ -20,9 +20,8 @@ from gridood.report.overlay import draw_overlay
 from gridood.report.style import png
 from gridood.report.text import shell_words
 from gridood.runs import results
-from gridood.runs.manifest import extend_manifest
 from gridood.runs.results import Result, Score, Validation
-from gridood.runs.store import read_store
+from gridood.sweeps.store import extend_manifest, read_store
 
 MINE = gridood.spec("analogy", budget="smoke", steps=7)
 AWKWARD = ["a\rb", "a\nb", os.fsdecode(b"caf\xe9"), "<i>$\\frac$", "it's $(touch ran)"]

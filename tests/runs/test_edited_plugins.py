@@ -17,11 +17,11 @@ from gridood.cli import main
 from gridood.errors import DataWarning
 from gridood.report.plans import runs_needed
 from gridood.runs import checkpoints
-from gridood.runs.executors.local import Processes
 from gridood.runs.plugins import load_plugins
 from gridood.runs.results import read_result
-from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
+from gridood.sweeps.local import Processes
+from gridood.sweeps.store import read_store
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0"
 SOURCE = '''

@@ -14,7 +14,7 @@ from torch import nn
 import gridood
 from gridood import parts
 from gridood.runs import registry
-from gridood.runs.naming import sweep_folder
+from gridood.runs.folder import sweep_folder
 from gridood.runs.plugins import load_plugins
 from gridood.tasks.analogy import Analogy
 

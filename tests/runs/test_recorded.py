@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gridood
-from gridood.runs.commit import source_commit
+from gridood.runs.runner import source_commit
 from gridood.tasks.problems import VALIDATION
 
 

@@ -12,7 +12,7 @@ from gridood._runtime.progress import Progress
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.exhibits import Exhibit
-from gridood.runs.opened import OpenedRun
+from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import Study, Trainer
 from gridood.studies.binding.evaluation import break_down, evaluate

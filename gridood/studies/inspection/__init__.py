@@ -7,15 +7,16 @@ import torch
 from torch import nn
 
 from gridood._runtime.defaults import torch_defaults
+from gridood._runtime.files import folder_from
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
 from gridood.report.files import write_beside_others
 from gridood.report.style import literal_text
 from gridood.runs.api import reporting
-from gridood.runs.naming import digest, folder_from
-from gridood.runs.opened import ModelOrFolder, OpenedRun, open_run
+from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.runs.settings import whole_number
+from gridood.runs.spec import digest
 from gridood.studies.inspection.page import render
 
 PAGE_FILE = "inspect.html"

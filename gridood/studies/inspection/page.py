@@ -18,7 +18,7 @@ from gridood.report.style import ACCENT, png
 from gridood.report.text import spelt
 from gridood.runs import summary
 from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
-from gridood.runs.opened import OpenedRun
+from gridood.runs.loading import OpenedRun
 
 _NO_DATA = "#e3e5e8"
 _STYLE = """

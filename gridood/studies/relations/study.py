@@ -13,7 +13,7 @@ from gridood.errors import DataError, DataWarning, SpecError
 from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.exhibits import Exhibit
-from gridood.runs.opened import OpenedRun
+from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import stored_spec

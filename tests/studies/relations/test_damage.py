@@ -3,8 +3,8 @@ import torch
 
 import gridood
 from gridood.nn.damage import damaged, random_cells
-from gridood.runs.executors.local import ThisProcess
 from gridood.studies.relations import study
+from gridood.sweeps.local import ThisProcess
 from gridood.tasks.problems import VALIDATION
 
 TINY = {"budget": "smoke", "region_size": 12, "phase_count": 16, "ladder": [0.03, 0.06]}

@@ -11,13 +11,13 @@ from gridood.report.comparison import draw_comparison
 from gridood.report.findings import find_curves, judge_figure
 from gridood.report.plans import runs_needed
 from gridood.runs import results
-from gridood.runs.naming import sweep_folder
+from gridood.runs.folder import sweep_folder
 from gridood.runs.results import Result, Score
-from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.sweeps.store import read_store
 
 FIGURE_3 = figure_plans("quick")["3"]
 

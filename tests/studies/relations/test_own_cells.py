@@ -9,7 +9,7 @@ import gridood
 from gridood.cli import main
 from gridood.errors import DataError
 from gridood.report.curves import Curve
-from gridood.runs.store import read_store
+from gridood.sweeps.store import read_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::gridood.errors.DataWarning")
 

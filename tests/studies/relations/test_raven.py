@@ -15,8 +15,8 @@ from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.nn import phase_vote
 from gridood.report.curves import Curve
 from gridood.report.score_table import score_rows
-from gridood.runs.store import read_store
 from gridood.studies.relations.evaluation import evaluate_breakdown
+from gridood.sweeps.store import read_store
 from gridood.tasks.problems import TRAIN, Split
 from gridood.tasks.raven.puzzles import ARITHMETIC
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from gridood import dpp
+from gridood._runtime.files import write_files
 from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
 from gridood.report.claims import Claim, Mean, Ratio
 from gridood.report.rule import about, cited
-from gridood.runs.naming import digest
-from gridood.runs.results import write_files
+from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, Problems

@@ -13,7 +13,7 @@ from gridood._runtime.text import printable
 from gridood.nn.model import Model
 from gridood.report.style import MUTED, ORANGE, draw_band_scores, new_figure
 from gridood.runs.exhibits import Exhibit, Gallery, Tile
-from gridood.runs.opened import OpenedRun
+from gridood.runs.loading import OpenedRun
 from gridood.studies.relations.insides.gates import Gates, cell_numbers
 from gridood.studies.relations.insides.maps import spans
 from gridood.tasks.task import Task

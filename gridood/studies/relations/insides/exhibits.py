@@ -6,7 +6,7 @@ from dataclasses import replace
 from gridood._runtime.progress import Progress
 from gridood.errors import DataError, RunError
 from gridood.runs.exhibits import Exhibit
-from gridood.runs.opened import OpenedRun
+from gridood.runs.loading import OpenedRun
 from gridood.studies.relations.insides import cell_exhibits as cells
 from gridood.studies.relations.insides import error_exhibits as mistakes
 from gridood.studies.relations.insides import reasoner_exhibits as reasoner

@@ -12,7 +12,7 @@ from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.progress import Progress
 from gridood.errors import DataError, RunError
 from gridood.runs.api import reporting
-from gridood.runs.opened import ModelOrFolder, OpenedRun
+from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.insides.selection import open_relations_run

@@ -10,7 +10,7 @@ from torch import Tensor
 from gridood.nn import ties
 from gridood.nn.model import Model
 from gridood.nn.readouts import AnswerReadout
-from gridood.runs.opened import ModelOrFolder
+from gridood.runs.loading import ModelOrFolder
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.insides.maps import axis_names
 from gridood.studies.relations.insides.selection import Chunk, Rows, select

@@ -17,7 +17,7 @@ from gridood._runtime.precision import matmul_precision
 from gridood.errors import DataError, RunError, SpecError
 from gridood.nn.model import Model
 from gridood.runs.api import with_test_settings
-from gridood.runs.opened import ModelOrFolder, OpenedRun, open_run
+from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import split_counts

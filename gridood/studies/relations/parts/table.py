@@ -15,9 +15,9 @@ from torch import Tensor
 from gridood.codes import TableCode
 from gridood.codes.rate_table import MAX_RATES_LOG2, RateTable, checked_table
 from gridood.errors import DataError, SpecError
+from gridood.runs.loading import stored_state
 from gridood.runs.registry import register
 from gridood.runs.settings import HIDDEN, TAKES_MEMORY
-from gridood.runs.stored_files import stored_state
 from gridood.studies.relations.parts.cell_files import read_cells
 from gridood.studies.relations.parts.codes import CodePart
 from gridood.studies.relations.parts.ladders import Bands

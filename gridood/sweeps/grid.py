@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridood.errors import SpecError, UnusedSettingWarning
-from gridood.runs.executors import check_count
-from gridood.runs.executors.base import Executor
 from gridood.runs.spec import Spec, resolve
+from gridood.sweeps.executor import Executor, check_count
 
 _MAX_RUNS = 100_000
 

@@ -12,8 +12,8 @@ from gridood._runtime.progress import silent
 from gridood.cli import main
 from gridood.runs import results
 from gridood.runs.checkpoints import CHECKPOINT_FILE
-from gridood.runs.executors import slurm
-from gridood.runs.executors.slurm import Cluster
+from gridood.sweeps import slurm
+from gridood.sweeps.slurm import Cluster
 
 TINY = gridood.spec("analogy", budget="smoke", region_size=10, gate_steps=5, test_problems=5)
 

@@ -9,8 +9,7 @@ from typing import Any
 from gridood.errors import RunError, SpecError
 from gridood.runs import results
 from gridood.runs.checkpoints import CHECKPOINT_FILE
-from gridood.runs.naming import digest
-from gridood.runs.spec import Spec, stored_spec
+from gridood.runs.spec import Spec, digest, stored_spec
 
 
 def training_of(spec: Spec[Any]) -> str:

@@ -3,16 +3,29 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from gridood._runtime.files import write_files
 from gridood.errors import RunError, SpecError
 from gridood.runs import results
 from gridood.runs.loading import spec_of
-from gridood.runs.manifest import MANIFEST_FILE, Manifest, condition_of, read_manifest
-from gridood.runs.spec import Spec
+from gridood.runs.spec import Spec, digest
+
+MANIFEST_FILE = "gridood-sweep.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Which of a folder's runs a sweep asked for, and what it varied."""
+
+    varied: tuple[str, ...]
+    conditions: tuple[str, ...]  # from `condition_of`, in the order of the grid
+    seeds: int
 
 
 @dataclass(frozen=True)
@@ -92,3 +105,30 @@ def _walk(root: Path, left_out: list[str]) -> Iterator[tuple[Path, list[str]]]:
                 elif os.path.islink(path) and not os.path.exists(path):
                     left_out.append(f"{path} is a broken link to {os.readlink(path)}")
             yield folder, [path.name for path in paths if os.path.exists(path)]
+
+
+def condition_of(spec: Spec[Any]) -> str:
+    """The same for all the runs that differ only in their seeds."""
+    return digest({name: value for name, value in spec.identity.items() if name != "seed"})
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        return TypeAdapter(Manifest).validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise RunError(f"{path} is damaged: delete it, and run the sweep again") from error
+
+
+def extend_manifest(
+    folder: Path, varied: Iterable[str], specs: Iterable[Spec[Any]], seeds: int
+) -> None:
+    """A later sweep into the same folder adds its conditions to the earlier ones."""
+    earlier = read_manifest(folder) if (folder / MANIFEST_FILE).exists() else Manifest((), (), 0)
+    manifest = Manifest(
+        tuple(dict.fromkeys([*earlier.varied, *varied])),
+        tuple(dict.fromkeys([*earlier.conditions, *map(condition_of, specs)])),
+        max(seeds, earlier.seeds),
+    )
+    text = TypeAdapter(Manifest).dump_json(manifest, indent=1)
+    write_files(folder, {MANIFEST_FILE: text + b"\n"})

@@ -17,10 +17,10 @@ from gridood._runtime.devices import out_of_memory_hint, resolve_device
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError, one_line
 from gridood.runs import results
-from gridood.runs.executors.base import Executor, Folders, finish_in_sweep, refuse_edits
-from gridood.runs.executors.sbatch import query, submission_environment, with_gpu_request
 from gridood.runs.spec import Spec
-from gridood.runs.store import read_store
+from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
+from gridood.sweeps.sbatch import query, submission_environment, with_gpu_request
+from gridood.sweeps.store import read_store
 
 CLUSTERS = ("slurm", "local")
 # Options that the array, its logs or its requeueing depend on.

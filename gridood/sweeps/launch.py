@@ -5,16 +5,9 @@ from pathlib import Path
 
 from gridood._runtime import ranks
 from gridood.errors import RunError, SpecError
-from gridood.runs.executors.base import Executor
-from gridood.runs.executors.local import Processes
-from gridood.runs.executors.slurm import Cluster
-
-_MAX_COUNT = 1024
-
-
-def check_count(name: str, count: object) -> None:
-    if count is not None and not (type(count) is int and 1 <= count <= _MAX_COUNT):
-        raise SpecError(name, f"a value from 1 to {_MAX_COUNT}", count)
+from gridood.sweeps.executor import Executor, check_count
+from gridood.sweeps.local import Processes
+from gridood.sweeps.slurm import Cluster
 
 
 def choose_executor(

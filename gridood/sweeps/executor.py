@@ -8,20 +8,20 @@ from typing import Any
 
 from gridood._runtime.devices import resolve_device
 from gridood._runtime.progress import Progress
-from gridood.errors import RunError
+from gridood.errors import RunError, SpecError
 from gridood.runs import results
 from gridood.runs.api import retest
 from gridood.runs.checkpoints import CHECKPOINT_FILE
-from gridood.runs.folder import run_in_folder
+from gridood.runs.folder import run_in_folder, sweep_folder
 from gridood.runs.loading import load
-from gridood.runs.naming import sweep_folder
 from gridood.runs.plugin_digest import digest_of
 from gridood.runs.results import Result
-from gridood.runs.retesting import trained_beside
 from gridood.runs.spec import Spec
-from gridood.runs.store import Store
+from gridood.sweeps.retesting import trained_beside
+from gridood.sweeps.store import Store
 
 Folders = Mapping[Spec[Any], Path]
+_MAX_COUNT = 1024
 # A worker's runs may change what a plugin holds, so it is taken before the first of them.
 _digest_on_loading = functools.cache(digest_of)
 
@@ -64,3 +64,8 @@ def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progre
     if spec.test_settings and not begun and (trained := trained_beside(spec, folder)):
         return retest(spec, inputs, load(trained, place), folder, progress, overwrite=True)
     return run_in_folder(spec, inputs, folder, place, progress, ways_out=ways_out).result
+
+
+def check_count(name: str, count: object) -> None:
+    if count is not None and not (type(count) is int and 1 <= count <= _MAX_COUNT):
+        raise SpecError(name, f"a value from 1 to {_MAX_COUNT}", count)

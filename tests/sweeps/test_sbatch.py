@@ -10,7 +10,7 @@ import torch
 
 import gridood
 from gridood.errors import RunError, SpecError
-from gridood.runs.executors import sbatch, slurm
+from gridood.sweeps import sbatch, slurm
 
 SPEC = gridood.spec("analogy", budget="smoke")
 

@@ -11,11 +11,10 @@ from typing import Any
 from gridood._runtime.devices import resolve_device, worker_devices
 from gridood._runtime.progress import Progress
 from gridood.errors import one_line
-from gridood.runs.executors.base import Executor, Folders, finish_in_sweep, refuse_edits
-from gridood.runs.executors.workers import CONTEXT, Submit, start_workers, worker
-from gridood.runs.retesting import retests_among
 from gridood.runs.spec import Spec
-from gridood.runs.timing import cost_class, format_duration
+from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
+from gridood.sweeps.retesting import retests_among
+from gridood.sweeps.workers import CONTEXT, Submit, start_workers, worker
 
 # The estimate follows the measured pace more and more once this much time has passed.
 _SECONDS_OF_TRUST = 30
@@ -73,7 +72,7 @@ class Sweep:
     def estimate(self, progress: Progress) -> list[float]:
         """Each run's seconds on one worker. A run that fails counts as 1, and fails again later."""
         retests = retests_among(self.folders)
-        classes = [(cost_class(spec), spec in retests) for spec in self.folders]
+        classes = [(_cost_class(spec), spec in retests) for spec in self.folders]
         timings = {kind: self.submit(_estimate, *kind) for kind in dict.fromkeys(classes)}
         for done, _ in enumerate(futures.as_completed(timings.values()), start=1):
             progress("timing", done, len(timings))
@@ -132,3 +131,15 @@ def _train(place: int, spec: Spec[Any], folder: Path) -> str:
     refuse_edits(spec)
     result = finish_in_sweep(spec, folder, worker["device"], progress)
     return "done" if result.diverged_step is None else "diverged"
+
+
+def _cost_class(spec: Spec[Any]) -> Spec[Any]:
+    """One spec for all those that differ only in settings that cost nothing."""
+    free = ("seed", *spec.study.cost_free_settings)
+    return spec.stored({name: v for name, v in spec.settings.items() if name not in free})
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
