@@ -1,1 +1,1 @@
-"""Devices, processes, signals, CUDA graphs, progress and profiling."""
+"""Devices, processes, signals, CUDA graphs, progress, files and text."""

@@ -1,8 +1,28 @@
-"""Users' words, as they go into a line of output or a cell of a CSV."""
+"""Users' words, as they go into a line of output, a page or a cell of a CSV."""
 
+import json
 import re
+from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+
+
+def format_value(value: object) -> str:
+    """A setting's value as its flag takes it. None is a setting that is not in use."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(format_value, value))
+    if isinstance(value, bool | dict):
+        return json.dumps(value)
+    return "" if value is None else str(value)
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def flag_of(name: str) -> str:
+    """How the command line spells a setting."""
+    return name if name == "task" else "--" + name.replace("_", "-")
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gridood._runtime.drafts import draft_of
 from gridood._runtime.progress import show_progress
+from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.output import say
 from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
@@ -57,10 +58,10 @@ def _settings(part: type[TaskPart]) -> list[str]:
 def _task(
     parser: parsing.Parser, flags: argparse.Namespace, texts: dict[str, Any], known: list[str]
 ) -> Task:
-    if others := [parsing.flag_of(name) for name in texts if name not in known]:
+    if others := [flag_of(name) for name in texts if name not in known]:
         parser.error(f"{' '.join(others)}: not among the flags that make {flags.task} problems")
     if flags.no_choices and (idle := [name for name in ("choices", "foils") if name in texts]):
-        parser.error(f"{parsing.flag_of(idle[0])} cannot go with --no-choices")
+        parser.error(f"{flag_of(idle[0])} cannot go with --no-choices")
     chosen = {"task": flags.task}
     spec = spec_type_of(flags.task)(**chosen, **parse_settings(texts, chosen))
     # Nothing is trained, so the other parts need not suit the task.

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from gridood import __version__
-from gridood._runtime import interrupts, openmp, signal_watch
+from gridood._runtime import openmp, signals
+from gridood._runtime.text import flag_of
 from gridood.cli import output
-from gridood.cli.parsing import UsageError, flag_of
+from gridood.cli.parsing import UsageError
 from gridood.errors import DataError, RunError, SpecError
 
 _FAILED, _WRONG_USAGE = 1, 2
@@ -33,18 +34,17 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # A program that passes its own arguments goes on afterwards, so its process is not ours to end.
-    watch = signal_watch.watching("stopping when the work in hand ends", may_exit=argv is None)
-    with output.in_any_encoding(), output.plain_warnings():
+    output.escape_what_cannot_be_encoded()
+    with output.plain_warnings():
         try:
-            with interrupts.raising_on_sigterm(), watch, openmp.passive_waiting():
+            with signals.raising_on_sigterm(), openmp.passive_waiting():
                 if argv is not None:
                     return _dispatch(list(argv))
                 with _rare_collections(), _flushed():
                     return _dispatch(sys.argv[1:])
         except BrokenPipeError:  # as under `| head`, which is no fault to report
             return _READER_LEFT
-        except interrupts.Terminated:
+        except signals.Terminated:
             return _fail("terminated", _TERMINATED)
         except KeyboardInterrupt:
             return _fail("interrupted", _INTERRUPTED)

@@ -1,6 +1,7 @@
 """`gridood evaluate`."""
 
 from gridood._runtime import ranks
+from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.display import print_result
 from gridood.cli.output import say
@@ -23,8 +24,8 @@ def main(arguments: list[str]) -> None:
     if ranks.launched() > 1:
         parser.error("evaluate uses one device: run it without torchrun")
     trained = spec_of(results.read_result(flags.run), flags.run / results.RESULT_FILE)
-    if fixed := [parsing.flag_of(name) for name in texts if name not in trained.test_settings]:
-        known = " ".join(map(parsing.flag_of, trained.test_settings)) or "none"
+    if fixed := [flag_of(name) for name in texts if name not in trained.test_settings]:
+        known = " ".join(map(flag_of, trained.test_settings)) or "none"
         parser.error(
             f"{' '.join(fixed)} cannot change after training; "
             f"the flags for testing {trained.task} are: {known}"

@@ -1,6 +1,5 @@
 """The command's lines: in whatever encoding the output has, and once under torchrun."""
 
-import codecs
 import contextlib
 import io
 import os
@@ -9,22 +8,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from gridood._runtime.text import printable
-from gridood.cli.parsing import flag_of
+from gridood._runtime.text import flag_of, printable
 from gridood.errors import DataWarning, UnusedSettingWarning
-
-_SPELT_OUT = "gridood.spelt_out"
-_IN_ASCII = {
-    "\N{PLUS-MINUS SIGN}": "+-",
-    "\N{MULTIPLICATION SIGN}": "x",
-    "\N{SUPERSCRIPT TWO}": "^2",
-    "\N{GREEK SMALL LETTER LAMDA}": "lambda",
-    "\N{LESS-THAN OR EQUAL TO}": "<=",
-    "\N{GREATER-THAN OR EQUAL TO}": ">=",
-    "\N{MINUS SIGN}": "-",
-    "\N{EN DASH}": "-",
-    "\N{HORIZONTAL ELLIPSIS}": "~",  # one letter, as it ends a cell of a table
-}
 
 
 def say(line: str) -> None:
@@ -45,19 +30,10 @@ def is_first_rank() -> bool:
     return ranks.launched() == 1 or os.environ["RANK"] == "0"
 
 
-@contextlib.contextmanager
-def in_any_encoding() -> Iterator[None]:
-    """Spell out what stdout or stderr cannot encode, instead of failing."""
-    codecs.register_error(_SPELT_OUT, _spelt_out)
-    streams = {s: s.errors for s in (sys.stdout, sys.stderr) if isinstance(s, io.TextIOWrapper)}
-    for stream in streams:
-        stream.reconfigure(errors=_SPELT_OUT)
-    try:
-        yield
-    finally:
-        for stream, errors in streams.items():
-            with contextlib.suppress(OSError):  # It flushes, and a pipe's reader may have left.
-                stream.reconfigure(errors=errors)
+def escape_what_cannot_be_encoded() -> None:
+    """Python does so on stderr already."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextlib.contextmanager
@@ -78,9 +54,3 @@ def plain_warnings() -> Iterator[None]:
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = show
         yield
-
-
-def _spelt_out(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    letters = error.object[error.start : error.end]
-    return "".join(_IN_ASCII.get(letter, ascii(letter)[1:-1]) for letter in letters), error.end

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from gridood.errors import SpecError
-from gridood.report.text import flag_of as flag_of
 
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)")
 

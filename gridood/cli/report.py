@@ -13,7 +13,7 @@ from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.runs.store import Store, read_store
 from gridood.studies.catalogue import reported_budgets
-from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
+from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
 
 if TYPE_CHECKING:
     from gridood.studies.report import Report

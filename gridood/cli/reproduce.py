@@ -15,7 +15,7 @@ from gridood.runs.executors.base import unfinished
 from gridood.runs.plugins import load_plugins
 from gridood.runs.store import read_store
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans, recipe_notes
-from gridood.studies.relations.figures import survey
+from gridood.studies.relations.figures import code_statistics
 
 _GROUPS = ("binding", "beyond", "raven")
 
@@ -39,10 +39,12 @@ def main(arguments: list[str]) -> None:
         list_runs(flags, needed, missing)
         return
     with results.claim_folder(folder):
-        path = survey.survey_path(folder, budget)
+        path = code_statistics.survey_path(folder, budget)
         with show_progress() as progress:
-            if survey.SURVEY_PLANS.keys() & names and not path.exists():
-                survey.write_survey(path, survey.take_survey(survey.survey_spec(budget), progress))
+            if code_statistics.SURVEY_PLANS.keys() & names and not path.exists():
+                code_statistics.write_survey(
+                    path, code_statistics.take_survey(code_statistics.survey_spec(budget), progress)
+                )
             failures = executor.run(missing, progress) if missing else []
         show_report(folder, read_store(folder), budget, names, recipe)
     refuse_failures(failures)

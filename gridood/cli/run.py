@@ -6,6 +6,7 @@ from typing import Any
 from gridood._runtime import ranks
 from gridood._runtime.devices import describe_hardware, out_of_memory_hint, rank_device
 from gridood._runtime.progress import show_progress, silent
+from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.display import print_result
 from gridood.cli.output import say
@@ -57,7 +58,7 @@ def main(arguments: list[str]) -> None:
 def memory_cure(spec: Spec[Any]) -> str:
     """Names the flags that decide how much memory this run takes."""
     names = (name for group in vars(spec.parts).values() for name in group.memory_settings())
-    flags = dict.fromkeys(parsing.flag_of(name) for name in names if name in spec.settings)
+    flags = dict.fromkeys(flag_of(name) for name in names if name in spec.settings)
     return f"lower one of {', '.join(flags)}"
 
 

@@ -14,6 +14,7 @@ from gridood import dpp
 from gridood._runtime.devices import memory_of, resolve_device
 from gridood._runtime.drafts import draft_of
 from gridood._runtime.progress import Progress, show_progress
+from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.output import tell
 from gridood.errors import DataError, RunError
@@ -101,7 +102,7 @@ def _check(parser: parsing.Parser, flags: argparse.Namespace, settings: dict[str
         dpp.select(np.ones((1, 1)), 1, scores=np.ones(1), **settings)
     except ValueError as error:
         name, _, rest = str(error).partition(" ")
-        parser.error(f"{parsing.flag_of(name)} {rest}")
+        parser.error(f"{flag_of(name)} {rest}")
     inputs = [path for path in (flags.file, flags.scores, flags.given) if path]
     if is_array_file(flags.file) and (flags.columns or flags.ignore or flags.score_column):
         parser.error(f"--columns, --ignore and --score-column need a table, not {flags.file}")

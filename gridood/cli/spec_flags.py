@@ -5,7 +5,8 @@ import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from gridood.cli.parsing import Parser, UsageError, flag_of
+from gridood._runtime.text import flag_of
+from gridood.cli.parsing import Parser, UsageError
 from gridood.errors import RunError
 from gridood.runs import registry
 from gridood.runs.config_files import read_config

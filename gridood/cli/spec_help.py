@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
-from gridood.cli.parsing import Parser, flag_of
+from gridood._runtime.text import flag_of
+from gridood.cli.parsing import Parser
 from gridood.errors import SpecError
 from gridood.runs import registry
 from gridood.runs.settings import Setting, Settings, settings_of

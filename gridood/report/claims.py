@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from gridood.report.text import listed
+from gridood._runtime.text import listed
 
 # Line label -> split -> the mean over seeds in each test region.
 Evidence = Mapping[str, Mapping[str, Sequence[float]]]
@@ -118,7 +118,7 @@ class Times(Lead):
 
 @dataclass(frozen=True)
 class Claim:
-    """Make those of a paper with `gridood.report.rule`, which sets the range from its wording."""
+    """Make a paper's with `gridood.report.criteria`, which sets the range from its wording."""
 
     statement: str
     quantity: Quantity

@@ -1,8 +1,9 @@
 """The command that makes a run."""
 
+import shlex
 from typing import Any
 
-from gridood.report.text import flag_of, shell_words, spelt
+from gridood._runtime.text import flag_of, format_value
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
 
@@ -20,11 +21,13 @@ def command_of(spec: Spec[Any]) -> str:
         words += ["--plugin", source]
     for name, value in spec.settings.items():
         if (name in stated or value != usual.get(name)) and name not in spec.derived:
-            flag, text = flag_of(name), spelt(value)
+            flag, text = flag_of(name), format_value(value)
             if isinstance(value, bool):
                 words.append(flag if value else f"--no-{flag[2:]}")
             elif name in paths:
                 words += [f"{flag}={path}" for path in value]
+            elif text.startswith(("-", "=")):  # zsh reads =name as a program's path.
+                words.append(f"{flag}={text}")
             else:
-                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-    return shell_words(words)
+                words += [flag, text]
+    return shlex.join(words)

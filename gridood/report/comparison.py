@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gridood.report.criteria import is_variant
 from gridood.report.curves import Curve, Summary, shared_regions
 from gridood.report.lines import (
     blind_entry,
@@ -18,7 +19,6 @@ from gridood.report.lines import (
     seeds_in_words,
 )
 from gridood.report.marks import draw_stated, stated_entries
-from gridood.report.rule import is_variant
 from gridood.report.style import draw_metric_axis, literal_text, new_figure, shade_training
 
 # Where the training and validation scores stand, left of region 1.

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gridood._runtime.text import format_value
 from gridood.report.curves import Curve
 from gridood.report.formats import with_picture
 from gridood.report.overlay import draw_overlay
 from gridood.report.page import Section
 from gridood.report.style import png
-from gridood.report.text import spelt
 from gridood.report.trend import draw_trend, numbers_of
 from gridood.runs.manifest import Manifest, condition_of
 from gridood.runs.spec import Spec
@@ -94,7 +94,7 @@ def _by_condition(specs: Iterable[Spec[Any]]) -> dict[str, _Seeds]:
 
 def _order(seeds: _Seeds) -> list[tuple[str, float, str]]:
     return [
-        (name, value, "") if isinstance(value, int | float) else (name, 0, spelt(value))
+        (name, value, "") if isinstance(value, int | float) else (name, 0, format_value(value))
         for name, value in seeds[0].settings.items()
         if name != "seed"
     ]
@@ -137,7 +137,7 @@ def _differing(specs: Sequence[Spec[Any]]) -> list[str]:
     values: dict[str, set[str]] = {}
     for spec in specs:
         for name, value in spec.settings.items():
-            values.setdefault(name, set()).add(spelt(value))
+            values.setdefault(name, set()).add(format_value(value))
     return [name for name, found in values.items() if len(found) > 1 and name != "seed"]
 
 
@@ -160,4 +160,4 @@ def _named(specs: Sequence[Spec[Any]], sweep: Manifest | None) -> list[str]:
 
 def _label(spec: Spec[Any], names: Sequence[str]) -> str:
     used = [name for name in names if name in spec.settings]
-    return ", ".join(f"{name}={spelt(spec.settings[name])}" for name in used)
+    return ", ".join(f"{name}={format_value(spec.settings[name])}" for name in used)

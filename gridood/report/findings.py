@@ -6,11 +6,11 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from gridood._runtime.text import listed
 from gridood.report.claims import Claim, Evidence, Highest, Lowest, Mean, Times
 from gridood.report.curves import Curve, shared_regions
 from gridood.report.page import HELD, NOT_HELD, NOT_RUN, UNDER_TRAINED, Verdict
 from gridood.report.plans import FigurePlan, Line
-from gridood.report.text import listed
 from gridood.runs.manifest import condition_of
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec

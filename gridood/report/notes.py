@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from gridood._runtime.text import format_value
 from gridood.report.curves import Curve
-from gridood.report.text import spelt
 from gridood.runs.summary import plain_notes
 
 
@@ -30,8 +30,8 @@ def _holders(curves: Sequence[Curve], seeds: dict[int, list[int]]) -> str:
         for name, value in curves[min(seeds)].settings.items():
             alike = {place for place, c in enumerate(curves) if c.settings.get(name) == value}
             if value is not None and alike == seeds.keys():
-                return f"{name}={spelt(value)}"
+                return f"{name}={format_value(value)}"
     return "; ".join(
-        curves[place].name + f" (seed {spelt(own)})" * (place in partly)
+        curves[place].name + f" (seed {format_value(own)})" * (place in partly)
         for place, own in seeds.items()
     )

@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gridood._runtime.text import printable
 from gridood.report.commands import command_of
+from gridood.report.criteria import RULE
 from gridood.report.curves import UNDER_TRAINED as UNDER_TRAINED
 from gridood.report.curves import Curve
 from gridood.report.page_style import STYLE
 from gridood.report.provenance import provenance_rows
-from gridood.report.rule import RULE
 from gridood.report.score_table import BLIND, score_rows
 
 HELD, NOT_HELD, NOT_RUN = "held", "not held", "not run"

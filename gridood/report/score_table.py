@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from gridood._runtime.text import format_value
 from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
-from gridood.report.text import spelt
 from gridood.runs.summary import INSIDE
 
 BLIND = "(blind)"
@@ -38,7 +38,7 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
         lacking = "" if curve.runs else "diverged"
         rows.append(
             [
-                *(map(spelt, curve.settings.values()) if conditions else [curve.name]),
+                *(map(format_value, curve.settings.values()) if conditions else [curve.name]),
                 ", ".join(seeds),
                 f"{curve.finished} of {curve.planned}",
                 *("" if curve.learned else UNDER_TRAINED for _ in flag),

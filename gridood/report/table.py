@@ -5,9 +5,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from gridood._runtime.text import cell_text
+from gridood._runtime.text import cell_text, format_value
 from gridood.report.page import Section
-from gridood.report.text import spelt
 from gridood.runs.results import Score
 from gridood.runs.spec import stored_spec
 from gridood.runs.summary import is_outside
@@ -43,4 +42,4 @@ def render_table(sections: Sequence[Section]) -> str:
 
 
 def _cells(*values: object) -> list[str]:
-    return [cell_text(spelt(value)) for value in values]
+    return [cell_text(format_value(value)) for value in values]

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from gridood._runtime import ranks
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import rank_device
 from gridood._runtime.progress import Progress, show_progress, silent
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
 from gridood.ops import usage
 from gridood.runs import folder as folders

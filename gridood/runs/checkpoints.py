@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gridood._runtime import interrupts, ranks
+from gridood._runtime import ranks, signals
 from gridood.errors import RunError
 from gridood.runs import results
 
@@ -100,10 +100,10 @@ class Checkpoints:
         That function saves when it is time, and before a stop signal takes effect. Then it
         tells `on_signal` the step that is saved.
         """
-        with interrupts.held() as signals:
+        with signals.held() as held:
 
             def between_steps() -> None:
-                waiting = signals.waiting[0] if signals.waiting else 0
+                waiting = held.waiting[0] if held.waiting else 0
                 due, number = ranks.all_reduce_max(
                     int(time.monotonic() >= self._next_save), waiting
                 )
@@ -111,7 +111,7 @@ class Checkpoints:
                     self.save(checkpoint := snapshot())
                 if number:
                     on_signal(checkpoint.step)
-                    signals.deliver(number)
+                    held.deliver(number)
 
             self.save(snapshot())
             yield between_steps

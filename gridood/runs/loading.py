@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import resolve_device
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataWarning, MissingPartError, RunError, SpecError, one_line
 from gridood.runs import results
 from gridood.runs.plugins import Plugins, load_plugins

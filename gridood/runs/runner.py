@@ -11,9 +11,9 @@ from torch import nn
 
 import gridood
 from gridood._runtime import ranks
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import describe_hardware, random_state, set_random_state
 from gridood._runtime.progress import Progress, silent
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, one_line
 from gridood.ops import usage
 from gridood.profiling import phase

@@ -1,22 +1,22 @@
 """Everything that `gridood reproduce` can make: both papers, and what goes past them."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from gridood.report.plans import FigurePlan, conditions_in
-from gridood.report.text import shell_words
 from gridood.runs.manifest import condition_of
 from gridood.runs.spec import BUDGETS, Spec
 from gridood.runs.store import Store
 from gridood.studies.binding.figures import table as binding_table
 from gridood.studies.binding.figures.paper import binding_plans
-from gridood.studies.relations.figures.beyond import beyond_plans
+from gridood.studies.relations.figures.code_statistics import SURVEY_PLANS, survey_path
+from gridood.studies.relations.figures.extensions import beyond_plans
 from gridood.studies.relations.figures.headline_plan import headline_plan
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.raven import raven_plans
-from gridood.studies.relations.figures.scopes import RECIPES, STANDARD
-from gridood.studies.relations.figures.survey import SURVEY_PLANS, survey_path
+from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
 
 WITHOUT_RUNS = (*SURVEY_PLANS, binding_table.NAME)
 
@@ -46,6 +46,6 @@ def recipe_notes(folder: Path, specs: Iterable[Spec[Any]], budget: str, recipe: 
                 words = ["gridood", "report", str(folder.absolute()), "--budget", budget]
                 notes.append(
                     f"{count} run(s) belong to the figures of the {other} recipe. "
-                    f"To see them there: {shell_words([*words, '--recipe', other])}"
+                    f"To see them there: {shlex.join([*words, '--recipe', other])}"
                 )
     return notes

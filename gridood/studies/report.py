@@ -1,5 +1,6 @@
 """From a folder of stored results to its plots, page and table. Nothing is trained here."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +18,6 @@ from gridood.report.notes import notes_of
 from gridood.report.page import Section, render_page
 from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.table import render_table
-from gridood.report.text import shell_words
 from gridood.runs.manifest import condition_of
 from gridood.runs.spec import BUDGETS
 from gridood.runs.store import Store
@@ -28,16 +28,16 @@ from gridood.studies.captions import caption_of
 from gridood.studies.catalogue import all_plans, recipe_notes
 from gridood.studies.relations.figures import raven_plot
 from gridood.studies.relations.figures.band_plots import draw_bands
-from gridood.studies.relations.figures.far_tests import draw_tests
-from gridood.studies.relations.figures.headline_plot import draw_headline
-from gridood.studies.relations.figures.scopes import STANDARD
-from gridood.studies.relations.figures.survey import (
+from gridood.studies.relations.figures.code_statistics import (
     DISTANCE,
     OPERATIONS,
     SURVEY_PLANS,
     read_survey,
     survey_path,
 )
+from gridood.studies.relations.figures.far_tests import draw_tests
+from gridood.studies.relations.figures.headline_plot import draw_headline
+from gridood.studies.relations.figures.recipes import STANDARD
 from gridood.studies.relations.figures.survey_plots import draw_code, draw_distances
 
 PICTURES: dict[str, Callable[[str, Sequence[Curve]], Figure]] = {
@@ -147,7 +147,7 @@ def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str)
 
 def _command(name: str, budget: str, recipe: str = STANDARD) -> str:
     named = [] if recipe == STANDARD else ["--recipe", recipe]
-    return shell_words(["gridood", "reproduce", name, "--budget", budget, *named])
+    return shlex.join(["gridood", "reproduce", name, "--budget", budget, *named])
 
 
 def _without_runs(name: str, title: str, status: str, budget: str) -> Section:

@@ -13,7 +13,7 @@ from gridood.runs.results import Result
 from gridood.runs.store import read_store
 from gridood.studies import report
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
-from gridood.studies.relations.figures import survey
+from gridood.studies.relations.figures import code_statistics
 from gridood.studies.relations.spec import RelationsSpec
 
 COMMAND = ["reproduce", "all", "--budget", "smoke", "--device", "cpu", "--out", "."]
@@ -54,8 +54,8 @@ def drawn_without_layout(figure):
 @pytest.fixture
 def _cheaply(monkeypatch):
     """Other tests start workers, and train at the smoke budget's own sizes."""
-    surveyed = survey.survey_spec("smoke")
-    monkeypatch.setattr(survey, "survey_spec", lambda _: surveyed)
+    surveyed = code_statistics.survey_spec("smoke")
+    monkeypatch.setattr(code_statistics, "survey_spec", lambda _: surveyed)
     presets = (*RelationsSpec.presets, ({"budget": "smoke"}, SMALLER))
     monkeypatch.setattr(RelationsSpec, "presets", presets)
     monkeypatch.setattr(reproduce, "executor_of", lambda *_: ThisProcess("cpu"))
@@ -90,7 +90,7 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(capsys, monkeypatch
     files = {f"figure-{name}.{suffix}" for name in names for suffix in ("png", "svg", "pdf")}
     assert {path.name for path in here.glob("figure-*")} == files
     assert Path("report.html").read_text(encoding="utf-8").count("<figcaption>") == len(names)
-    assert survey.read_survey(survey.survey_path(here, "smoke")).band == 8
+    assert code_statistics.read_survey(code_statistics.survey_path(here, "smoke")).band == 8
 
     for path in here.rglob("weights.safetensors"):
         path.unlink()

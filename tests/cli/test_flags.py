@@ -161,8 +161,7 @@ def test_help_errors_progress_and_tables_suit_any_encoding(plugin, encoding):
         assert main(f"run analogy {TINY} --method none --out λ".split()) == 0
     stream.seek(0)
     text = stream.read()
-    assert all(words in text for words in ("\\u2603", "got 'lambda'", "region K", "In lambda: "))
-    assert stream.errors == "strict"
+    assert all(words in text for words in ("\\u2603", "got '\\u03bb'", "region K", "In \\u03bb: "))
 
 
 def test_the_first_help_needs_no_torch_and_a_command_imports_no_other():

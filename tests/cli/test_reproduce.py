@@ -23,11 +23,11 @@ from gridood.runs.spec import resolve, stored_spec
 from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations import timing
-from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.survey import (
+from gridood.studies.relations.figures.code_statistics import (
     survey_spec,
     take_survey,
 )
+from gridood.studies.relations.figures.paper import figure_plans
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.task import TRAIN, Split
 

@@ -9,7 +9,7 @@ import torch
 from pretend_cuda import pretend_gpu
 
 import gridood
-from gridood._runtime import interrupts
+from gridood._runtime import signals
 
 EAGER_STEPS = 11
 # Stopped after 3 steps, so that the resumed run captures at another step than an unbroken one.
@@ -29,7 +29,7 @@ def stopped_and_resumed(spec, folder):
         if (stage, done) == ("train", STOP):
             signal.raise_signal(signal.SIGTERM)
 
-    with interrupts.raising_on_sigterm(), pytest.raises(interrupts.Terminated):
+    with signals.raising_on_sigterm(), pytest.raises(signals.Terminated):
         gridood.run(spec, folder, "cuda", progress=stop)
     reports = []
     _, result = gridood.run(spec, folder, "cuda", progress=lambda *report: reports.append(report))

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 import gridood
 from gridood.cli import main
+from gridood.report.commands import command_of
 from gridood.report.curves import Curve
 from gridood.report.files import write_beside_others
 from gridood.report.overlay import draw_overlay
 from gridood.report.style import png
-from gridood.report.text import shell_words
 from gridood.runs import results
 from gridood.runs.manifest import extend_manifest
 from gridood.runs.results import Result, Score, Validation
@@ -216,8 +216,8 @@ def test_a_letter_that_the_plots_font_lacks_is_drawn_in_another_or_spelt_out():
 
 
 def test_a_printed_command_gives_the_shell_the_same_words():
-    assert shell_words(["=1+2.csv", "a=b"]) == "'=1+2.csv' a=b"
-    command = shell_words(["printf", "%s\\0", *AWKWARD, ""])
-    echoed = subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout
-    assert command.isprintable()
-    assert echoed.split(b"\0")[:-1] == [*map(os.fsencode, AWKWARD), b""]
+    for name in [*AWKWARD, "=1+2.csv"]:
+        command = command_of(MINE.replace(data=name)).replace("gridood", "printf '%s\\0'", 1)
+        echoed = subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout
+        words = list(map(os.fsdecode, echoed.split(b"\0")))
+        assert (f"--data={name}" if name.startswith("=") else name) in words

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from gridood._runtime import interrupts
+from gridood._runtime import signals
 from gridood.errors import RunError
 from gridood.runs import checkpoints
 from gridood.runs.checkpoints import Checkpoint, Checkpoints, grouped
@@ -120,8 +120,8 @@ def test_a_thread_holds_no_signals():
     handlers = []
 
     def work():
-        with interrupts.held() as signals:
-            handlers.append(signals.handlers)
+        with signals.held() as held:
+            handlers.append(held.handlers)
 
     thread = threading.Thread(target=work)
     thread.start()

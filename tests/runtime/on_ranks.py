@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import gridood
-from gridood._runtime import interrupts, ranks
+from gridood._runtime import ranks, signals
 from gridood._runtime.devices import rank_device
 from gridood.nn.model import Model
 from gridood.runs.folder import checkpoints_of
@@ -53,7 +53,7 @@ for name, config in specs.items():
     with ranks.joined(device):
         keep(name, *outcome)
 
-with ranks.joined(device), interrupts.raising_on_sigterm():
+with ranks.joined(device), signals.raising_on_sigterm():
     # Each rank is given a folder of its own, so that the test can see which of them wrote.
     own = folder / f"checkpoints-{ranks.rank()}"
     own.mkdir()
@@ -61,6 +61,6 @@ with ranks.joined(device), interrupts.raising_on_sigterm():
     task, store = spec.parts.task.build(), checkpoints_of(spec, own)
     try:
         execute(spec, task, device, signal_the_last_rank, checkpoints=store)
-    except interrupts.Terminated:
+    except signals.Terminated:
         torch.manual_seed(ranks.rank())
         keep("resumed", *execute(spec, task, device, checkpoints=store, resumed=store.load()))

@@ -13,7 +13,7 @@ from gridood.cli import main
 from gridood.report.plans import runs_needed
 from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.scopes import RECIPES
+from gridood.studies.relations.figures.recipes import RECIPES
 
 RELEASE = Path(__file__).parent / "0.1.0"
 RESULTS = Path(__file__).parents[2] / "results"

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.progress import Progress
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
 from gridood.report.files import write_beside_others
 from gridood.report.style import literal_text

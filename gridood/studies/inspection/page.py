@@ -12,10 +12,9 @@ import torch
 from matplotlib.colors import to_hex
 from torch import Tensor
 
-from gridood._runtime.text import printable
+from gridood._runtime.text import format_value, printable
 from gridood.report.page_style import STYLE
 from gridood.report.style import ACCENT, png
-from gridood.report.text import spelt
 from gridood.runs import summary
 from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
 from gridood.runs.opened import OpenedRun
@@ -52,7 +51,7 @@ def render(run: OpenedRun, exhibits: Iterable[Exhibit]) -> str:
         _add_exhibit(SubElement(body, "section", id=f"section-{place}"), exhibit)
     details = SubElement(body, "details", style="margin-top: 2em")
     _add(details, "summary", "The run's settings")
-    settings = ((name, spelt(value)) for name, value in run.spec.settings.items())
+    settings = ((name, format_value(value)) for name, value in run.spec.settings.items())
     _add_table(details, [("setting", "value"), *settings])
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 

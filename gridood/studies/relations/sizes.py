@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from gridood._runtime.devices import memory_of
-from gridood._runtime.shapes import shapes_only
+from gridood._runtime.torch_modes import shapes_only
 from gridood.errors import SpecError
 
 if TYPE_CHECKING:

@@ -215,7 +215,7 @@ class Relations(Study[RelationsSpec]):
         return result.scores + operations + [Score(*at, "blind baseline", v) for at, v in blind]
 
     def draw(self, result: Result) -> "Figure":
-        from gridood.report.run_plot import draw_run
+        from gridood.studies.relations.figures.run_plot import draw_run
 
         return draw_run(result)
 

@@ -17,7 +17,7 @@ from gridood.runs.store import read_store
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.studies.relations.figures.recipes import SCOPES
 
 FIGURE_3 = figure_plans("quick")["3"]
 

@@ -8,6 +8,7 @@ import gridood
 from gridood.report import style
 from gridood.report.claims import Lead
 from gridood.report.comparison import draw_comparison
+from gridood.report.criteria import ahead, near_perfect
 from gridood.report.curves import Curve
 from gridood.report.files import write_beside_others
 from gridood.report.findings import find_curves, judge_figure
@@ -16,7 +17,6 @@ from gridood.report.lines import line_styles
 from gridood.report.page import Section, render_page
 from gridood.report.page_style import STYLE
 from gridood.report.plans import FigurePlan, Line, runs_needed
-from gridood.report.rule import ahead, near_perfect
 from gridood.report.score_table import mean_scores
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans

@@ -9,7 +9,7 @@ import torch
 
 import gridood
 from gridood import dpp
-from gridood._runtime import interrupts
+from gridood._runtime import signals
 from gridood.errors import RunError
 from gridood.runs.checkpoints import CHECKPOINT_FILE
 from gridood.runs.folder import checkpoints_of
@@ -42,7 +42,7 @@ def stop_at(folder, spec, step, device="cpu"):
         if (stage, done, note) == ("train", step, ""):
             signal.raise_signal(signal.SIGTERM)
 
-    with interrupts.raising_on_sigterm(), pytest.raises(interrupts.Terminated):
+    with signals.raising_on_sigterm(), pytest.raises(signals.Terminated):
         run_in(folder, spec, device, progress)
     assert checkpoints_of(spec, folder).load().step == step
 

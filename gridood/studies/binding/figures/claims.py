@@ -1,8 +1,8 @@
 """What the relational binding paper claims of its figures."""
 
 from gridood.report.claims import Claim, Lag, Mean, Times
+from gridood.report.criteria import about, ahead, cited, does_not_learn
 from gridood.report.plans import FigurePlan
-from gridood.report.rule import about, ahead, cited, does_not_learn
 from gridood.studies.binding.figures.labels import (
     CHL,
     FAMILIAR,

@@ -6,8 +6,8 @@ Figures 9 to 13, 16 and 17 have only captions there, so they test what its main 
 from collections.abc import Sequence
 
 from gridood.report.claims import Claim, Lag, Lead, Mean
+from gridood.report.criteria import about, ahead, cited, for_lines, near_perfect, near_zero, under
 from gridood.report.plans import FigurePlan
-from gridood.report.rule import about, ahead, cited, for_lines, near_perfect, near_zero, under
 from gridood.studies.relations.figures.labels import (
     ADD,
     ANALOGY,

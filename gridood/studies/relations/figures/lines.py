@@ -21,7 +21,7 @@ from gridood.studies.relations.figures.labels import (
     TCN,
     TRAINED,
 )
-from gridood.studies.relations.figures.scopes import Scope
+from gridood.studies.relations.figures.recipes import Scope
 from gridood.studies.relations.spec import RelationsSpec
 
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}

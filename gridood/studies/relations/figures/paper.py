@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from gridood.report.plans import FigurePlan
-from gridood.studies.relations.figures.checks import check_plans
 from gridood.studies.relations.figures.claims import claims_of
+from gridood.studies.relations.figures.controls import check_plans
 from gridood.studies.relations.figures.labels import (
     top_bands_label,
 )
 from gridood.studies.relations.figures.lines import Lines
-from gridood.studies.relations.figures.scopes import STANDARD, scope_of
+from gridood.studies.relations.figures.recipes import STANDARD, scope_of
 
 
 def figure_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan]:

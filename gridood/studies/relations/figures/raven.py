@@ -4,7 +4,7 @@ from typing import Any
 
 from gridood.report.claims import Claim, Lowest
 from gridood.report.plans import FigurePlan, Line
-from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec
 
 OURS, NOISY = "DPP attention with voting", "10 confounders, and values as distributions"

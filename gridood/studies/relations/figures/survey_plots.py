@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from gridood.report.lines import legend_below, line_style
 from gridood.report.marks import draw_stated, stated_entries
 from gridood.report.style import draw_band_scores, new_figure
-from gridood.studies.relations.figures.survey import PAPERS_DISTANCES, Survey
+from gridood.studies.relations.figures.code_statistics import PAPERS_DISTANCES, Survey
 
 
 def draw_code(title: str, survey: Survey) -> Figure:

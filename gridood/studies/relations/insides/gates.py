@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from torch import Tensor
 
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.progress import Progress
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataError, RunError
 from gridood.runs.api import reporting
 from gridood.runs.opened import ModelOrFolder, OpenedRun

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gridood._runtime.defaults import torch_defaults
 from gridood._runtime.devices import problems_at_once
 from gridood._runtime.precision import matmul_precision
+from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataError, RunError, SpecError
 from gridood.nn.model import Model
 from gridood.runs.api import with_test_settings

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 
-from gridood._runtime.shapes import shapes_only
+from gridood._runtime.torch_modes import shapes_only
 from gridood.codes import Code, GridCode, preset_ladder
 from gridood.codes.learned import AscentCode, PlaceLearnedCode
 from gridood.codes.one_hot import EncodedCode, OneHotCode, SmoothedCode

@@ -3,8 +3,8 @@
 import pytest
 
 from gridood.report.claims import Lead, Mean
+from gridood.report.criteria import about, ahead, for_lines, near_perfect, near_zero, under
 from gridood.report.findings import judge
-from gridood.report.rule import about, ahead, for_lines, near_perfect, near_zero, under
 
 SCORE, GAP = Mean("a", ("x",)), Lead("a", ("x",), ("b",))
 

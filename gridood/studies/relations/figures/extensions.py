@@ -6,7 +6,7 @@ from typing import Any
 from gridood.report.claims import Claim, Lowest
 from gridood.report.plans import FigurePlan, Line
 from gridood.studies.relations.figures.labels import DPP
-from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.regions import UNIFORM
 from gridood.tasks.task import FOILS

@@ -6,7 +6,7 @@ from typing import Any
 from gridood.report.plans import FigurePlan
 from gridood.studies.relations.figures.labels import DPP, GRID, NONE
 from gridood.studies.relations.figures.lines import Lines
-from gridood.studies.relations.figures.scopes import LONG, scope_of
+from gridood.studies.relations.figures.recipes import LONG, scope_of
 
 _SMALL_SIDE = 6
 # Chosen on the validation score of encoded one-hots, which are the slowest to learn.

@@ -3,13 +3,14 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gridood._runtime.signal_watch import Watch, watching
-
 # submitit has Slurm send SIGUSR2 ahead of a time limit.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# One request can arrive twice: from the terminal or scheduler, and passed on by torchrun.
+_SECONDS_OF_ONE_REQUEST = 1.0
 
 
 class Terminated(KeyboardInterrupt):
@@ -28,25 +29,29 @@ def raising_on_sigterm() -> Iterator[None]:
 class HeldSignals:
     """Signals that have arrived, and wait for a moment at which the work can be saved."""
 
-    def __init__(self, watch: Watch | None = None) -> None:
+    def __init__(self) -> None:
         self.waiting: list[int] = []
         self.handlers: dict[int, Any] = {}
-        self._watch = watch
+        self._asked_at: float | None = None
 
     def deliver(self, number: int) -> None:
         """Do what the signal would have done, which is usually to raise or to end the process."""
         self.waiting[:] = [other for other in self.waiting if other != number]
+        self._asked_at = None
         if number in self.handlers:
             holder = signal.signal(number, self.handlers[number])
             try:
-                with self._watch.delivering() if self._watch else contextlib.nullcontext():
-                    signal.raise_signal(number)
+                signal.raise_signal(number)
             finally:
                 signal.signal(number, holder)
 
     def _hold(self, number: int, _: object) -> None:
         self.waiting.append(number)
-        if self._watch and self._watch.is_repeated():
+        if number == signal.SIGUSR2:  # Slurm's warning is nobody's request to stop at once.
+            return
+        if self._asked_at is None:
+            self._asked_at = time.monotonic()
+        elif time.monotonic() - self._asked_at > _SECONDS_OF_ONE_REQUEST:
             self.deliver(number)
 
 
@@ -54,15 +59,14 @@ class HeldSignals:
 def held() -> Iterator[HeldSignals]:
     """Hold stop signals back. Those still waiting at the end are delivered then.
 
-    A signal that is repeated is delivered as soon as Python has control.
+    A second request to stop is delivered as soon as Python has control.
     """
-    with watching("stopping when this step is done and saved") as watch:
-        signals = HeldSignals(watch)
-        with _handled_by(signals._hold, _STOP_SIGNALS) as earlier:
-            signals.handlers = earlier
-            yield signals
-        for number in dict.fromkeys(signals.waiting):
-            signals.deliver(number)
+    held = HeldSignals()
+    with _handled_by(held._hold, _STOP_SIGNALS) as earlier:
+        held.handlers = earlier
+        yield held
+    for number in dict.fromkeys(held.waiting):
+        held.deliver(number)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Building modules for their shapes alone."""
+"""Modes of torch that hold for a stretch of work."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,6 +9,18 @@ from torch.overrides import TorchFunctionMode
 
 _FILLED = (torch.zeros, torch.ones, torch.rand, torch.randn)
 _REFILLS = {"copy_", "fill_", "zero_", "add_", "uniform_", "kaiming_uniform_", "normal_"}
+
+
+@contextlib.contextmanager
+def torch_defaults() -> Iterator[None]:
+    """New tensors are float32 and gradients are on, so that a seed gives the same run anywhere."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 @contextlib.contextmanager

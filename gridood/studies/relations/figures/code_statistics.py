@@ -16,7 +16,7 @@ from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
 from gridood.report.claims import Claim, Mean, Ratio
-from gridood.report.rule import about, cited
+from gridood.report.criteria import about, cited
 from gridood.runs.naming import digest
 from gridood.runs.results import write_files
 from gridood.studies.relations.bands import fit_bands

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from gridood.report.run_plot import draw_run
 from gridood.runs.results import Result, Score, Validation
+from gridood.studies.relations.figures.run_plot import draw_run
 
 RESULT = Result(
     config={
