@@ -29,7 +29,7 @@ from gridood.studies.relations.figures.code_statistics import (
 )
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.tasks.arithmetic import Arithmetic
-from gridood.tasks.task import TRAIN, Split
+from gridood.tasks.problems import TRAIN, Split
 
 PLANS = all_plans("smoke")
 SMOKE = ["--budget", "smoke", "--device", "cpu", "--out", "."]
