@@ -21,11 +21,11 @@ from gridood.runs.folder import sweep_folder
 from gridood.runs.spec import resolve, stored_spec
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations import timing
-from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.survey import (
+from gridood.studies.relations.figures.code_statistics import (
     survey_spec,
     take_survey,
 )
+from gridood.studies.relations.figures.paper import figure_plans
 from gridood.sweeps.executor import finish_in_sweep, unfinished
 from gridood.sweeps.store import read_store
 from gridood.tasks.arithmetic import Arithmetic

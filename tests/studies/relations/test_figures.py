@@ -16,7 +16,7 @@ from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.scopes import SCOPES
+from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.sweeps.store import read_store
 
 FIGURE_3 = figure_plans("quick")["3"]

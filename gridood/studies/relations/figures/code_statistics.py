@@ -17,7 +17,7 @@ from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
 from gridood.report.claims import Claim, Mean, Ratio
-from gridood.report.rule import about, cited
+from gridood.report.criteria import about, cited
 from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.spec import RelationsSpec
