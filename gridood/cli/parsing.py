@@ -3,9 +3,13 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from gridood._runtime.text import flag_of
 from gridood.errors import SpecError
+
+if TYPE_CHECKING:
+    from gridood.runs.settings import Setting
 
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf|nan)")
 
@@ -45,6 +49,17 @@ class Parser(argparse.ArgumentParser):
         """Pass the flag's list to `gridood.runs.plugins.load_plugins`."""
         text = "A Python file or module that registers parts of your own. Repeat it for several."
         self.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help=text)
+
+
+def add_setting(
+    group: argparse._ActionsContainer, setting: "Setting", **options: Any
+) -> argparse.Action:
+    """The flag of a run's setting. Its value stays text, for `Setting.parse`."""
+    if setting.takes_paths:
+        options |= {"action": "extend", "nargs": "+"}
+    elif setting.type_name == "bool":
+        options |= {"action": argparse.BooleanOptionalAction}
+    return group.add_argument(flag_of(setting.name), **options)
 
 
 def whole(text: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from gridood._runtime.text import flag_of
-from gridood.cli.parsing import Parser, UsageError
+from gridood.cli.parsing import Parser, UsageError, add_setting
 from gridood.errors import RunError
 from gridood.runs import registry
 from gridood.runs.config_files import read_config
@@ -68,13 +68,8 @@ def parse_with_settings(
     for spec_type in dict.fromkeys(map(spec_type_of, registry.parts_of("task"))):
         known = flag_settings(spec_type, {}) | known
     for name, setting in known.items():
-        form: dict[str, Any] = {"action": "extend", "nargs": "+"} if setting.takes_paths else {}
-        if setting.type_name == "bool":
-            form = {"action": argparse.BooleanOptionalAction}
         try:
-            parser.add_argument(
-                flag_of(name), dest=_PREFIX + name, default=argparse.SUPPRESS, **form
-            )
+            add_setting(parser, setting, dest=_PREFIX + name, default=argparse.SUPPRESS)
         except argparse.ArgumentError as error:
             raise RunError(f"a plugin must rename its setting {name}: {error.message}") from error
     flags = parser.parse(arguments)

@@ -1,24 +1,21 @@
 """Help for a run's settings, grouped by the parts that own them."""
 
+import argparse
 import dataclasses
 import functools
 import inspect
-import shutil
-import sys
-import textwrap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
-from gridood._runtime.text import flag_of
-from gridood.cli.parsing import Parser
+from gridood._runtime.text import flag_of, format_value
+from gridood.cli.parsing import Parser, add_setting
 from gridood.errors import SpecError
 from gridood.runs import registry
 from gridood.runs.settings import Setting, Settings, settings_of
 from gridood.runs.spec import BUDGETS, SEED, Spec, spec_type_of
 
-_INDENT, _WIDEST = 24, 110
 _NO_REAL_BOUND = f" to {2**31 - 1}"
 # A group of settings: its kind, its name if it is a part, and its class.
 _Owner = tuple[str, str, type[Settings]]
@@ -34,52 +31,50 @@ def show_help(parser: Parser, chosen: Mapping[str, Any]) -> NoReturn:
     values = spec_type.budget_values(chosen)
     if values["budget"] not in BUDGETS:
         raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
+    text = f"{_BUDGET_HELP} (default: quick)"
+    parser.add_argument("--budget", choices=BUDGETS, help=text)
+    _add_flag(parser, SEED, "The seed that decides the problems and the initial weights.", 0)
     named = ", ".join(f"{kind} {values[kind]}" for kind in spec_type.kinds()[1:])
-    lines = [
-        parser.format_help().rstrip(),
-        _entry(f"--budget {{{','.join(BUDGETS)}}}", f"{_BUDGET_HELP} (default: quick)"),
-        _flag(SEED, "The seed that decides the problems and the initial weights.", 0),
-        "",
-        _wrapped(
-            f"Below are the flags of task {values['task']}, with their defaults at the "
-            f"{values['budget']} budget for {named}. A flag of another part has the default "
-            "that choosing that part would give. Add another task, budget or part to --help to "
-            "see its flags and defaults."
-        ),
-    ]
-    _finish([*lines, *_sections(spec_type, chosen)])
+    parser.add_argument_group(
+        "defaults",
+        f"Below are the flags of task {values['task']}, with their defaults at the "
+        f"{values['budget']} budget for {named}. A flag of another part has the default "
+        "that choosing that part would give. Add another task, budget or part to --help to "
+        "see its flags and defaults.",
+    )
+    _add_groups(parser, spec_type, chosen)
+    parser.print_help()
+    parser.exit()
 
 
 def show_test_help(parser: Parser, spec_type: type[Spec[Any]]) -> NoReturn:
     """The command's own flags, then those of the settings that can change after training."""
+    group = parser.add_argument_group("testing", "A flag that you leave out keeps the run's value.")
     owners = list(spec_type.owners())
-    flags = {
-        name: _flag(setting, f"{_descriptions(owner).get(name, '')} {_users(name, owners)}")
-        for *_, owner in owners
-        for name, setting in settings_of(owner).items()
-        if name in spec_type.test_settings
-    }
-    heading = "testing (a flag that you leave out keeps the run's own value):"
-    _finish([parser.format_help(), heading, *flags.values()])
+    homes = {name: owner for *_, owner in owners for name in settings_of(owner)}
+    for name, owner in homes.items():
+        if name in spec_type.test_settings:
+            text = f"{_descriptions(owner).get(name, '')} {_users(name, owners)}"
+            _add_flag(group, settings_of(owner)[name], text)
+    parser.print_help()
+    parser.exit()
 
 
 def show_settings_help(parser: Parser, task: str, names: Collection[str]) -> NoReturn:
     """The command's own flags, then those of these settings, with the task's defaults."""
-    spec_type = spec_type_of(task)
+    spec_type, group = spec_type_of(task), parser.add_argument_group(task)
     values = spec_type.budget_values({"task": task})
-    flags = {"seed": _flag(SEED, "The seed that decides the problems.", 0)}
     owners, ruled_out = _usable(spec_type, task)
-    for kind, part, owner in owners:
-        for name, setting in settings_of(owner).items():
-            if name in names and name not in ruled_out and part == values.get(kind, ""):
-                default = values.get(name, setting.encode(setting.default))
-                flags[name] = _flag(setting, _descriptions(owner).get(name, ""), default)
-    _finish([parser.format_help(), f"{task}:", *(flags[name] for name in names if name in flags)])
-
-
-def _finish(lines: Collection[str]) -> NoReturn:
-    print("\n".join(lines))
-    sys.exit(0)
+    in_use = [owner for kind, part, owner in owners if part == values.get(kind, "")]
+    homes = {name: owner for owner in in_use for name in settings_of(owner)}
+    _add_flag(group, SEED, "The seed that decides the problems.", 0)
+    for name in names:
+        if name in homes and name not in ruled_out:
+            setting = settings_of(homes[name])[name]
+            default = values.get(name, setting.encode(setting.default))
+            _add_flag(group, setting, _descriptions(homes[name]).get(name, ""), default)
+    parser.print_help()
+    parser.exit()
 
 
 def _usable(spec_type: type[Spec[Any]], task: str) -> tuple[list[_Owner], set[str]]:
@@ -93,7 +88,7 @@ def _usable(spec_type: type[Spec[Any]], task: str) -> tuple[list[_Owner], set[st
     return owners, {name for *_, owner in owners for name in owner.ruled_out_by(part)}
 
 
-def _sections(spec_type: type[Spec[Any]], chosen: Mapping[str, Any]) -> Iterator[str]:
+def _add_groups(parser: Parser, spec_type: type[Spec[Any]], chosen: Mapping[str, Any]) -> None:
     values = spec_type.budget_values(chosen)
     owners, ruled_out = _usable(spec_type, values["task"])
     # A flag that several parts share stands once, with a chosen part's words if one has it.
@@ -102,22 +97,25 @@ def _sections(spec_type: type[Spec[Any]], chosen: Mapping[str, Any]) -> Iterator
         for name in settings_of(home[2]):
             homes.setdefault(name, home)
 
-    for kind, group in spec_type.groups().items():
+    for kind, base in spec_type.groups().items():
         if kind in spec_type.kinds():
-            usable = {name: owner for own, name, owner in owners if own == kind}
-            parts = registry.parts_of(kind) if kind == "task" else usable
-            default = "" if kind == "task" else f" (default: {values[kind]})"
-            flag = "TASK" if kind == "task" else flag_of(kind)
-            yield f"\n{kind}:\n  {flag} {{{','.join(parts)}}}{default}"
-            yield from (_entry(f"  {name}", _summary(part)) for name, part in parts.items())
+            group = parser.add_argument_group(kind)
+            parts: Mapping[str, type] = {name: owner for own, name, owner in owners if own == kind}
+            if kind == "task":
+                parts = registry.parts_of(kind)
+                group.add_argument(kind, metavar="TASK", help="One of these:")
+            else:
+                group.add_argument(flag_of(kind), choices=parts, help=f"(default: {values[kind]})")
+            for name, choice in parts.items():
+                group.add_argument(kind, metavar=f"  {name}", help=_literal(_summary(choice)))
         else:
-            yield f"\n{kind}:\n{_wrapped(_summary(group), 2)}"
+            group = parser.add_argument_group(kind, _summary(base))
         for name, (own, part, owner) in homes.items():
             setting = settings_of(owner)[name]
             if own == kind and name not in ruled_out and not setting.schema.get("hidden"):
                 text = f"{_descriptions(owner).get(name, '')} {_users(name, owners)}"
                 defaults = spec_type.budget_values({**chosen, kind: part}) if part else values
-                yield _flag(setting, text, defaults.get(name, setting.encode(setting.default)))
+                _add_flag(group, setting, text, defaults.get(name, setting.encode(setting.default)))
 
 
 def _users(setting: str, owners: Collection[_Owner]) -> str:
@@ -132,38 +130,30 @@ def _users(setting: str, owners: Collection[_Owner]) -> str:
     return f"For {'; '.join(users)}."
 
 
-def _flag(setting: Setting, text: str, *default: object) -> str:
-    flag, notes = flag_of(setting.name), []
-    if setting.type_name == "bool":
-        flag += f", --no-{flag[2:]}"
-    elif setting.takes_paths:
-        flag += " FILE [FILE ...]"
+def _add_flag(
+    group: argparse._ActionsContainer, setting: Setting, text: str, default: object = None
+) -> None:
+    notes = []
+    if setting.takes_paths:
+        metavar = "FILE"
     elif "enum" in setting.schema:
-        flag += f" {{{','.join(map(str, setting.schema['enum']))}}}"
+        metavar = f"{{{','.join(map(str, setting.schema['enum']))}}}"
     else:
-        flag += " " + {"array": "A,B,..."}.get(setting.type_name, setting.type_name.upper())
-        allowed = setting.allowed.removeprefix("a value ").removesuffix(_NO_REAL_BOUND)
-        notes += [allowed.removesuffix(" and up")] if allowed else []
-    for value in default:
-        shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-        shown = ("on" if value else "off") if isinstance(value, bool) else shown
-        notes.append(f"default: {shown or 'none'}")
-    return _entry(flag, f"{text} ({'; '.join(notes)})" if notes else text)
+        metavar = "A,B,..." if setting.type_name == "array" else setting.type_name.upper()
+        if allowed := setting.allowed.removeprefix("a value ").removesuffix(_NO_REAL_BOUND):
+            notes.append(allowed.removesuffix(" and up"))
+    if isinstance(default, bool):
+        notes.append(f"default: {'on' if default else 'off'}")
+    elif default is not None:
+        notes.append(f"default: {format_value(default) or 'none'}")
+    action = add_setting(group, setting)
+    action.metavar = metavar
+    action.help = _literal(f"{text} ({'; '.join(notes)})" if notes else text)
 
 
-def _entry(term: str, text: str) -> str:
-    body = _wrapped(text, _INDENT)
-    if len(term) + 4 > _INDENT:
-        return f"  {term}\n{body}".rstrip()
-    return f"  {term:{_INDENT - 2}}{body.lstrip()}".rstrip()
-
-
-def _wrapped(text: str, indent: int = 0) -> str:
-    width = min(max(shutil.get_terminal_size().columns - 2, 2 * _INDENT), _WIDEST)
-    lines = textwrap.wrap(
-        " ".join(text.split()), width - indent, break_on_hyphens=False, break_long_words=False
-    )
-    return "\n".join(" " * indent + line for line in lines)
+def _literal(text: str) -> str:
+    """argparse takes a help text for a format string."""
+    return text.replace("%", "%%")
 
 
 def _summary(part: type) -> str:
