@@ -12,7 +12,7 @@ import gridood
 from gridood._runtime import graphs
 from gridood._runtime.precision import matmul_precision
 from gridood.nn.model import Model
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
 from gridood.studies.relations.loop import learning_rate
 from gridood.studies.relations.step import make_optimizer, scheduled_steps
 from gridood.tasks.problems import TRAIN

@@ -23,8 +23,8 @@ from timing import Contender, on_threads
 
 from gridood import GridCode, ops
 from gridood.dpp import select
-from gridood.nn.transformer import EncoderLayer
 from gridood.ops.lstm_layer import lstm_layer
+from gridood.studies.relations.reasoners.transformer import EncoderLayer
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts/gpu"))
 from workloads import WORKLOADS

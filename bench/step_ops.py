@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridood
 from gridood._runtime import graphs
-from gridood.nn import fused
 from gridood.studies.relations.loop import train
+from gridood.studies.relations.reasoners import lstm
 
 TARGET = 45
 BAND = 8
@@ -63,7 +63,7 @@ def step_ops(spec: gridood.Spec) -> Counter[str]:
     # The first step also makes the optimiser's state.
     spec = spec.replace(steps=2, validation_problems=1)
     with (
-        mock.patch.object(fused, "uses_torch_products", return_value=True),
+        mock.patch.object(lstm, "uses_torch_products", return_value=True),
         mock.patch.object(graphs, "enabled", return_value=True),
         mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
         mock.patch.object(graphs, "Replayed", traced),

@@ -10,18 +10,18 @@ from gridood.errors import DataError, SpecError
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.nn.network import Network
-from gridood.nn.readouts import AnswerReadout, Readout
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.readout import AnswerReadout, Readout
+from gridood.nn.reasoner import Reasoner
 from gridood.runs.registry import register
 from gridood.runs.settings import TAKES_MEMORY
 from gridood.studies.binding.parts import RulePart
 from gridood.studies.binding.rules.rule import Rule
 from gridood.studies.relations.bands import BandChoice
-from gridood.studies.relations.parts.codes import CodePart
-from gridood.studies.relations.parts.methods import Method
-from gridood.studies.relations.parts.readouts import ReadoutPart
-from gridood.studies.relations.parts.reasoners import ReasonerPart
-from gridood.studies.relations.parts.tasks import TaskPart
+from gridood.studies.relations.codes import CodePart
+from gridood.studies.relations.methods.base import Method
+from gridood.studies.relations.readouts.base import ReadoutPart
+from gridood.studies.relations.reasoners.base import ReasonerPart
+from gridood.studies.relations.tasks import TaskPart
 from gridood.tasks.problems import Problems, Split, StoredProblems
 from gridood.tasks.task import Task
 

@@ -14,7 +14,7 @@ from gridood.errors import UnusedSettingWarning
 from gridood.runs import registry
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import spec_type_of
-from gridood.studies.relations.parts.tasks import TaskPart
+from gridood.studies.relations.tasks import TaskPart
 from gridood.tasks.problems import TRAIN, VALIDATION, Split
 from gridood.tasks.task import Task
 

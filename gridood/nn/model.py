@@ -11,7 +11,7 @@ from gridood.codes import Code
 from gridood.codes.warps import refuse_inexact
 from gridood.nn import ties
 from gridood.nn.network import Network
-from gridood.nn.readouts import AnswerReadout, Readout
+from gridood.nn.readout import AnswerReadout, Readout
 from gridood.ops.reach import MAX_COORDINATE
 from gridood.tasks.problems import Problems
 from gridood.tasks.task import Task

@@ -11,7 +11,7 @@ from gridood.codes.warps import Warps
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.nn.overrides import runs_as
-from gridood.nn.reasoners import LSTMReasoner, Reasoner
+from gridood.nn.reasoner import Reasoner
 from gridood.tasks.problems import Problems
 from gridood.tasks.rng import hash_rows
 
@@ -95,15 +95,9 @@ class Network(nn.Module):
 
         An LSTM finds these without storing its states, unless someone may be watching them.
         """
-        if (
-            isinstance(self.reasoner, LSTMReasoner)
-            and runs_as(Network, self, "forward")
-            and runs_as(LSTMReasoner, self.reasoner, "forward", "gated")
-            and runs_as(nn.Linear, score, "forward")
-            and score.bias is None
-        ):
-            return self.reasoner.scored(*self._tokens(context, choices, operation), score)
-        return score(self(context, choices, operation)).squeeze(-1)
+        if not runs_as(Network, self, "forward"):
+            return score(self(context, choices, operation)).squeeze(-1)
+        return self.reasoner.scored(*self._tokens(context, choices, operation), score)
 
     def _tokens(
         self,

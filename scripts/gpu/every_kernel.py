@@ -14,7 +14,7 @@ from torch import Tensor
 from workloads import kernels, lstm_arguments, settle_arguments, update_arguments
 
 from gridood import ops
-from gridood.nn.reasoners import LSTMReasoner
+from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4, torch.float64: 1e-10}
 

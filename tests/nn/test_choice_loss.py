@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional
 
-from gridood.nn.choice_loss import choice_loss
+from gridood.studies.relations.readouts.choice import choice_loss
 
 SCORES, CORRECT = torch.tensor([[0.0, -15, -18, -95], [0, -15, -18, -95]]), torch.tensor([0, 3])
 

@@ -3,11 +3,13 @@ import copy
 import pytest
 import torch
 
-from gridood.nn import fused
-from gridood.nn.reasoners import LSTMReasoner
-from gridood.nn.transformer import TransformerReasoner
+from gridood.studies.relations.reasoners import transformer
+from gridood.studies.relations.reasoners.lstm import LSTMReasoner
+from gridood.studies.relations.reasoners.transformer import TransformerReasoner
 
-pytestmark = pytest.mark.skipif(not fused.serves(torch.ones(1)), reason="no native CPU library")
+pytestmark = pytest.mark.skipif(
+    not transformer._kernel_takes(torch.ones(1)), reason="no native CPU library"
+)
 
 
 def transformer(width, heads, head_size, mlp_size):

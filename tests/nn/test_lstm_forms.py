@@ -10,8 +10,9 @@ from torch import nn
 from torch.autograd import forward_ad
 
 import gridood
-from gridood.nn import fused, reasoners
-from gridood.nn.reasoners import LookupLSTMReasoner, LSTMReasoner
+from gridood.nn.reasoner import Reasoner
+from gridood.studies.relations.reasoners import lstm as lstms
+from gridood.studies.relations.reasoners.lstm import LookupLSTMReasoner, LSTMReasoner
 from gridood.tasks.problems import TRAIN
 
 FORMS = "plain_lstm", "lstm_layer", "lstm_sequence"
@@ -31,7 +32,7 @@ in_each_form = pytest.mark.parametrize(
 
 def allow_only(form, monkeypatch):
     for other in set(FORMS) - {form}:
-        monkeypatch.setattr(fused, other, None)
+        monkeypatch.setattr(lstms, other, None)
 
 
 @pytest.fixture
@@ -39,13 +40,13 @@ def device(native_backend, form, monkeypatch):
     """A device on which an LSTM takes this form, and would fail in any other."""
     allow_only(form, monkeypatch)
     if form == "plain_lstm":
-        monkeypatch.setattr(fused, "is_eager", lambda *_: False)
+        monkeypatch.setattr(lstms, "is_eager", lambda *_: False)
     elif native_backend.device.type == "cpu":
-        monkeypatch.setattr(fused, "uses_torch_products", lambda *_: form == "lstm_sequence")
+        monkeypatch.setattr(lstms, "uses_torch_products", lambda *_: form == "lstm_sequence")
     return native_backend.device
 
 
-class Separately(reasoners.Reasoner):
+class Separately(Reasoner):
     """nn.LSTM in float64 on each sequence (context, choice), with an LSTMReasoner's weights."""
 
     def __init__(self, source):
@@ -135,7 +136,7 @@ def test_no_context_no_choices_and_no_problems():
 )
 def test_the_form_that_a_cpu_takes(monkeypatch, kind, has_bfloat16, mixed, form):
     allow_only(form, monkeypatch)
-    monkeypatch.setattr(fused.native, "CPU_HAS_BFLOAT16", has_bfloat16)
+    monkeypatch.setattr(lstms.native, "CPU_HAS_BFLOAT16", has_bfloat16)
     lstm, inputs = sample(kind)
     with torch.autocast("cpu", enabled=mixed):
         found = states_and_gradients(lstm, inputs)
@@ -235,12 +236,12 @@ def test_a_compiled_reasoner_is_called():
 
 def test_tokens_are_joined_without_a_copy_only_where_they_lie_in_order():
     rows = torch.randn(12, 3)
-    assert reasoners._joined(rows[1:5], rows[5:9]).data_ptr() == rows[1].data_ptr()
+    assert lstms._joined(rows[1:5], rows[5:9]).data_ptr() == rows[1].data_ptr()
     for first, second in ((1, 5), (5, 9)), ((1, 5), (6, 9)), ((5, 9), (1, 5)):
         parts = rows[slice(*first)], rows[slice(*second)]
-        assert torch.equal(reasoners._joined(*parts), torch.cat(parts))
+        assert torch.equal(lstms._joined(*parts), torch.cat(parts))
     parts = rows[:4], (2 * rows)[4:]
-    assert torch.equal(reasoners._joined(*parts), torch.cat(parts))
+    assert torch.equal(lstms._joined(*parts), torch.cat(parts))
 
 
 @pytest.mark.slow

@@ -3,8 +3,12 @@ import torch
 
 import gridood
 from gridood.nn.attention import Attention
-from gridood.nn.baselines import BandAttention, LockedDropout, TemporalContextNorm
-from gridood.nn.gates import DPPGates
+from gridood.studies.relations.methods.baselines import (
+    BandAttention,
+    LockedDropout,
+    TemporalContextNorm,
+)
+from gridood.studies.relations.methods.gates import DPPGates
 from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", hidden_size=4, region_size=12, ladder="paper", band_count=2)

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from gridood.nn.phase_search import best_whole_number
-from gridood.nn.reasoners import LSTMReasoner, Reasoner
+from gridood.nn.reasoner import Reasoner
+from gridood.studies.relations.readouts.decoders import decode_whole_number
+from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 
 FREQUENCIES = 0.3584 / 2 ** (torch.arange(60, dtype=torch.float64) / 2)
 
@@ -21,16 +22,16 @@ def test_the_search_finds_whole_numbers_of_any_size_through_noise_and_wrong_band
     predicted = phasors(values, 0.25 * torch.randn(len(values), 60))
     predicted[:, [17, 40]] *= -1
     reach = torch.full((len(values),), 4e9, dtype=torch.float64)
-    assert torch.equal(best_whole_number(predicted, FREQUENCIES, reach)[:, 0], values)
+    assert torch.equal(decode_whole_number(predicted, FREQUENCIES, reach)[:, 0], values)
 
 
 def test_a_search_does_not_depend_on_how_far_the_others_in_its_batch_reach():
     torch.manual_seed(0)
     predicted = torch.randn(50, 60, 2, dtype=torch.float64) * (FREQUENCIES > 1 / 64)[:, None]
     reach = torch.full((50,), 200.0, dtype=torch.float64)
-    alone = best_whole_number(predicted, FREQUENCIES, reach)
+    alone = decode_whole_number(predicted, FREQUENCIES, reach)
     reach[0] = 4e9
-    assert torch.equal(best_whole_number(predicted, FREQUENCIES, reach)[1:], alone[1:])
+    assert torch.equal(decode_whole_number(predicted, FREQUENCIES, reach)[1:], alone[1:])
     assert alone.abs().max() <= 200
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from gridood.nn.reasoners import LSTMReasoner
+from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 
 
 @pytest.mark.parametrize("length", [1, 3])

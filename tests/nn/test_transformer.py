@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import gridood
-from gridood.nn.transformer import TransformerReasoner
+from gridood.studies.relations.reasoners.transformer import TransformerReasoner
 
 
 def as_torchs(layer):

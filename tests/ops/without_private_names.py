@@ -32,7 +32,7 @@ def use_the_ops_without(name):
     hidden = getattr(module, attribute)
     delattr(module, attribute)
     from gridood import ops
-    from gridood.nn import fused
+    from gridood.studies.relations.reasoners import transformer
 
     setattr(module, attribute, hidden)
     assert not ops.torch_internals.AVAILABLE
@@ -49,8 +49,10 @@ def use_the_ops_without(name):
     with torch.autocast("cpu"):
         assert_close(ops.block_logdet(kernel.bfloat16()), kernel.logdet())
     assert ops.greedy_map(kernel, 1).item() == ops.reference.greedy_map(kernel, 1).item() == 1
-    assert fused.serves(x)
-    torch.vmap(lambda row: row if not fused.serves(row) else sys.exit("served in vmap"))(kernel)
+    assert transformer._kernel_takes(x)
+    torch.vmap(
+        lambda row: row if not transformer._kernel_takes(row) else sys.exit("served in vmap")
+    )(kernel)
     print(name)
 
 

@@ -94,7 +94,7 @@ def test_a_result_prints_as_a_short_table_and_gives_a_frame_and_a_plot(saved):
 def test_a_model_too_large_for_the_device_is_refused_before_anything_is_written(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("gridood.studies.relations.sizes.memory_of", lambda _: 10**9)
+    monkeypatch.setattr("gridood.studies.relations.spec.memory_of", lambda _: 10**9)
     large = SPEC.replace(hidden_size=4096)
     with pytest.raises(gridood.SpecError, match=r"1 GB on cpu, not 2 GB \(hidden_size 4096\)"):
         run(large, tmp_path / "run")
@@ -103,7 +103,7 @@ def test_a_model_too_large_for_the_device_is_refused_before_anything_is_written(
 
 @pytest.mark.slow
 def test_submodules_are_reachable_after_importing_the_package():
-    program = "import gridood as g; g.dpp.fit_gates, g.nn.readouts, g.tasks.analogy, g.runs.results"
+    program = "import gridood as g; g.dpp.fit_gates, g.nn.ties, g.tasks.analogy, g.runs.results"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -190,7 +190,7 @@ def test_an_outside_code_reasoner_and_readout_work_together(tmp_path):
         flavour: Literal["a", "b"] = "a"
 
         def build(self, network):
-            return gridood.nn.readouts.ChoiceReadout(network.reasoner.width)
+            return gridood.studies.relations.readouts.choice.ChoiceReadout(network.reasoner.width)
 
     settings = {"code": "turned", "angle": 1, "reasoner": "sum", "readout": "plain", "flavour": "b"}
     model, result = run(out=tmp_path, gate_steps=2, **settings)

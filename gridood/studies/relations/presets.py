@@ -7,13 +7,61 @@ import math
 from typing import Any
 
 from gridood.runs.spec import Preset
-from gridood.studies.relations.raven_presets import RAVEN_PRESETS
 
 
 def _epochs(count: int, problems: int, batch_size: int) -> dict[str, Any]:
     epoch = math.ceil(problems / batch_size)
     return {"batch_size": batch_size, "steps": count * epoch, "validate_every": epoch}
 
+
+# These were chosen on validation at range 50.
+_RAVEN = {"task": "raven"}
+_RAVEN_PRESETS: tuple[Preset, ...] = (
+    (
+        _RAVEN,
+        {
+            "dimensions": 1,
+            "choices": 8,
+            "region_size": 50,
+            "readout": "phase-vote",
+            # The paper's ladder, continued to the finest band that whole numbers can use.
+            "band_count": 15,
+            "phase_count": 8,
+            "standardize": True,
+            "hidden_size": 64,
+            "input_gain": 2.0,
+            "steps": 6000,
+            "batch_size": 21,
+            "learning_rate": 0.016,
+            "decay_fraction": 0.8,
+            "weight_decay": 0.05,
+            "validate_every": 2000,
+            "train_problems": 6000,
+            "validation_problems": 2000,
+            "test_problems": 2000,
+            "gate_steps": 600,
+            "gate_learning_rate": 0.1,
+        },
+    ),
+    (
+        {**_RAVEN, "budget": "smoke"},
+        {
+            "hidden_size": 8,
+            "steps": 20,
+            "batch_size": 4,
+            "validate_every": 10,
+            "train_problems": 80,
+            "validation_problems": 20,
+            "test_problems": 20,
+            "gate_steps": 200,
+        },
+    ),
+    (
+        {**_RAVEN, "budget": "paper"},
+        {"hidden_size": 128, "steps": 40_000, "batch_size": 42, "learning_rate": 0.008},
+    ),
+    ({**_RAVEN, "readout": "exact"}, {"shared_bands": True}),
+)
 
 _ANALOGIES, _SUMS = 653_216, 80_000  # the paper's training sets
 PRESETS: tuple[Preset, ...] = (
@@ -118,5 +166,5 @@ PRESETS: tuple[Preset, ...] = (
         ({"budget": "paper", "method": method}, {"detach_kernel": True})
         for method in ("one-step", "one-step-bands")
     ),
-    *RAVEN_PRESETS,
+    *_RAVEN_PRESETS,
 )

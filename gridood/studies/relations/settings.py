@@ -13,7 +13,7 @@ from gridood.dpp.kernel import REFERENCE_CELLS, REFERENCE_LOCATIONS
 from gridood.errors import SpecError
 from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.settings import TAKES_MEMORY, CommaList, Count, Fraction, Settings, whole_number
-from gridood.studies.relations.parts.ladders import Ladder, OrientedLadder
+from gridood.studies.relations.ladders import Ladder, OrientedLadder
 from gridood.tasks.foils import FOILS, LATTICE
 from gridood.tasks.problems import Split
 from gridood.tasks.regions import Regions

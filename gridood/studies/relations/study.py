@@ -28,8 +28,7 @@ from gridood.studies.relations.loop import train
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files, on_unfitted_result
 from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
-from gridood.studies.relations.sizes import check_memory
-from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.spec import RelationsSpec, check_memory
 from gridood.studies.relations.stages import score, untrained_model
 from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.timing import estimate_seconds

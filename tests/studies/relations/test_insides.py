@@ -16,10 +16,10 @@ import gridood
 from gridood import dpp
 from gridood.nn.model import Model
 from gridood.nn.network import Network
-from gridood.nn.readouts import ChoiceReadout
-from gridood.nn.reasoners import LSTMReasoner
 from gridood.parts import ReasonerPart
 from gridood.studies.relations.insides import probe, states
+from gridood.studies.relations.readouts.choice import ChoiceReadout
+from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 from gridood.tasks.problems import VALIDATION
 
 ROOT = Path(__file__).parents[3]
@@ -269,7 +269,7 @@ def test_raven_has_its_further_measures_and_every_band_of_each_problem(monkeypat
     names = "range", "range/exact", "range/arithmetic"
     assert means == pytest.approx([scores[name][0].value for name in names])
     # Two problems fit in one call to the reasoner. Eight take calls that cut through a problem.
-    monkeypatch.setattr("gridood.nn.phase_vote._SEQUENCES_AT_ONCE", 64)
+    monkeypatch.setattr("gridood.studies.relations.readouts.phase_vote._SEQUENCES_AT_ONCE", 64)
     together = gridood.hidden_states(model, rows=8, every_scale=True).values
     for row in range(8):
         (alone,) = gridood.hidden_states(model, rows=[row], every_scale=True).values

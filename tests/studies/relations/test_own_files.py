@@ -18,7 +18,7 @@ from gridood.parts import StoredProblems, TaskPart
 from gridood.runs.results import read_result
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
-from gridood.studies.relations.parts.tasks import split_names
+from gridood.studies.relations.tasks import split_names
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.problems import TRAIN, VALIDATION, Split

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gridood.nn import ties
 from gridood.nn.model import Model
-from gridood.nn.readouts import AnswerReadout
+from gridood.nn.readout import AnswerReadout
 from gridood.runs.opened import ModelOrFolder
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.insides.maps import axis_names

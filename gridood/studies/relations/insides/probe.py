@@ -11,7 +11,7 @@ from gridood._runtime.devices import problems_at_once
 from gridood.errors import RunError
 from gridood.nn.model import Model
 from gridood.nn.network import Network
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
 from gridood.studies.relations.batches import rows_of
 from gridood.tasks.problems import Problems, term_names
 

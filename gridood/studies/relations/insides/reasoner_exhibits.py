@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
 from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
 from gridood.studies.relations.batches import rows_of
 from gridood.studies.relations.insides.maps import Bins, projection_note

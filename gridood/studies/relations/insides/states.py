@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gridood.errors import RunError, SpecError
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
 from gridood.runs.opened import ModelOrFolder
 from gridood.studies.relations.insides.probe import Look, Probe, states_by_step
 from gridood.studies.relations.insides.selection import Selection, select

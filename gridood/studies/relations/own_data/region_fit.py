@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 from gridood.errors import DataError, UnusedSettingWarning
-from gridood.studies.relations.parts.tasks import MAX_REGION_SIZE
 from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.tasks import MAX_REGION_SIZE
 from gridood.tasks.regions import Box
 
 # Points match a region from the origin if they span this much of it on every axis.

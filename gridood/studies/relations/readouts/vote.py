@@ -1,12 +1,36 @@
 """One trained reasoner, asked at many scales."""
 
+from dataclasses import dataclass
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from gridood.nn.choice_loss import choice_loss
 from gridood.nn.network import Network
-from gridood.nn.readouts import ChoiceReadout
+from gridood.nn.readout import Readout
+from gridood.runs.registry import register
+from gridood.studies.relations.readouts.base import ReadoutOnRates
+from gridood.studies.relations.readouts.choice import ChoiceReadout, choice_loss
 from gridood.tasks.problems import Problems
+
+
+@register("readout", "vote")
+@dataclass(frozen=True)
+class Vote(ReadoutOnRates):
+    """Ask the trained reasoner in coarser and finer bands too, and add up its log-probabilities."""
+
+    coarser_bands: Annotated[int, Field(ge=0, le=64)] = 2
+    """The number of voting bands that are coarser than the trained one. They tell apart points
+    that lie a period from each other."""
+    finer_bands: Annotated[int, Field(ge=0, le=64)] = 10
+    """The number of voting bands that are finer than the trained one. They tell apart
+    neighbouring points."""
+
+    stretches_points = True
+
+    def build(self, network: Network) -> Readout:
+        return VoteReadout(network.reasoner.width, self.coarser_bands, self.finer_bands)
 
 
 class VoteReadout(ChoiceReadout):

@@ -1,19 +1,30 @@
 """The methods that DPP attention is compared with, apart from those that gate single cells."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from gridood.nn.attention import Attention
+from gridood.nn.embedding import Embedding
+from gridood.runs.registry import register
+from gridood.studies.relations.methods.base import Method, MethodOnRates
+from gridood.studies.relations.reasoners.base import HiddenSize
 
 
-class LockedDropout(Attention):
-    """Drops half the cells, with one mask for all the steps of each candidate sequence."""
+@register("method", "none")
+@dataclass(frozen=True)
+class NoAttention(Method):
+    """Train on all the cells."""
 
-    def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.training:
-            return context, choices
-        mask = torch.rand_like(choices).lt_(0.5).mul_(2)  # (N, C, E)
-        return context * mask[:, :, None], choices * mask
+
+@register("method", "tcn")
+@dataclass(frozen=True)
+class TCN(HiddenSize, MethodOnRates):
+    """Temporal context normalisation: encode all the cells, then normalise over each sequence."""
+
+    def build(self, cells: Embedding) -> Attention:
+        return TemporalContextNorm(cells.width, self.hidden_size, self.spec.sequence_length)
 
 
 class TemporalContextNorm(Attention):
@@ -45,6 +56,36 @@ class TemporalContextNorm(Attention):
         positions = torch.eye(count, self.length, dtype=steps.dtype, device=steps.device)
         steps = torch.cat((steps, positions.expand(*steps.shape[:2], -1, -1)), dim=-1)
         return steps[:, :, :-1], steps[:, :, -1]
+
+
+@register("method", "dropout")
+@dataclass(frozen=True)
+class Dropout(MethodOnRates):
+    """Drop half the cells, with one mask for each sequence."""
+
+    tokens_per_choice = 4
+
+    def build(self, cells: Embedding) -> Attention:
+        return LockedDropout(cells.width)
+
+
+class LockedDropout(Attention):
+    """Drops half the cells, with one mask for all the steps of each candidate sequence."""
+
+    def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.training:
+            return context, choices
+        mask = torch.rand_like(choices).lt_(0.5).mul_(2)  # (N, C, E)
+        return context * mask[:, :, None], choices * mask
+
+
+@register("method", "band-attention")
+@dataclass(frozen=True)
+class AttentionOverBands(MethodOnRates):
+    """Weight the bands by a softmax that is learned from each problem's context."""
+
+    def build(self, cells: Embedding) -> Attention:
+        return BandAttention(cells.width, cells.bands)
 
 
 class BandAttention(Attention):

@@ -1,12 +1,45 @@
 """Reasoners that see all the tokens side by side."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
+from gridood.runs.registry import register
+from gridood.runs.spec import BUDGETS
+from gridood.studies.relations.reasoners.base import HiddenSize, ReasonerPart
+
+# Least squares solves a linear model before the first step, which should then not disturb it.
+_SOLVED = {"code": "raw", "readout": "coordinates", "steps": 1, "learning_rate": 1e-12}
+_SOLVED |= {"weight_decay": 0.0}
+
+
+@register("reasoner", "mlp")
+@dataclass(frozen=True)
+class MLP(HiddenSize, ReasonerPart):
+    """Three ReLU layers over all the tokens side by side."""
+
+    def build(self, width: int) -> Reasoner:
+        return MLPReasoner(width, self.hidden_size, self.spec.sequence_length)
+
+
+@register("reasoner", "linear")
+@dataclass(frozen=True)
+class Linear(ReasonerPart):
+    """No network: the read-out is fitted to the tokens by least squares."""
+
+    budgets: ClassVar = dict.fromkeys(BUDGETS, _SOLVED)
+
+    def build(self, width: int) -> Reasoner:
+        return LinearReasoner(width, self.spec.sequence_length)
+
+    def check(self) -> None:
+        # A linear score of a choice cannot depend on the context.
+        self.spec.require("readout", lambda readout: readout.takes_linear_states, "reasoner")
 
 
 class LinearReasoner(Reasoner):

@@ -1,6 +1,7 @@
 """A read-out that regresses the answer's coordinates."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,41 @@ from torch.nn import functional
 from gridood.codes.raw import moved
 from gridood.nn import ties
 from gridood.nn.network import Network, row_weights
-from gridood.nn.readouts import AnswerReadout, whole
+from gridood.nn.readout import AnswerReadout, Readout
+from gridood.runs.registry import register
+from gridood.studies.relations.readouts.base import ReadoutPart
+from gridood.studies.relations.readouts.decoders import whole
 from gridood.tasks.problems import TRAIN, Problems
 from gridood.tasks.task import Task
+
+
+@register("readout", "coordinates")
+@dataclass(frozen=True)
+class Coordinates(ReadoutPart):
+    """Predict the answer's coordinates directly from the reasoner's state."""
+
+    rescale: bool = False
+    """Scale each problem so that its largest coordinate is the training region's side."""
+    absolute_error: bool = False
+    """Train on the absolute error, and not on the squared one."""
+
+    takes_learned_codes = takes_warps = False
+
+    def build(self, network: Network) -> Readout:
+        task, width = self.spec.parts.task, network.reasoner.width
+        return CoordinatesReadout(
+            width,
+            task.dimensions,
+            task.region_side,
+            task.region_origin,
+            not task.float_points,
+            self.rescale,
+            self.absolute_error,
+        )
+
+    def check(self) -> None:
+        if self.rescale:
+            self.spec.require_value("code", "raw", "rescale")
 
 
 class CoordinatesReadout(AnswerReadout):

@@ -18,9 +18,9 @@ from gridood.errors import DataError, SpecError
 from gridood.runs.registry import register
 from gridood.runs.settings import HIDDEN, TAKES_MEMORY
 from gridood.runs.stored_files import stored_state
-from gridood.studies.relations.parts.cell_files import read_cells
-from gridood.studies.relations.parts.codes import CodePart
-from gridood.studies.relations.parts.ladders import Bands
+from gridood.studies.relations.cell_files import read_cells
+from gridood.studies.relations.codes import CodePart
+from gridood.studies.relations.ladders import Bands
 
 _IN_STATE = "network.embedding.code.table."
 

@@ -3,12 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from gridood.nn import ties
-from gridood.nn.choice_loss import choice_loss
 from gridood.nn.network import Network
 from gridood.tasks.problems import Problems
 from gridood.tasks.task import Task
@@ -91,73 +87,3 @@ class AnswerReadout(Readout):
 
 def _nearness(choices: Tensor, answers: Tensor) -> Tensor:
     return -(choices - answers[:, None]).double().norm(dim=-1)
-
-
-def whole(coordinates: Tensor) -> Tensor:
-    return coordinates.nan_to_num().clamp(-(2**53), 2**53).round().long()
-
-
-class ChoiceReadout(Readout):
-    """A linear score for each choice, trained by cross-entropy over the choices."""
-
-    metric = "accuracy"
-    higher_is_better = True
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        # The softmax would cancel a bias.
-        self.score = nn.Linear(width, 1, bias=False)
-
-    def forward(
-        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
-    ) -> Tensor:
-        return network.scores(context, choices, operation, self.score)
-
-    def loss(self, network: Network, problems: Problems) -> Tensor:
-        scores = self(network, problems.context, problems.choices, problems.operation)
-        return choice_loss(scores, problems.correct)
-
-    def measure(self, network: Network, problems: Problems) -> Tensor:
-        scores = self(network, problems.context, problems.choices, problems.operation)
-        return ties.credit(scores, problems.correct, problems.choices)
-
-
-class RegressionReadout(Readout):
-    """Predicts the answer's cells in every band that the network sees, from the context alone.
-
-    The error is measured on one of them, the `measured_band`th, so that methods can be compared.
-    """
-
-    metric = "mse"
-    higher_is_better = False
-    measured_band: Tensor
-
-    def __init__(self, width: int, cells: int) -> None:
-        super().__init__()
-        self.rates = nn.Linear(width, cells)
-        self.register_buffer("measured_band", torch.zeros(1, dtype=torch.int64))
-
-    def predict(self, network: Network, context: Tensor, operation: Tensor | None) -> Tensor:
-        """The answer's rates (N, F, P)."""
-        # With the last point as the only choice, the state is that of the context alone.
-        states = network(context[:, :-1], context[:, -1:], operation)[:, 0]
-        rates = self.rates(states).sigmoid().unflatten(-1, (network.embedding.bands, -1))
-        absent = network.embedding.code.absent_cells
-        return rates if absent is None else rates.masked_fill(absent, 0)
-
-    def forward(
-        self, network: Network, context: Tensor, choices: Tensor, operation: Tensor | None
-    ) -> Tensor:
-        predicted = self.predict(network, context, operation)[:, None]
-        errors = predicted - network.embedding.code.by_band(choices)  # (N, C, F, P)
-        scores = -errors.index_select(2, self.measured_band).square().mean((2, 3))
-        if (absent := network.embedding.code.absent_cells) is None:
-            return scores
-        return scores / (~absent).index_select(0, self.measured_band).float().mean()
-
-    def loss(self, network: Network, problems: Problems) -> Tensor:
-        predicted = self.predict(network, problems.context, problems.operation)
-        return functional.mse_loss(predicted, network.embedding.code.by_band(problems.answers))
-
-    def measure(self, network: Network, problems: Problems) -> Tensor:
-        return -self(network, problems.context, problems.answers[:, None], problems.operation)[:, 0]

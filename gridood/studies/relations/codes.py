@@ -20,9 +20,10 @@ from gridood.codes.waves import band_cells, fourier_features, sinusoids
 from gridood.errors import SpecError
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import TAKES_MEMORY
-from gridood.studies.relations.parts.ladders import Bands, Ladder, OrientedLadder
-from gridood.studies.relations.parts.reasoners import InputWeights
-from gridood.studies.relations.sizes import MAX_WEIGHTS_LOG2
+from gridood.studies.relations.ladders import Bands, Ladder, OrientedLadder
+from gridood.studies.relations.reasoners.lstm import InputWeights
+
+MAX_WEIGHTS_LOG2 = 29
 
 
 @declare_kind("code")

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from gridood.errors import SpecError
-from gridood.nn.attributes import EXACT
 from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.registry import register
 from gridood.runs.settings import TAKES_MEMORY, CommaList, whole_number
-from gridood.studies.relations.parts.tasks import TaskPart
+from gridood.studies.relations.readouts.attributes import EXACT
+from gridood.studies.relations.tasks import TaskPart
 from gridood.tasks.problems import StoredProblems
 from gridood.tasks.raven import puzzles, task
 from gridood.tasks.task import Task

@@ -1,6 +1,9 @@
 """The answer's coordinates, decoded from coarse bands to fine ones. No choices are needed."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +11,63 @@ from torch.nn import functional
 
 from gridood.codes import GridCode
 from gridood.codes.warps import WARPS, Warps, phasors
+from gridood.errors import SpecError
 from gridood.nn.network import Network
-from gridood.nn.readouts import AnswerReadout, whole
+from gridood.nn.readout import AnswerReadout, Readout
+from gridood.runs.registry import register
+from gridood.studies.relations.readouts.base import ReadoutOnPhases
+from gridood.studies.relations.readouts.decoders import decode_point, whole
+from gridood.studies.relations.readouts.phase_vote import PhaseVoteReadout
 from gridood.tasks.problems import Problems
 
 # In radians: what the coarsest band turns over all answers, and the finest between two of them.
 _COARSEST_TURN, _FINEST_TURN = 1.0, 2.2
-_RIDGE = 1e-6
+
+
+@register("readout", "exact")
+@dataclass(frozen=True)
+class Exact(ReadoutOnPhases):
+    """Decode the answer's exact coordinates, from coarse bands to fine ones."""
+
+    shared_bands: bool = False
+    """Train one reasoner on every band whose score ties with the best, as phase-vote does. This
+    works only for points with one axis."""
+
+    can_guess = False
+
+    @classmethod
+    def ruled_out_by(cls, task: type[Any]) -> Iterable[str]:
+        return ("shared_bands",) if task.only_dimensions > 1 else ()
+
+    def build(self, network: Network) -> Readout:
+        if self.shared_bands:
+            return PhaseVoteReadout(
+                network.reasoner.width, 1, voting=True, reference=True, can_guess=False
+            )
+        return ExactReadout(network.reasoner.width, self.spec.dimensions + 1)
+
+    @property
+    def views(self) -> int:
+        return 1 + self.shared_bands
+
+    @property
+    def shares_bands(self) -> bool:
+        return self.shared_bands
+
+    def check(self) -> None:
+        super().check()
+        spec = self.spec
+        if self.shared_bands:
+            spec.require_value("dimensions", 1, "shared_bands")
+            spec.require_value("warp", "none", "shared_bands")
+        spec.require("method", lambda method: method.selects_bands, "readout")
+        spec.require_value("top_bands", 1, "readout")
+        for split, warp, (least, bound) in spec.parts.inputs.warped_splits():
+            low, high = WARPS[warp].operands
+            if least < low or bound > high + 1:
+                expected = f"under warp {warp}, exact takes operands from {low:,} to {high:,}"
+                found = f"{split.kind} {split.k} has {least:,} to {bound - 1:,}"
+                raise SpecError("readout", f"choice or vote: {expected}, and {found}", spec.readout)
 
 
 class ExactReadout(AnswerReadout):
@@ -52,38 +105,10 @@ class ExactReadout(AnswerReadout):
         logarithmic = warps.by_row(
             lambda name: torch.full_like(stretches[0], name == "log").bool(), operation
         )
-        coordinates, confidence = decode(
+        coordinates, confidence = decode_point(
             torch.stack(predicted).double(), stretches, waves, logarithmic
         )
         return whole(warps.inverse(coordinates, operation)), confidence
-
-
-def decode(
-    predicted: Tensor, stretches: Tensor, waves: Tensor, takes_zero: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Phasors (J, N, K, 2) of waves (K, D) times stretches (J, N), coarsest first.
-
-    `takes_zero` (N,) marks the rows whose coordinates may be -inf.
-
-    Returns coordinates (N, D), and a confidence (N,): 1 less the largest root-mean-square
-    distance, over the bands, between the phasors predicted and those of the coordinates.
-    """
-    angles = torch.atan2(predicted[..., 1], predicted[..., 0])
-    strength = predicted.square().sum(-1).mean(0)  # (N, K)
-    weighted = (waves / waves[0].norm()).T * strength[:, None]  # (N, D, K)
-    normal = weighted @ waves + _RIDGE * waves[0].norm() * torch.eye(waves.shape[1]).to(waves)
-    least_squares = torch.linalg.solve_ex(normal, weighted).result
-
-    estimate = waves.new_zeros(len(strength), waves.shape[1])
-    for stretch, angle in zip(stretches[..., None], angles, strict=True):
-        error = (angle - estimate * stretch @ waves.T + math.pi) % math.tau - math.pi
-        estimate = estimate + (least_squares @ error[..., None])[..., 0] / stretch
-    # An axis whose waves are all silent is at -inf.
-    loudest = (strength[..., None] * (waves != 0)).amax(1)
-    estimate = estimate.masked_fill((loudest < 0.25) & takes_zero[:, None], -math.inf)
-
-    misses = (predicted - phasors(estimate * stretches[..., None], waves)).square().sum(-1)
-    return estimate, (1 - misses.mean(-1).sqrt().amax(0)).clamp(min=0).nan_to_num().float()
 
 
 def _waves(network: Network) -> Tensor:

@@ -1,15 +1,79 @@
-"""Methods with one gate per cell."""
+"""Methods that learn a gate for each cell together with the task."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from gridood import dpp, ops
 from gridood.codes.base import count_cells
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
+from gridood.runs.registry import register
+from gridood.studies.relations.methods.base import MethodOnRates
 from gridood.tasks.rng import hash_rows
+
+
+@dataclass(frozen=True)
+class _Penalised(MethodOnRates):
+    penalty_weight: Annotated[float, Field(ge=0, le=1e9)] = 0.01
+    """The weight (lambda) of the loss's penalty on the gates: their sum for l1, and minus the
+    log-determinant for the one-step methods."""
+    decay_gates: bool = True
+    """Let weight decay act on the gates too, which pulls each of them towards a half."""
+
+    def unused(self) -> Iterable[str]:
+        return () if self.spec.weight_decay else ("decay_gates",)
+
+
+@register("method", "l1")
+@dataclass(frozen=True)
+class L1(_Penalised):
+    """Sigmoid gates on every cell, with a penalty on their sum."""
+
+    def build(self, cells: Embedding) -> Attention:
+        return L1Gates(cells.width, self.penalty_weight, decays=self.decay_gates)
+
+
+@register("method", "one-step")
+@dataclass(frozen=True)
+class OneStep(_Penalised):
+    """Learn the DPP gates together with the task, on one kernel over all the cells."""
+
+    detach_kernel: bool = False
+    """Let the log-determinant train only the gates, as the scripts of the paper's authors do.
+    Otherwise it also trains a learned code, such as the encoder of one-hots."""
+
+    def build(self, cells: Embedding) -> Attention:
+        blocks = self.kernel_blocks(cells.bands)
+        return DPPGates(
+            cells,
+            self.penalty_weight,
+            blocks,
+            decays=self.decay_gates,
+            detach=self.detach_kernel,
+            scaled=self.spec.parts.inputs.scale_kernel,
+        )
+
+    def unused(self) -> Iterable[str]:
+        yield from super().unused()
+        if self.detach_kernel and not self.spec.parts.code.on_meta_device.learned:
+            yield "detach_kernel"
+
+    def kernel_blocks(self, band_count: int) -> int:
+        return 1
+
+
+@register("method", "one-step-bands")
+@dataclass(frozen=True)
+class OneStepBands(OneStep):
+    """Learn the DPP gates together with the task, on a kernel for each band."""
+
+    def kernel_blocks(self, band_count: int) -> int:
+        return band_count
 
 
 class Gates(Attention):
@@ -33,22 +97,6 @@ class Gates(Attention):
 
     def cell_factors(self) -> Tensor | None:
         return self.logits.sigmoid() if type(self).forward is Gates.forward else None
-
-
-class KeptCells(Attention):
-    """Silences every cell but those that `keep` names."""
-
-    kept: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width)
-        self.register_buffer("kept", torch.ones(width))
-
-    def keep(self, cells: Sequence[int]) -> None:
-        self.kept.zero_()[list(cells)] = 1
-
-    def forward(self, context: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        return context * self.kept, choices * self.kept
 
 
 class L1Gates(Gates):

@@ -1,6 +1,8 @@
 """One reasoner that serves many bands: it predicts the answer's phase in each, and they vote."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +11,10 @@ from torch.nn import functional
 from gridood.codes import GridCode
 from gridood.nn import ties
 from gridood.nn.network import Network, row_weights
-from gridood.nn.phase_search import agreement, best_whole_number
-from gridood.nn.readouts import AnswerReadout
+from gridood.nn.readout import AnswerReadout, Readout
+from gridood.runs.registry import register
+from gridood.studies.relations.readouts.base import ReadoutOnPhases
+from gridood.studies.relations.readouts.decoders import agreement, decode_whole_number
 from gridood.tasks.problems import Problems
 from gridood.tasks.rng import hash_rows
 
@@ -20,6 +24,45 @@ _REFERENCE_PERIOD = 1.3
 _RADIX = 1_000_003
 # More sequences than these fall out of a CPU's caches, or take gigabytes of a GPU's memory.
 _SEQUENCES_AT_ONCE, _SEQUENCES_ON_A_GPU = 256, 8192
+
+
+@register("readout", "phase-vote")
+@dataclass(frozen=True)
+class PhaseVote(ReadoutOnPhases):
+    """Predict the answer's phase in each of many bands, and take the choice that agrees best."""
+
+    voting: bool = True
+    """Train one reasoner on every band whose score ties with the best, and let those bands and
+    coarser ones vote on the answer. Without voting, only the chosen bands are used."""
+    reference_band: bool = True
+    """With voting, also show the reasoner each value in a band whose period is a little longer than
+    the problem's largest value. In that band, a problem looks much the same at any size."""
+
+    takes_warps = False
+    takes_spread = True
+    only_dimensions = 1
+
+    def build(self, network: Network) -> Readout:
+        sizes = network.reasoner.width, network.embedding.bands
+        return PhaseVoteReadout(*sizes, self.voting, reference=self.views > 1)
+
+    @property
+    def views(self) -> int:
+        return 1 + (self.voting and self.reference_band)
+
+    @property
+    def shares_bands(self) -> bool:
+        return self.voting
+
+    def unused(self) -> Iterable[str]:
+        return () if self.voting else ("reference_band",)
+
+    def check(self) -> None:
+        super().check()
+        self.spec.require_value("dimensions", 1, "readout")
+        if self.voting:
+            self.spec.require("method", lambda method: method.selects_bands, "voting")
+            self.spec.require_value("top_bands", 1, "voting")
 
 
 class PhaseVoteReadout(AnswerReadout):
@@ -151,7 +194,7 @@ class PhaseVoteReadout(AnswerReadout):
 
     def _decoded(self, predicted: Tensor, frequencies: Tensor, context: Tensor) -> Tensor:
         """(N, 1). The answer is sought within four times the context's largest value."""
-        return best_whole_number(predicted, frequencies, 4 * _largest(context).clamp(min=16))
+        return decode_whole_number(predicted, frequencies, 4 * _largest(context).clamp(min=16))
 
 
 def _voters(predicted: Tensor) -> Tensor:

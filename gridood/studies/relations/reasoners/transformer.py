@@ -1,14 +1,46 @@
 """The paper's transformer, which reads each (context, choice) as a sequence of its own."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gridood import ops
-from gridood.nn import fused
-from gridood.nn.reasoners import Reasoner
+from gridood.nn.reasoner import Reasoner
+from gridood.ops.eager import CPU_LOADED, is_eager
+from gridood.runs.registry import register
+from gridood.runs.settings import TAKES_MEMORY
+from gridood.studies.relations.reasoners.base import HiddenSize, ReasonerPart
+
+
+@register("reasoner", "transformer")
+@dataclass(frozen=True)
+class Transformer(HiddenSize, ReasonerPart):
+    """A transformer encoder with a class token."""
+
+    layers: Annotated[int, Field(ge=1, le=64), TAKES_MEMORY] = 6
+    """The number of layers."""
+    heads: Annotated[int, Field(ge=1, le=64), TAKES_MEMORY] = 8
+    """The number of attention heads in each layer."""
+    head_size: Annotated[int, Field(ge=1, le=512), TAKES_MEMORY] = 32
+    """The width of each head."""
+    mlp_size: Annotated[int, Field(ge=1, le=16384), TAKES_MEMORY] = 512
+    """The width of each layer's MLP."""
+
+    def build(self, width: int) -> Reasoner:
+        return TransformerReasoner(
+            width,
+            self.hidden_size,
+            length=self.spec.sequence_length,
+            layers=self.layers,
+            heads=self.heads,
+            head_size=self.head_size,
+            mlp_size=self.mlp_size,
+        )
 
 
 class TransformerReasoner(Reasoner):
@@ -88,10 +120,10 @@ class EncoderLayer(nn.Module):
 
     def forward(self, tokens: Tensor, kept: int) -> Tensor:
         """(B, L, W) -> the first `kept` tokens, updated: (B, kept, W)."""
-        if not fused.serves(tokens):
+        if not _kernel_takes(tokens):
             return self._plain(tokens, kept)
         flat = torch.cat([parameter.flatten() for parameter in self.parameters()])
-        if not fused.serves(flat):
+        if not _kernel_takes(flat):
             return self._plain(tokens, kept)
         head_size = self.query.out_features // self.heads
         return ops.encoder_layer(tokens, flat, kept, self.heads, head_size, self.mlp_size)
@@ -112,3 +144,13 @@ class EncoderLayer(nn.Module):
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens[:, :kept] + self.mix(attended.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
+
+
+def _kernel_takes(*tensors: Tensor) -> bool:
+    """Whether a float32 kernel for the CPU can take these."""
+    return (
+        is_eager(*tensors)
+        and CPU_LOADED
+        and not torch.is_autocast_enabled("cpu")
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    )

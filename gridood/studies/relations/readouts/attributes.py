@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gridood.nn import ties
 from gridood.nn.network import Network
-from gridood.nn.readouts import AnswerReadout, Readout
+from gridood.nn.readout import AnswerReadout, Readout
 from gridood.tasks.problems import CONFOUNDER, MARKED, Problems, Split
 from gridood.tasks.task import Task
 

@@ -1,1 +1,0 @@
-"""The parts of a run on relations: one file for each kind, with its base class first."""
