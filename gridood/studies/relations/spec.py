@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from gridood._runtime.devices import memory_of
-from gridood._runtime.shapes import shapes_only
+from gridood._runtime.torch_modes import shapes_only
 from gridood.codes.warps import Warps
 from gridood.errors import SpecError
 from gridood.nn.embedding import Embedding
