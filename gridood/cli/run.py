@@ -15,6 +15,7 @@ from gridood.runs import results
 from gridood.runs.folder import default_folder, run_in_folder
 from gridood.runs.loading import with_stored_files
 from gridood.runs.spec import Spec, resolve
+from gridood.runs.study import study_of
 
 
 def main(arguments: list[str]) -> None:
@@ -22,7 +23,7 @@ def main(arguments: list[str]) -> None:
     spec = resolve(with_stored_files(given, flags.out))
     device = rank_device(flags.device)
     spec.warn_of_unused()
-    spec, inputs = spec.study.read_inputs(spec)
+    spec, inputs = study_of(spec).read_inputs(spec)
     folder = flags.out or default_folder(spec)
 
     with ranks.joined(device), contextlib.ExitStack() as display:

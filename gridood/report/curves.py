@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from gridood.report.presenter import Presenter, presenter_of
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec, stored_spec
-from gridood.runs.summary import has_learned
 
 UNDER_TRAINED = "under-trained"
 
@@ -43,11 +43,16 @@ class Curve:
     def spec(self) -> Spec[Any]:
         return stored_spec((self.runs or self.diverged)[0].config)
 
+    @cached_property
+    def presenters(self) -> list[Presenter[Any]]:
+        """One for each of `runs`."""
+        return [presenter_of(run) for run in self.runs]
+
     @property
     def name(self) -> str:
         """The label, and any help that the runs were given, such as a warp."""
-        aids = dict.fromkeys(aid for run in self.runs for aid in self.spec.study.aids(run))
-        return f"{self.label}, with a {' and a '.join(aids)}" if aids else self.label
+        suffixes = dict.fromkeys(s for run in self.presenters for s in run.label_suffixes)
+        return f"{self.label}, with a {' and a '.join(suffixes)}" if suffixes else self.label
 
     @property
     def metric(self) -> str:
@@ -82,17 +87,13 @@ class Curve:
 
     def learned_for(self, test: str) -> bool:
         """Whether, in training for this test, it kept at most a fifth of the error of guessing."""
-        score = statistics.fmean(self.spec.study.training_score(run, test) for run in self.runs)
-        return has_learned(self.metric, score, self._guess_error)
-
-    @cached_property
-    def _guess_error(self) -> float | None:
-        return self.spec.study.guess_error(self.spec, self.metric)
+        score = statistics.fmean(run.training_score(test) for run in self.presenters)
+        return self.presenters[0].has_learned(score)
 
     def repeats_training(self, split: str) -> list[int]:
         """Those of the split's regions that lie in the training range, as scale 1 does."""
         regions = self.regions.get(split, [])
-        return [k for k in regions if self.spec.study.repeats_training(self.spec, split, k)]
+        return [k for k in regions if self.presenters[0].repeats_training(split, k)]
 
     def outside_training(self, split: str, *regions: int) -> Summary | None:
         """As `summary`, but without the regions in the training range. None if none is left."""
@@ -108,17 +109,13 @@ class Curve:
         ks, repeats = regions or self.regions.get(split, []), self.repeats_training(split)
         ks = [k for k in ks if k not in repeats] or ks
         seeds = [
-            [value for (name, k), value in scores.items() if name == split and k in ks]
-            for scores in self._blind_scores
+            [value for (name, k), value in run.blind_scores.items() if name == split and k in ks]
+            for run in self.presenters
         ]
         return summarize([statistics.fmean(values) for values in seeds]) if all(seeds) else None
 
-    @cached_property
-    def _blind_scores(self) -> list[Mapping[tuple[str, int | None], float]]:
-        return [self.spec.study.blind_scores(run) for run in self.runs]
-
     def asks_one_operation(self, test: str) -> bool:
-        return self.spec.study.asks_one_operation(self.spec, test)
+        return self.presenters[0].asks_one_operation(test)
 
     def is_pooled(self, test: str) -> bool:
         """Whether `before_test` has to mix this test's operation with others."""
@@ -129,7 +126,7 @@ class Curve:
         return self._of_operation(split, test) or self.summary(split)
 
     def _of_operation(self, split: str, test: str) -> Summary | None:
-        scores = [self.spec.study.operation_score(run, split, test) for run in self.runs]
+        scores = [run.operation_score(split, test) for run in self.presenters]
         return None if None in scores else summarize([s for s in scores if s is not None])
 
     def summary(self, split: str, *regions: int) -> Summary:

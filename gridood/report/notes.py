@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from gridood._runtime.text import format_value
 from gridood.report.curves import Curve
-from gridood.runs.summary import plain_notes
 
 
 def notes_of(curves: Sequence[Curve]) -> list[str]:
@@ -12,9 +11,9 @@ def notes_of(curves: Sequence[Curve]) -> list[str]:
     scored = [curve for curve in curves if curve.runs]
     seeds: dict[str, dict[int, list[int]]] = {}  # by note, and then by the curve's place
     for place, curve in enumerate(scored):
-        for run in curve.runs:
-            for note in plain_notes(run):
-                seeds.setdefault(note, {}).setdefault(place, []).append(run.seed)
+        for run in curve.presenters:
+            for note in run.notes():
+                seeds.setdefault(note, {}).setdefault(place, []).append(run.result.seed)
     return [
         f"For {holders}: {note}" if (holders := _holders(scored, found)) else f"Note: {note}"
         for note, found in seeds.items()

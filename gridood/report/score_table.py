@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gridood._runtime.text import format_value
 from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
-from gridood.runs.summary import INSIDE
+from gridood.report.presenter import INSIDE
 
 BLIND = "(blind)"
 

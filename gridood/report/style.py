@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gridood.report.files import SOFTWARE
 from gridood.report.fonts import legible, with_fonts
+from gridood.report.presenter import presenter_of, presenter_type_of
 from gridood.runs.results import Result
-from gridood.runs.spec import spec_type_of, stored_spec
 
 MUTED = "#b4b9c0"
 # Okabe and Ito's colours and three of Tol's, which people with colour blindness can tell apart.
@@ -31,11 +31,11 @@ literal_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": F
 
 def colour_of(config: Mapping[str, Any]) -> str:
     """The colour of the part that sets a run apart."""
-    kind = spec_type_of(config["task"])
-    for part, colours in kind.study.colours.items():
+    presenter = presenter_type_of(config["task"])
+    for part, colours in presenter.colours.items():
         if config.get(part) in colours:
             return colours[config[part]]
-    name = str(config.get(kind.known_by[-1]))
+    name = str(config.get(presenter.spec_type.known_by[-1]))
     return PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
 
 
@@ -63,8 +63,8 @@ def draw_metric_axis(panel: Axes, result: Result, split: str = "") -> None:
 
 def chance_in(result: Result, split: str) -> float | None:
     """A further measure, such as range/exact, has a chance of its own."""
-    spec = stored_spec(result.config)
-    return result.details.get("chances", {}).get(split.partition("/")[2], spec.study.chance(spec))
+    chance = presenter_of(result).chance
+    return result.details.get("chances", {}).get(split.partition("/")[2], chance)
 
 
 def draw_region_axis(panel: Axes, result: Result, regions: Sequence[int]) -> None:

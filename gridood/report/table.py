@@ -7,9 +7,8 @@ from dataclasses import astuple
 
 from gridood._runtime.text import cell_text, format_value
 from gridood.report.page import Section
+from gridood.report.presenter import presenter_of
 from gridood.runs.results import Score
-from gridood.runs.spec import stored_spec
-from gridood.runs.summary import is_outside
 
 _SETTINGS = ("task", "budget", "reasoner", "method", "code", "readout")
 COLUMNS = ("figure", "line", "chosen", *_SETTINGS, "bands", "seed", "split", "k", "metric", "value")
@@ -27,16 +26,17 @@ def render_table(sections: Sequence[Section]) -> str:
     for name, curve in curves:
         is_under_trained = not curve.learned
         for run in (*curve.runs, *curve.diverged):
-            spec = stored_spec(run.config)
+            presenter = presenter_of(run)
+            spec = presenter.spec
             config = {"method": spec.settings[spec.known_by[-1]], **run.config}
             start = _cells(curve.folders.get(run.seed, name), curve.label, curve.choice)
             start += _cells(*map(config.get, _SETTINGS), " ".join(map(str, run.bands)), run.seed)
             end = _cells(*map(spec.settings.get, varied))
-            scores = spec.study.measurements(run)
+            scores = presenter.measurements
             if run.diverged_step is not None:
                 scores = [*scores, Score("train", None, "diverged by step", run.diverged_step)]
             for score in scores:
-                flags = is_outside(curve.spec, run, score), is_under_trained
+                flags = presenter.is_outside(score), is_under_trained
                 writer.writerow([*start, *_cells(*astuple(score), *flags), *end])
     return text.getvalue()
 

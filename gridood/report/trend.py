@@ -14,10 +14,10 @@ from gridood.report.curves import UNDER_TRAINED, Curve, Summary
 from gridood.report.fonts import legible
 from gridood.report.lines import blind_entry, legend_below, line_style, seeds_in_words
 from gridood.report.overlay import draw_axes, draw_line
+from gridood.report.presenter import INSIDE
 from gridood.report.style import BLIND_STYLE, literal_text, new_figure
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
-from gridood.runs.summary import INSIDE
 
 _COLUMNS, _LETTERS_TO_THE_INCH, _MOST_TICKS = 3, 10, 6
 # Values whose largest is this many times their least get a logarithmic axis.

@@ -25,6 +25,7 @@ from gridood.runs.plugins import Plugins
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute, provenance
 from gridood.runs.spec import Spec, resolve
+from gridood.runs.study import study_of
 
 _Path = str | os.PathLike[str]
 _WAYS_OUT = "choose another folder, or pass overwrite=True to replace it"
@@ -103,7 +104,7 @@ def run(
     config.check()
     config.warn_of_unused(stacklevel=3)  # those that `replace` brought
     # In a notebook, a value that a part reads may have changed since the spec was made.
-    config, inputs = config.study.read_inputs(config.with_digest(config.present_digest()))
+    config, inputs = study_of(config).read_inputs(config.with_digest(config.present_digest()))
 
     model: nn.Module | None
     with ranks.joined(place), reporting(progress) as report:
@@ -167,7 +168,7 @@ def evaluate(
     trained.recover_files(model.state_dict())
     tested = with_test_settings(trained, test_settings)
     tested.warn_of_unused(stacklevel=3)  # Past this function and its decorator.
-    tested, inputs = tested.study.read_test_inputs(tested, test_settings, folder is not None)
+    tested, inputs = study_of(tested).read_test_inputs(tested, test_settings, folder is not None)
     if edited_since(trained):
         # The scores are those of neither version's run.
         tested = tested.with_digest(f"{trained.plugin_digest} then {trained.present_digest()}")
@@ -186,7 +187,7 @@ def retest(
 ) -> Result:
     """The result of a spec that differs from the model's own only in how it is tested."""
     started = time.perf_counter()
-    tested.study.check_parts(tested, inputs)
+    study_of(tested).check_parts(tested, inputs)
     with folders.claimed(folder) if folder else contextlib.nullcontext():
         stored = None
         if folder and not overwrite:
@@ -194,7 +195,7 @@ def retest(
                 folders.checkpoints_of(tested, folder).load()
                 stored = folders.finished_result(folder, tested)
         with reporting(progress) as report:
-            scores, details = tested.study.test(tested, inputs, model, report)
+            scores, details = study_of(tested).test(tested, inputs, model, report)
         if stored:
             # The model may have been changed since, and the stored run holds its training time.
             if stored.scores != scores:

@@ -23,6 +23,7 @@ from gridood.runs.loading import serialize_weights, spec_in
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback, execute
 from gridood.runs.spec import PLUGIN_DIGEST, Spec, digest, stored_spec
+from gridood.runs.study import study_of
 
 WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
 
@@ -53,7 +54,7 @@ def run_in_folder(
     """
     if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
         raise SpecError("checkpoint_seconds", "a value from 0", checkpoint_seconds)
-    spec.study.check_device(spec, device)
+    study_of(spec).check_device(spec, device)
     if tensorboard:
         boards.require_package()
     log_folder = boards.log_folder(folder, spec) if tensorboard and ranks.rank() == 0 else None

@@ -21,6 +21,7 @@ from gridood.runs import checkpoints, results
 from gridood.runs.plugins import Plugins, load_plugins
 from gridood.runs.results import Result
 from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, stored_spec
+from gridood.runs.study import study_of
 
 ModelOrFolder = nn.Module | str | os.PathLike[str]
 
@@ -97,7 +98,7 @@ def load(
         spec.check()
         # Loading must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            model = spec.study.untrained(spec, result)
+            model = study_of(spec).untrained(spec, result)
         model.load_state_dict(state)
         vars(model)["fitted"] = _fitted_in(weights)
     except SpecError as error:

@@ -19,8 +19,6 @@ from pydantic import Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
 from gridood._runtime.files import write_files
 from gridood.errors import RunError
-from gridood.runs import summary
-from gridood.runs.spec import spec_type_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,10 +86,10 @@ class Result:
     plugins: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return summary.as_text(self)
+        return _presenter_of(self).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
+        return _presenter_of(self).as_html()
 
     def to_frame(self) -> "DataFrame":
         """The scores as a table, with the columns split, k, metric and value."""
@@ -103,7 +101,7 @@ class Result:
 
     def plot(self) -> "Figure":
         """Plot the run as a matplotlib figure, which a notebook shows and `savefig` saves."""
-        return spec_type_of(self.config["task"]).study.draw(self)
+        return _presenter_of(self).draw()
 
     def refuse_if_diverged(self) -> None:
         """Raise `RunError` if training diverged, in which case the run has no scores."""
@@ -119,6 +117,13 @@ class Result:
         for score in self.scores:
             grouped.setdefault(score.split, []).append(score)
         return grouped
+
+
+def _presenter_of(result: Result) -> Any:
+    # The one import from a layer above, so that a result can show itself in a notebook.
+    from gridood.report.presenter import presenter_of
+
+    return presenter_of(result)
 
 
 def read_result(folder: Path) -> Result:

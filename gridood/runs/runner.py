@@ -23,7 +23,7 @@ from gridood.profiling import phase
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
-from gridood.runs.study import Trainer
+from gridood.runs.study import Trainer, study_of
 
 # Given the step, the numbers of the validation that has just ended, and the model.
 Callback = Callable[[int, Mapping[str, float], Any], object]
@@ -48,7 +48,7 @@ def execute(
 
     If training diverges, the result has a `diverged_step` and no scores.
     """
-    study, notes = spec.study, resumed.notes if resumed else {}
+    study, notes = study_of(spec), resumed.notes if resumed else {}
     started = time.perf_counter() - notes.get("seconds", 0)
     study.check_device(spec, device)
     source_commit()  # It is read once, and the checkout may move on during a long run.

@@ -16,9 +16,6 @@ from gridood.runs.plugin_digest import digest_of
 from gridood.runs.plugins import load_plugins, source_of
 from gridood.runs.settings import Seed, Setting, Settings, settings_of
 
-if typing.TYPE_CHECKING:
-    from gridood.runs.study import Study
-
 BUDGETS = registry.BUDGETS
 SEED = Setting("seed", 0, Seed)
 # Among the settings of a run with outside parts, and its value if the run was stored without it.
@@ -46,7 +43,6 @@ class Spec(Generic[_Parts]):
     """
 
     # Each study's subclass states these.
-    study: ClassVar["Study[Any]"]
     # A dataclass. A field whose type is a Part is chosen by name, in the order of the fields.
     layout: ClassVar[type]
     # What a stored config means by a key that it lacks. These values never change.
@@ -376,11 +372,11 @@ def _fields_of(layout: type) -> dict[str, type[Settings]]:
 class AnyTask(registry.Part):
     """A task of any study. It decides which other parts a run has."""
 
-    spec_type: ClassVar[type[Spec[Any]]]
-
 
 def spec_type_of(task: object) -> type[Spec[Any]]:
-    return registry.find("task", task).spec_type
+    """The spec of the study whose tasks have this one's base class."""
+    part = registry.find("task", task)
+    return next(kind for kind in Spec.__subclasses__() if issubclass(part, kind.groups()["task"]))
 
 
 def stored_spec(config: Mapping[str, Any]) -> Spec[Any]:

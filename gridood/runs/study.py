@@ -1,22 +1,16 @@
 """What the runner needs to know of a study. Each paper's experiments are one study."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import nn
 
 from gridood._runtime.progress import Progress
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.exhibits import Exhibit
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.spec import Spec
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from gridood.runs.loading import OpenedRun
 
 _Spec = TypeVar("_Spec", bound=Spec[Any])
 
@@ -59,8 +53,7 @@ class Trainer(ABC):
 
 
 class Study(ABC, Generic[_Spec]):
-    # By kind of part and then by name. A run has the colour of the first of its parts here.
-    colours: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    spec_type: ClassVar[type[Spec[Any]]]
     # The settings whose values do not change how long a run takes.
     cost_free_settings: ClassVar[tuple[str, ...]] = ()
 
@@ -113,55 +106,16 @@ class Study(ABC, Generic[_Spec]):
         """How long its tests alone will take. A study with `test_settings` should say."""
         return self.estimate_seconds(spec, device)
 
-    def chance(self, spec: _Spec) -> float | None:
-        """The accuracy of guessing, where there are choices to guess among."""
-        return None
 
-    def guess_error(self, spec: _Spec, metric: str) -> float | None:
-        """How far from a perfect score guessing is, where that is known."""
-        return {"accuracy": 1 - (self.chance(spec) or 0), "error": 1.0}.get(metric)
+_S = TypeVar("_S", bound=type[Study[Any]])
+_studies: dict[type[Spec[Any]], Study[Any]] = {}
 
-    def repeats_training(self, spec: _Spec, split: str, k: int | None) -> bool:
-        """Whether this test region lies in the training range, and so belongs in no mean."""
-        return False
 
-    def blind_scores(self, result: Result) -> Mapping[tuple[str, int | None], float]:
-        """By split and region, where the choices give clues: the accuracy from those alone."""
-        return {}
+def register_study(study: _S) -> _S:
+    """Make the decorated class carry out every spec of its `spec_type`."""
+    _studies[study.spec_type] = study()
+    return study
 
-    def training_score(self, result: Result, test: str) -> float:
-        """How well the run learned what this test asks for."""
-        own = self.operation_score(result, "train", test)
-        return result.by_split()["train"][0].value if own is None else own
 
-    def asks_one_operation(self, spec: _Spec, test: str) -> bool:
-        """Whether this test has only one of several operations that are trained together."""
-        return False
-
-    def operation_score(self, result: Result, split: str, test: str) -> float | None:
-        """The training or validation score of that test's operation, if the run recorded it."""
-        return None
-
-    def aids(self, result: Result) -> list[str]:
-        """Any help that the run was given, which its label in a plot must own up to."""
-        return []
-
-    def shared_bands(self, result: Result) -> list[int]:
-        """The bands that one reasoner was trained to serve in turn, if there are several."""
-        return []
-
-    def notes(self, result: Result) -> list[str]:
-        """What must be known to read the run's scores rightly."""
-        return list(result.details.get("notes", ()))
-
-    def measurements(self, result: Result) -> list[Score]:
-        """The numbers of a run that go into a report's table."""
-        return result.scores
-
-    @abstractmethod
-    def draw(self, result: Result) -> "Figure":
-        """The picture of one run. matplotlib is slow to import, so import it only here."""
-
-    def exhibits(self, run: "OpenedRun", problems: int, progress: Progress) -> Iterable[Exhibit]:
-        """The sections of the run's page, from at most this many problems of each split."""
-        return [Exhibit("The run", "This study shows only its plot.", [self.draw(run.result)])]
+def study_of(spec: _Spec) -> Study[_Spec]:
+    return _studies[type(spec)]

@@ -13,12 +13,12 @@ from gridood._runtime.files import folder_from
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
+from gridood.report.presenter import presenter_of
 from gridood.runs import results
 from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
-from gridood.runs.summary import is_outside
 from gridood.studies.catalogue import reported_budgets
 from gridood.sweeps.executor import Executor, unfinished
 from gridood.sweeps.grid import Grid, plan_grid
@@ -75,15 +75,16 @@ class SweepResult:
 
         names, flagged = [*self.varied, "seed"], self._under_trained()
         columns = ["split", "k", "metric", "value", "outside", "under_trained"]
+        presenters = {spec: presenter_of(result) for spec, result in self.results.items()}
         rows = [
             [
                 *map(spec.settings.get, names),
                 *astuple(score),
-                is_outside(spec, result, score),
+                presenter.is_outside(score),
                 condition_of(spec) in flagged,
             ]
-            for spec, result in self.results.items()
-            for score in result.scores
+            for spec, presenter in presenters.items()
+            for score in presenter.result.scores
         ]
         names = [f"setting_{name}" if name in columns else name for name in names]
         return pandas.DataFrame(rows, columns=names + columns).astype({"k": "Int64"})

@@ -17,6 +17,7 @@ from gridood.runs.loading import load
 from gridood.runs.plugin_digest import digest_of
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
+from gridood.runs.study import study_of
 from gridood.sweeps.retesting import trained_beside
 from gridood.sweeps.store import Store
 
@@ -58,7 +59,7 @@ def refuse_edits(spec: Spec[Any]) -> None:
 
 def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progress) -> Result:
     """Do what is left of one run. One that diverges is a finding, and is stored like any other."""
-    spec, inputs = spec.study.read_inputs(spec)
+    spec, inputs = study_of(spec).read_inputs(spec)
     place, ways_out = resolve_device(device), "move it away to start that run again"
     begun = any((folder / name).exists() for name in (results.RESULT_FILE, CHECKPOINT_FILE))
     if spec.test_settings and not begun and (trained := trained_beside(spec, folder)):

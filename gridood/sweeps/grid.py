@@ -9,6 +9,7 @@ from typing import Any
 
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.runs.spec import Spec, resolve
+from gridood.runs.study import study_of
 from gridood.sweeps.executor import Executor, check_count
 
 _MAX_RUNS = 100_000
@@ -51,8 +52,8 @@ def plan_grid(
             spec = resolve(settings_with(values))
             given |= spec.given
             used |= spec.given.keys() - spec.unused
-            spec, inputs = spec.study.read_inputs(spec)
-            spec.study.check_parts(spec, inputs)
+            spec, inputs = study_of(spec).read_inputs(spec)
+            study_of(spec).check_parts(spec, inputs)
             executor.check_run(spec.replace(seed=spec.seed + seeds - 1))
         except SpecError as error:
             error.complaint += label and f" (with {label})"

@@ -12,6 +12,7 @@ from gridood._runtime.devices import resolve_device, worker_devices
 from gridood._runtime.progress import Progress
 from gridood.errors import one_line
 from gridood.runs.spec import Spec
+from gridood.runs.study import study_of
 from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
 from gridood.sweeps.retesting import retests_among
 from gridood.sweeps.workers import CONTEXT, Submit, start_workers, worker
@@ -31,7 +32,7 @@ class Processes(Executor):
         resolve_device(self.device)
 
     def check_run(self, spec: Spec[Any]) -> None:
-        spec.study.check_device(spec, resolve_device(self.device))
+        study_of(spec).check_device(spec, resolve_device(self.device))
 
     def devices(self, runs: int) -> list[str]:
         return worker_devices(self.device, self.workers)[:runs]
@@ -117,7 +118,9 @@ def start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[Sweep]:
 
 def _estimate(spec: Spec[Any], is_retest: bool) -> float:
     refuse_edits(spec)
-    estimate = spec.study.estimate_test_seconds if is_retest else spec.study.estimate_seconds
+    estimate = (
+        study_of(spec).estimate_test_seconds if is_retest else study_of(spec).estimate_seconds
+    )
     return estimate(spec, worker["device"])
 
 
@@ -135,7 +138,7 @@ def _train(place: int, spec: Spec[Any], folder: Path) -> str:
 
 def _cost_class(spec: Spec[Any]) -> Spec[Any]:
     """One spec for all those that differ only in settings that cost nothing."""
-    free = ("seed", *spec.study.cost_free_settings)
+    free = ("seed", *study_of(spec).cost_free_settings)
     return spec.stored({name: v for name, v in spec.settings.items() if name not in free})
 
 

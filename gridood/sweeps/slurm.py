@@ -18,6 +18,7 @@ from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError, one_line
 from gridood.runs import results
 from gridood.runs.spec import Spec
+from gridood.runs.study import study_of
 from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
 from gridood.sweeps.sbatch import query, submission_environment, with_gpu_request
 from gridood.sweeps.store import read_store
@@ -77,7 +78,7 @@ class Cluster(Executor):
     def check_run(self, spec: Spec[Any]) -> None:
         # The machine that submits to Slurm need not have the jobs' GPUs or memory.
         if self.kind == "local":
-            spec.study.check_device(spec, resolve_device(self.device))
+            study_of(spec).check_device(spec, resolve_device(self.device))
 
     def run(self, folders: Folders, progress: Progress) -> list[str]:
         return run_on_cluster(self, folders, progress)

@@ -15,6 +15,7 @@ from gridood.errors import RunError, SpecError
 from gridood.runs import results
 from gridood.runs.loading import spec_of
 from gridood.runs.spec import Spec, digest
+from gridood.runs.study import study_of
 
 MANIFEST_FILE = "gridood-sweep.json"
 
@@ -63,7 +64,7 @@ def _add_run(store: Store, folder: Path) -> None:
     result, path = results.read_result(folder), folder / results.RESULT_FILE
     spec, splits = spec_of(result, path), result.by_split().keys()
     try:
-        expected = spec.study.splits(spec) if result.diverged_step is None else set()
+        expected = study_of(spec).splits(spec) if result.diverged_step is None else set()
         earlier = store.folders.get(spec)
     except SpecError as error:
         raise RunError(f"{path} is damaged or needs a newer gridood: {error}") from error

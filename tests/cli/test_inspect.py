@@ -16,6 +16,7 @@ import torch
 import gridood
 from gridood._runtime.progress import silent
 from gridood.cli import main
+from gridood.report.presenter import presenter_of
 from gridood.runs.exhibits import Gallery, Table
 from gridood.runs.loading import open_run
 from gridood.studies.relations.insides.maps import Bins
@@ -44,7 +45,10 @@ def trained(task="analogy", out=None, **settings):
 
 def exhibits(run, problems=40):
     opened = open_run(run, "cpu")
-    return {shown.title: shown for shown in opened.spec.study.exhibits(opened, problems, silent)}
+    return {
+        shown.title: shown
+        for shown in presenter_of(opened.result).exhibits(opened, problems, silent)
+    }
 
 
 def sections(page):

@@ -21,6 +21,7 @@ from gridood.report.overlay import draw_overlay
 from gridood.report.style import png
 from gridood.runs import results
 from gridood.runs.results import Result, Score, Validation
+from gridood.runs.study import study_of
 from gridood.sweeps.store import extend_manifest, read_store
 
 MINE = gridood.spec("analogy", budget="smoke", steps=7)
@@ -34,7 +35,7 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
 
 def made_up(spec, value=0.5):
     scores = [Score(split, None, "accuracy", value) for split in ("train", "validation")]
-    tests = sorted(spec.study.splits(spec) - {"train", "validation"})
+    tests = sorted(study_of(spec).splits(spec) - {"train", "validation"})
     scores += [Score(split, k, "accuracy", value) for split in tests for k in (1, 2)]
     return Result(spec.config, spec.seed, [8], [], scores, [Validation(7, 1.0, value)])
 

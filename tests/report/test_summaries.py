@@ -11,11 +11,11 @@ from gridood.cli.display import print_result
 from gridood.report.curves import Curve
 from gridood.report.overlay import draw_overlay
 from gridood.report.page import Section
+from gridood.report.presenter import presenter_of
 from gridood.report.score_table import mean_scores, score_rows
 from gridood.report.table import render_table
 from gridood.report.trend import draw_trend
 from gridood.runs.results import Result, Score, Validation
-from gridood.runs.summary import rows_of
 from gridood.studies.relations.figures.far_tests import draw_tests
 from gridood.studies.sweep import SweepResult
 from gridood.tasks.blind import blind_accuracy
@@ -65,7 +65,7 @@ def test_every_summary_leaves_out_the_training_range(task, settings, inside):
     assert {n: mean for n, mean in means.items() if INSIDE in n} == {
         f"{kind} {INSIDE}": 1 for kind, _ in inside
     }
-    for name, _, _, mean, *_ in rows_of(result)[3:]:
+    for name, _, _, mean, *_ in presenter_of(result).rows()[3:]:
         assert mean == ("100.00%" if INSIDE in name else "20.00%")
     for panel in result.plot().axes[1:]:
         assert panel.get_title().endswith("20.0% to 20.0%")
@@ -141,7 +141,7 @@ def test_lattice_and_relation_foils_have_their_blind_baseline_beside_the_score(c
     # A result that was stored without them gets the same ones.
     for shown in (result, replace(result, details={})):
         curve = Curve("a", (shown,))
-        rows = {row[0]: row[-1] for row in rows_of(shown)}
+        rows = {row[0]: row[-1] for row in presenter_of(shown).rows()}
         assert (rows["translation/lattice"], rows["translation/near"]) == (f"{value:.2%}", "")
         assert mean_scores(curve)["translation/lattice (blind)"].mean == value
         assert next(r["value"] for r in csv_rows(curve) if "blind" in r["metric"]) == str(value)

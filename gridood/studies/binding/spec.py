@@ -61,6 +61,3 @@ class BindingSpec(Spec[Parts]):
     def strengths(self) -> tuple[float, ...]:
         """Leabra's relative strengths of the five layers that the hidden layer hears."""
         return (1.0, 1.0, self.location_strength, self.object_strength, self.relation_strength)
-
-
-BindingTask.spec_type = BindingSpec

@@ -1,9 +1,9 @@
-"""A binding run, as the runner sees it: train, test, and look inside."""
+"""A binding run, as the runner sees it: train a network, and test it."""
 
 import itertools
 import time
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -11,19 +11,14 @@ from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.exhibits import Exhibit
-from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Result, Score, Validation
-from gridood.runs.study import Study, Trainer
+from gridood.runs.study import Study, Trainer, register_study
 from gridood.studies.binding.evaluation import break_down, evaluate
 from gridood.studies.binding.loop import Training, epoch_batches, epoch_steps
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import SPLITS, TRAIN, trained_swapped
 from gridood.studies.binding.units import describe_units
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _TIMED_STEPS, _SECONDS_BESIDE_TRAINING = 8, 2.0
 
@@ -53,16 +48,9 @@ class _Trainer(Trainer):
         return self.steps
 
 
+@register_study
 class Binding(Study[BindingSpec]):
-    colours: ClassVar = {
-        "rule": {
-            "leabra": "#0072b2",
-            "chl": "#e69f00",
-            "almeida-pineda": "#009e73",
-            "almeida-pineda-symmetric": "#cc79a7",
-            "backprop": "#999933",
-        }
-    }
+    spec_type = BindingSpec
     cost_free_settings = ("hebbian_share",)
 
     def check_device(self, spec: BindingSpec, device: torch.device) -> None:
@@ -117,23 +105,3 @@ class Binding(Study[BindingSpec]):
             model.network.largest_weight()  # waits for a GPU
         per_step = (time.perf_counter() - started) / len(batches)
         return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * epoch_steps(spec)
-
-    def measurements(self, result: Result) -> list[Score]:
-        return result.scores + [
-            Score(split, None, f"error: {part}", value)
-            for split, errors in result.details.get("errors", {}).items()
-            for part, value in errors.items()
-        ]
-
-    def draw(self, result: Result) -> "Figure":
-        from gridood.studies.binding.figures.plots import draw_run
-
-        return draw_run(result)
-
-    def exhibits(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Exhibit]:
-        from gridood.studies.binding.exhibits import exhibits
-
-        return exhibits(run.result)
-
-
-BindingSpec.study = Binding()

@@ -11,6 +11,7 @@ from gridood._runtime.progress import Progress
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
 from gridood.report.files import write_beside_others
+from gridood.report.presenter import presenter_of
 from gridood.report.style import literal_text
 from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
@@ -70,4 +71,4 @@ def inspect(
 
 @literal_text
 def _page_of(run: OpenedRun, problems: int, progress: Progress) -> str:
-    return render(run, run.spec.study.exhibits(run, problems, progress))
+    return render(run, presenter_of(run.result).exhibits(run, problems, progress))

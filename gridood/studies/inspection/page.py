@@ -14,8 +14,8 @@ from torch import Tensor
 
 from gridood._runtime.text import format_value, printable
 from gridood.report.page_style import STYLE
+from gridood.report.presenter import presenter_of
 from gridood.report.style import ACCENT, png
-from gridood.runs import summary
 from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
 from gridood.runs.loading import OpenedRun
 
@@ -38,7 +38,7 @@ _SHRINKS_TO = 0.55
 
 
 def render(run: OpenedRun, exhibits: Iterable[Exhibit]) -> str:
-    page, title = Element("html", lang="en"), summary.title_of(run.result)
+    page, title = Element("html", lang="en"), presenter_of(run.result).title()
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
     _add(head, "title", f"gridood: {title}")
@@ -60,10 +60,12 @@ def _scores(run: OpenedRun) -> Exhibit:
     if not run.result.scores:
         return Exhibit("Scores", f"There are none: {run.why_no_model}.")
     columns = [
-        column for column in zip(*summary.rows_of(run.result), strict=True) if any(column[1:])
+        column for column in zip(*presenter_of(run.result).rows(), strict=True) if any(column[1:])
     ]
     table = Table(list(zip(*columns, strict=True)))
-    return Exhibit("Scores", "The run's stored scores.", [table, *summary.notes_of(run.result)])
+    return Exhibit(
+        "Scores", "The run's stored scores.", [table, *presenter_of(run.result).note_lines()]
+    )
 
 
 def _add_exhibit(parent: Element, exhibit: Exhibit) -> None:

@@ -166,6 +166,3 @@ def _weights_behind_code(spec: RelationsSpec) -> int:
 
 def _weights_in(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
-
-
-TaskPart.spec_type = RelationsSpec

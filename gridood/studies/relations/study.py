@@ -1,8 +1,8 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
 
@@ -12,34 +12,29 @@ from gridood._runtime.progress import Progress
 from gridood.errors import DataError, DataWarning, SpecError
 from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.exhibits import Exhibit
-from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.settings import settings_of
-from gridood.runs.spec import stored_spec
-from gridood.runs.study import Study, Trainer
-from gridood.studies.relations.bands import BandChoice, refuse_shut_gates, tied_bands
+from gridood.runs.study import Study, Trainer, register_study
+from gridood.studies.relations.bands import BandChoice, refuse_shut_gates
 from gridood.studies.relations.coverage import check_coverage, left_out_text, regions_left_out
 from gridood.studies.relations.damage import Damage
 from gridood.studies.relations.evaluation import evaluate_operations
-from gridood.studies.relations.figures import reading
-from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.loop import train
 from gridood.studies.relations.own_data.loading import with_data
-from gridood.studies.relations.own_data.notes import describe_files, on_unfitted_result
+from gridood.studies.relations.own_data.notes import describe_files
 from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
 from gridood.studies.relations.spec import RelationsSpec, check_memory
 from gridood.studies.relations.stages import score, untrained_model
 from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.timing import estimate_seconds
+from gridood.tasks.blind import blind_accuracy
+from gridood.tasks.foils import LATTICE, RELATION
 from gridood.tasks.problems import TRAIN, VALIDATION
 from gridood.tasks.task import Task
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _GATES = "selection/gates"  # in a checkpoint
 _SEARCHED_QUICKLY = 8192  # training problems
+_FEWEST_BLIND, _MOST_BLIND = 200, 10_000
 
 
 class _Trainer(Trainer):
@@ -76,8 +71,9 @@ class _Trainer(Trainer):
         return {} if self._choice.gates is None else {"gates": self._choice.gates.tolist()}
 
 
+@register_study
 class Relations(Study[RelationsSpec]):
-    colours = COLOURS
+    spec_type = RelationsSpec
     cost_free_settings = ("penalty_weight", "smoothing", "fixed_band")
 
     def read_inputs(
@@ -144,7 +140,7 @@ class Relations(Study[RelationsSpec]):
             model.task = trained_on
         if warps := model.network.warps:
             details["warps"] = list(warps.names)
-        if model.readout.metric == "accuracy" and (blind := reading.blind_scores(spec, inputs)):
+        if model.readout.metric == "accuracy" and (blind := blind_scores(spec, inputs)):
             details["blind"] = blind
         details |= describe_files(spec, inputs)
         details |= spec.parts.task.details()
@@ -163,66 +159,6 @@ class Relations(Study[RelationsSpec]):
 
     def estimate_test_seconds(self, spec: RelationsSpec, device: str) -> float:
         return estimate_seconds(spec, device, trains=False)
-
-    def chance(self, spec: RelationsSpec) -> float | None:
-        return 1 / spec.choices if spec.parts.readout.can_guess else None
-
-    def guess_error(self, spec: RelationsSpec, metric: str) -> float | None:
-        return reading.guess_mse(spec) if metric == "mse" else super().guess_error(spec, metric)
-
-    repeats_training = staticmethod(reading.repeats_training)
-    asks_one_operation = staticmethod(reading.asks_one_operation)
-    operation_score = staticmethod(reading.operation_score)
-    aids = staticmethod(reading.warps_used)
-
-    def blind_scores(self, result: Result) -> Mapping[tuple[str, int | None], float]:
-        blind = result.details.get("blind", {})
-        if not blind and any("/" in s.split and s.metric == "accuracy" for s in result.scores):
-            blind = reading.blind_scores_again(stored_spec(result.config))
-        scored = {(score.split, score.k) for score in result.scores}
-        found = {(name, int(k)): value for name, own in blind.items() for k, value in own.items()}
-        return {region: value for region, value in found.items() if region in scored}
-
-    def training_score(self, result: Result, test: str) -> float:
-        is_damaged = stored_spec(result.config).parts.damage.in_effect
-        # The curve of validations is of intact cells, and is there if the training file is not.
-        if result.history and (is_damaged or TRAIN.name not in result.by_split()):
-            best = max if result.scores[0].metric == "accuracy" else min
-            return best(validation.value for validation in result.history)
-        return super().training_score(result, test)
-
-    def shared_bands(self, result: Result) -> list[int]:
-        spec: Any = stored_spec(result.config)
-        if not spec.parts.readout.shares_bands:
-            return []
-        tied = tied_bands(BandChoice(tuple(result.bands), tuple(result.band_scores)), spec)
-        # Training draws from the whole span, whether or not each band within it ties.
-        return list(range(min(tied), max(tied) + 1)) if len(tied) > 1 else []
-
-    def notes(self, result: Result) -> list[str]:
-        if "notes" in result.details or not result.config.get("data"):
-            return super().notes(result)
-        spec: Any = stored_spec(result.config)
-        return on_unfitted_result(spec)
-
-    def measurements(self, result: Result) -> list[Score]:
-        operations = [
-            Score(split, None, f"{result.scores[0].metric}: {operation}", value)
-            for split, scores in result.details.get("operations", {}).items()
-            for operation, value in scores.items()
-        ]
-        blind = self.blind_scores(result).items()
-        return result.scores + operations + [Score(*at, "blind baseline", v) for at, v in blind]
-
-    def draw(self, result: Result) -> "Figure":
-        from gridood.studies.relations.figures.run_plot import draw_run
-
-        return draw_run(result)
-
-    def exhibits(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Exhibit]:
-        from gridood.studies.relations.insides.exhibits import exhibits
-
-        return exhibits(run, problems, progress)
 
 
 def _on_cells(spec: RelationsSpec, task: Task, notes: list[str]) -> dict[str, Any]:
@@ -248,4 +184,11 @@ def _by_operation(model: Model, spec: RelationsSpec) -> dict[str, Any]:
     return {"operations": {s.name: evaluate_operations(model, s, n) for s, n in counts.items()}}
 
 
-RelationsSpec.study = Relations()
+def blind_scores(spec: RelationsSpec, task: Task) -> dict[str, dict[str, float]]:
+    """By split and region, for the foils that form a pattern around the answer."""
+    found: dict[str, dict[str, float]] = {}
+    count = min(max(spec.test_problems, _FEWEST_BLIND), _MOST_BLIND)
+    for split in task.test_splits if spec.parts.readout.can_guess else ():
+        if split.k and split.foils in (LATTICE, RELATION):
+            found.setdefault(split.name, {})[str(split.k)] = blind_accuracy(task, split, count)
+    return found

@@ -6,6 +6,7 @@ import time
 import torch
 
 from gridood.runs.runner import execute
+from gridood.runs.study import study_of
 from gridood.studies.relations.spec import RelationsSpec
 
 # Timing a run this short would take about as long as the run.
@@ -26,7 +27,7 @@ def estimate_seconds(spec: RelationsSpec, device: str, trains: bool = True) -> f
         ends = [stamps.get((stage, done, False), 0) for done in (_WARM_STEPS, last)]
         return (ends[1] - ends[0]) / _TIMED_STEPS
 
-    spec, task = spec.study.read_inputs(spec)
+    spec, task = study_of(spec).read_inputs(spec)
     brief = spec.replace(steps=last, validate_every=last, gate_steps=last)
     brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
     _, result = execute(brief, task, torch.device(device), stamp)

@@ -9,6 +9,7 @@ import gridood
 from gridood.cli import main
 from gridood.errors import DataError
 from gridood.report.curves import Curve
+from gridood.runs.study import study_of
 from gridood.sweeps.store import read_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::gridood.errors.DataWarning")
@@ -36,7 +37,7 @@ def run(table, **settings):
 
 def read(table, **settings):
     spec = spec_for(table, **settings)
-    return spec.study.read_inputs(spec)[0]
+    return study_of(spec).read_inputs(spec)[0]
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from gridood.parts import StoredProblems, TaskPart
 from gridood.runs.results import read_result
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
+from gridood.studies.relations.presenter import guess_mse, regions_inside
 from gridood.studies.relations.tasks import split_names
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.arithmetic import Arithmetic
@@ -300,9 +301,8 @@ def test_test_files_are_scored_without_the_training_file(fate, capsys):
 def test_a_report_reads_the_scores_by_the_files_region():
     spec, _ = read(data=save("own.csv", PLACES["near 50,000"]), code="place", readout="regression")
     plain = gridood.spec("analogy", code="place", readout="regression")
-    study = spec.study
-    assert [study.repeats_training(each, "scale", 1) for each in (plain, spec)] == [True, False]
-    assert study.guess_error(spec, "mse") == pytest.approx(study.guess_error(plain, "mse"), rel=0.1)
+    assert [("scale", 1) in regions_inside(each) for each in (plain, spec)] == [True, False]
+    assert guess_mse(spec) == pytest.approx(guess_mse(plain), rel=0.1)
 
 
 def test_a_bad_test_file_stops_the_run_before_it_starts(capsys):

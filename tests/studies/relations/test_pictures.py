@@ -19,11 +19,13 @@ from gridood.report.page_style import STYLE
 from gridood.report.plans import FigurePlan, Line, runs_needed
 from gridood.report.score_table import mean_scores
 from gridood.runs.results import Result, Score
+from gridood.runs.study import study_of
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.band_plots import draw_bands
 from gridood.studies.relations.figures.claims import GUESS_MSE
 from gridood.studies.relations.figures.far_tests import draw_tests
 from gridood.studies.relations.figures.headline_plot import draw_headline
+from gridood.studies.relations.presenter import guess_mse
 
 PLANS = all_plans("quick")
 ANALOGY, ARITHMETIC = gridood.spec("analogy"), gridood.spec("arithmetic")
@@ -32,7 +34,7 @@ OWN = {split: {"add": 1.0, "multiply": 0.8} for split in ("train", "validation")
 
 def made_up(spec, tests=(0.9, 0.2, 0.4), trained=0.9, metric="accuracy", **fields):
     scores = [Score(split, None, metric, trained) for split in ("train", "validation")]
-    for split in sorted(spec.study.splits(spec) - {"train", "validation"}):
+    for split in sorted(study_of(spec).splits(spec) - {"train", "validation"}):
         scores += [Score(split, k, metric, value) for k, value in enumerate(tests, start=1)]
     return replace(Result(spec.config, spec.seed, [8], [], scores), **fields)
 
@@ -90,7 +92,7 @@ def test_a_line_is_under_trained_only_for_the_operation_that_it_did_not_learn():
 
 def test_a_squared_error_is_set_against_that_of_guessing():
     spec = ANALOGY.replace(readout="regression")
-    assert spec.study.guess_error(spec, "mse") == pytest.approx(GUESS_MSE, rel=0.01)
+    assert guess_mse(spec) == pytest.approx(GUESS_MSE, rel=0.01)
     assert [curve(spec, trained=at, metric="mse").learned for at in (0.015, 0.016)] == [True, False]
 
 

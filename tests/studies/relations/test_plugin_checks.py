@@ -9,6 +9,7 @@ from torch import nn
 import gridood
 from gridood import parts
 from gridood.runs import registry
+from gridood.runs.study import study_of
 from gridood.studies.relations import study
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.problems import TRAIN, VALIDATION, Split
@@ -117,11 +118,11 @@ def test_gridoods_own_tasks_would_pass_and_are_not_checked(name, settings, monke
     gridood.register("task", "mine")(type("Mine", (registry.find("task", name),), {}))
     own = gridood.spec(name, budget="smoke", **settings)
     mine = own.stored({**own.settings, "task": "mine"})
-    own.study.check_parts(mine, mine.parts.task.build())
+    study_of(own).check_parts(mine, mine.parts.task.build())
 
     task = own.parts.task.build()
     monkeypatch.setattr(type(task), "problems", lambda *_: pytest.fail("problems were made"))
-    own.study.check_parts(own, task)
+    study_of(own).check_parts(own, task)
 
 
 def test_a_stored_run_of_a_faulty_task_loads_but_gets_no_new_scores(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from gridood.report.curves import Curve, summarize
 from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
 from gridood.report.marks import draw_stated, stated_entries
+from gridood.report.presenter import presenter_of
 from gridood.report.style import colour_of, new_figure
 from gridood.runs.results import Result
-from gridood.runs.summary import under_trained_at
 
 _TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
 _QUESTIONS = ("what", "where", "relation-obj", "relation-loc")
@@ -39,7 +39,7 @@ def draw_run(result: Result) -> Figure:
             panel.set(title=f"diverged by step {result.diverged_step}", xticks=[])
     for panel in (learning, *tests):
         _error_axis(panel)
-    flag = "" if under_trained_at(result) is None else " (under-trained)"
+    flag = "" if presenter_of(result).under_trained_at is None else " (under-trained)"
     figure.suptitle(
         f"binding: rule {config['rule']}, {config['agent_locations']} × {config['patients']}, "
         f"{config['budget']} budget, seed {result.seed}{flag}"

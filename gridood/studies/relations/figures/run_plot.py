@@ -1,12 +1,14 @@
 """The picture of one run: its band scores, its learning curve and its test regions."""
 
 import textwrap
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gridood.report.fonts import legible, with_fonts
+from gridood.report.presenter import Presenter, presenter_of
 from gridood.report.style import (
     BLIND_STYLE,
     MUTED,
@@ -19,12 +21,11 @@ from gridood.report.style import (
     shade_regions,
 )
 from gridood.runs.results import Result, Score
-from gridood.runs.spec import spec_type_of, stored_spec
-from gridood.runs.summary import blind_scores, is_outside, shared_bands, under_trained_at
 
 
 @literal_text
 def draw_run(result: Result) -> Figure:
+    run = presenter_of(result)
     regions = {
         name: scores for name, scores in result.by_split().items() if scores[0].k is not None
     }
@@ -37,14 +38,14 @@ def draw_run(result: Result) -> Figure:
 
     if result.band_scores:
         names = result.details.get("band_names")
-        draw_band_scores(axes.pop(0), result.band_scores, result.bands, names, shared_bands(result))
+        draw_band_scores(axes.pop(0), result.band_scores, result.bands, names, run.shared_bands)
     learning, *tests = axes
     if files:
-        _draw_files(tests[-1], result, files)
+        _draw_files(tests[-1], run, files)
         tests.pop().sharey(learning)
     _draw_learning(learning, result)
     for panel, scores in zip(tests, regions.values(), strict=True):
-        _draw_regions(panel, result, scores)
+        _draw_regions(panel, run, scores)
         panel.sharey(learning)
     if result.scores:
         for panel, split in zip(axes, ("", *regions, ""), strict=False):
@@ -56,11 +57,11 @@ def draw_run(result: Result) -> Figure:
     else:
         learning.set_title(f"validation: diverged by step {result.diverged_step}")
 
-    config, flag = result.config, "" if under_trained_at(result) is None else " (under-trained)"
+    config, flag = result.config, "" if run.under_trained_at is None else " (under-trained)"
     title = (
         f"{config['task']}: method {config['method']}, {config['reasoner']}, "
         f"{config['budget']} budget, seed {result.seed}"
-        + "".join(f", with a {aid}" for aid in spec_type_of(config["task"]).study.aids(result))
+        + "".join(f", with a {suffix}" for suffix in run.label_suffixes)
         + flag
     )
     figure.suptitle(legible(title))
@@ -76,12 +77,12 @@ def _draw_learning(panel: Axes, result: Result) -> None:
     panel.set(title="validation", xlabel="training step", xlim=(0, None))
 
 
-def _draw_regions(panel: Axes, result: Result, scores: list[Score]) -> None:
+def _draw_regions(panel: Axes, run: Presenter[Any], scores: list[Score]) -> None:
+    result, blind = run.result, run.blind_scores
     regions, values = [score.k or 0 for score in scores], [score.value for score in scores]
     panel.plot(regions, values, color=colour_of(result.config), marker="o")
     style = ".1%" if scores[0].metric == "accuracy" else ".3g"
-    spec, blind = stored_spec(result.config), blind_scores(result)
-    outside = {score.k: score.value for score in scores if is_outside(spec, result, score)}
+    outside = {score.k: score.value for score in scores if run.is_outside(score)}
     shade_regions(panel, [k for k in regions if k not in outside], result)
     spanned = outside.values() or values
     span = f"{min(spanned):{style}} to {max(spanned):{style}}"
@@ -94,8 +95,9 @@ def _draw_regions(panel: Axes, result: Result, scores: list[Score]) -> None:
     draw_region_axis(panel, result, regions)
 
 
-def _draw_files(panel: Axes, result: Result, scores: list[Score]) -> None:
+def _draw_files(panel: Axes, run: Presenter[Any], scores: list[Score]) -> None:
     """A bar for each test file. One that overlaps the training data is hatched."""
+    result = run.result
     facts = [result.details["test_files"][score.split] for score in scores]
     overlaps = [bool(file.get("inside") or file["repeated"]) for file in facts]
     places, values = range(len(scores)), [score.value for score in scores]
@@ -107,8 +109,7 @@ def _draw_files(panel: Axes, result: Result, scores: list[Score]) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     labels = [f"{value:{style}}" for value in values]
     panel.bar_label(bars, labels, label_type="center", fontsize=8, bbox=box)
-    spec = stored_spec(result.config)
-    if scores[0].metric == "accuracy" and spec.study.chance(spec):
+    if scores[0].metric == "accuracy" and run.chance:
         chances = [1 / file["choices"] for file in facts]
         starts, ends = ([place + half for place in places] for half in (-0.5, 0.5))
         panel.hlines(chances, starts, ends, MUTED, "dashed")

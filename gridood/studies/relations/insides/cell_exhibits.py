@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gridood._runtime.text import printable
 from gridood.nn.model import Model
+from gridood.report.presenter import presenter_of
 from gridood.report.style import MUTED, ORANGE, draw_band_scores, new_figure
 from gridood.runs.exhibits import Exhibit, Gallery, Tile
 from gridood.runs.loading import OpenedRun
@@ -44,7 +45,7 @@ def band_scores(run: OpenedRun) -> Exhibit:
     names = [printable(name) for name in result.details.get("band_names", ())]
     figure = new_figure(6, 2.7 + min(4, 0.05 * max(map(len, names), default=0)))
     panel = figure.subplots()
-    shared = run.spec.study.shared_bands(result)
+    shared = presenter_of(result).shared_bands
     draw_band_scores(panel, result.band_scores, result.bands, names, shared)
     panel.set_ylabel("log-determinant")
     panel.spines[["top", "right"]].set_visible(False)

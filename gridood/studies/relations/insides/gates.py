@@ -14,6 +14,7 @@ from gridood.errors import DataError, RunError
 from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.plugins import Plugins
+from gridood.runs.study import study_of
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.insides.selection import open_relations_run
 from gridood.studies.relations.stages import untrained_model
@@ -127,7 +128,7 @@ def _learned(run: OpenedRun, refit: bool) -> Gates:
     spec, bands, model = run.spec, tuple(run.result.bands), run.model
     if model is None:
         with torch.random.fork_rng(devices=[]):
-            model = spec.study.untrained(spec, run.result)
+            model = study_of(spec).untrained(spec, run.result)
     if (factors := model.network.attention.cell_factors()) is None:
         raise RunError(f"method {spec.method} has no gates")
     if run.model is None or refit:
@@ -138,7 +139,7 @@ def _learned(run: OpenedRun, refit: bool) -> Gates:
 
 def _chosen_again(run: OpenedRun, progress: Progress) -> BandChoice:
     try:
-        spec, task = run.spec.study.read_inputs(run.spec)
+        spec, task = study_of(run.spec).read_inputs(run.spec)
     except DataError:
         # Band selection needs the training region alone, and its scores are checked afterwards.
         spec, task = run.spec, run.spec.parts.task.build()

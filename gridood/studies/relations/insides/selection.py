@@ -21,6 +21,7 @@ from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.stages import split_counts
+from gridood.studies.relations.study import Relations
 from gridood.tasks.problems import VALIDATION, Problems, Split
 
 Rows = int | Sequence[int] | ArrayLike | None
@@ -125,7 +126,7 @@ def select(
 
 def every_split(model: Model, spec: Any) -> tuple[Selection, Mapping[str, str]]:
     """All that a run is scored on, and a message for each split whose file has moved or changed."""
-    spec, task = spec.study.read_inputs(spec, may_lose=(spec.data, *spec.parts.task.test_data))
+    spec, task = Relations().read_inputs(spec, may_lose=(spec.data, *spec.parts.task.test_data))
     rows = {split: range(count) for split, count in split_counts(model, task, spec).items()}
     return Selection(model, spec, rows, task.problems), task.lost
 
