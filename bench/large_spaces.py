@@ -21,7 +21,7 @@ import gridood
 from gridood._runtime.devices import describe_hardware
 from gridood._runtime.progress import silent
 from gridood.studies.relations.batches import batches
-from gridood.studies.relations.step import make_optimizer, train_step
+from gridood.studies.relations.trainer import RelationsTrainer
 from gridood.tasks.problems import Problems, Split
 
 CPU = torch.device("cpu")
@@ -34,10 +34,10 @@ SPACES = {
 def stepper(spec: gridood.Spec) -> Callable[[], object]:
     """A training step from generation to update, and a batch of the farthest test region."""
     model = spec.build_model([8])
-    optimizer, stream = make_optimizer(model, spec), batches(model.task, spec, CPU)
+    trainer, stream = RelationsTrainer(spec, model), batches(model.task, spec, CPU)
 
     def step() -> None:
-        train_step(model, optimizer, next(stream))
+        trainer.update(next(stream), model.loss)
         with torch.no_grad():
             model.measure(model.task.problems(Split("translation", 9), torch.arange(64)))
 
@@ -68,7 +68,7 @@ def short_run(space: str) -> dict[str, float]:
 def input_share() -> dict[str, float]:
     spec = gridood.spec("analogy", budget="paper")
     model = spec.build_model([8])
-    optimizer = make_optimizer(model, spec)
+    trainer = RelationsTrainer(spec, model)
     first, second = (batches(model.task, spec, CPU) for _ in range(2))
 
     def encode(problems: Problems) -> object:
@@ -76,7 +76,7 @@ def input_share() -> dict[str, float]:
 
     contenders = {
         "inputs": lambda: encode(next(first)),
-        "step": lambda: train_step(model, optimizer, next(second)),
+        "step": lambda: trainer.update(next(second), model.loss),
     }
     times = seconds_each(dict(contenders), 15)
     return {**times, "share": times["inputs"] / times["step"]}

@@ -13,8 +13,7 @@ from gridood._runtime import graphs
 from gridood._runtime.precision import matmul_precision
 from gridood.nn.model import Model
 from gridood.nn.reasoner import Reasoner
-from gridood.studies.relations.loop import learning_rate
-from gridood.studies.relations.step import make_optimizer, scheduled_steps
+from gridood.studies.relations.trainer import RelationsTrainer
 from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", budget="paper")
@@ -41,9 +40,11 @@ class SeparateSequences(Reasoner):
         return last.view(problems, count, self.width)
 
 
-def _as_the_product(model: Model, spec: gridood.Spec) -> contextlib.AbstractContextManager:
-    total, rate = torch.zeros((), device=model.device), functools.partial(learning_rate, spec)
-    return scheduled_steps(model, make_optimizer(model, spec), spec, total, 0, rate)
+@contextlib.contextmanager
+def _as_the_product(model: Model, spec: gridood.Spec) -> Iterator[Callable[[], object]]:
+    with contextlib.closing(RelationsTrainer(spec, model).take_steps()) as steps:
+        next(steps)  # This enters the trainer's stream.
+        yield functools.partial(next, steps)
 
 
 @contextlib.contextmanager

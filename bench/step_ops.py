@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridood
 from gridood._runtime import graphs
-from gridood.studies.relations.loop import train
 from gridood.studies.relations.reasoners import lstm
+from gridood.studies.relations.trainer import RelationsTrainer
 
 TARGET = 45
 BAND = 8
@@ -68,7 +68,7 @@ def step_ops(spec: gridood.Spec) -> Counter[str]:
         mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
         mock.patch.object(graphs, "Replayed", traced),
     ):
-        train(spec.build_model([BAND]), spec)
+        RelationsTrainer(spec, spec.build_model([BAND])).train()
     return traces[-1].ops
 
 

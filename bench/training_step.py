@@ -24,7 +24,7 @@ from torch_step import TorchModel, points_of, step_of
 
 import gridood
 from gridood.nn.model import Model
-from gridood.studies.relations.step import make_optimizer, scheduled_steps
+from gridood.studies.relations.trainer import RelationsTrainer
 from gridood.tasks.problems import TRAIN
 
 CPU = torch.device("cpu")
@@ -65,10 +65,10 @@ def stages(spec: gridood.Spec) -> dict[str, Model]:
 @contextlib.contextmanager
 def our_step(model: Model, spec: gridood.Spec) -> Iterator[Contender]:
     """At a learning rate of 0, so that the model stays as it is. It makes its own batches."""
-    spec, total = spec.replace(steps=2**30), torch.zeros(())
-    optimizer = make_optimizer(model.train(), spec)
-    with scheduled_steps(model, optimizer, spec, total, 0, lambda _: 0.0) as step:
-        yield step
+    trainer = RelationsTrainer(spec.replace(steps=2**30), model)
+    trainer.learning_rate = lambda _: 0.0
+    with contextlib.closing(trainer.take_steps()) as steps:
+        yield lambda: next(steps)
 
 
 def pytorch_steps(model: Model, spec: gridood.Spec, compiles: bool) -> dict[str, Contender]:

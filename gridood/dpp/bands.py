@@ -124,8 +124,13 @@ def order_bands(
         raise FloatingPointError(f"bands {failed} have no finite score, so none can be chosen")
     left, ranked = list(range(len(scores))), []
     while left:
-        best = max(scores[band] for band in left)
-        tied = [band for band in left if scores[band] >= best - tolerance * abs(best)]
+        tied = [left[place] for place in tied_with_best([scores[b] for b in left], tolerance)]
         ranked.append(max(tied, key=lambda band: frequencies[band]))
         left.remove(ranked[-1])
     return ranked
+
+
+def tied_with_best(scores: Sequence[float], tolerance: float) -> list[int]:
+    """The indices of the scores that are within this fraction of the best."""
+    least = max(scores) - tolerance * abs(max(scores))
+    return [index for index, score in enumerate(scores) if score >= least]

@@ -25,16 +25,9 @@ class Trainer(ABC):
     """One run under way: a model, and how far its training has come."""
 
     model: nn.Module
+    step: int  # how many are done
     steps: int  # in all
-
-    @property
-    @abstractmethod
-    def step(self) -> int:
-        """How many steps are done."""
-
-    @property
-    @abstractmethod
-    def history(self) -> list[Validation]: ...
+    history: list[Validation]
 
     @abstractmethod
     def checkpoint(self, **notes: Any) -> Checkpoint: ...

@@ -42,7 +42,10 @@ def test_a_run_writes_its_result_weights_and_plot(finished):
     regions = [(name, k) for name in ("translation", "scale") for k in range(1, 10)]
     found = [(score["split"], score["k"]) for score in result["scores"]]
     assert found == [("train", None), ("validation", None), *regions]
-    assert evaluate(gridood.load(finished), Split("scale", 9), 50) == result["scores"][-1]["value"]
+    assert (
+        evaluate(gridood.load(finished), Split("scale", 9), 50).overall
+        == result["scores"][-1]["value"]
+    )
 
 
 def test_the_same_command_twice_trains_once(tmp_path, capsys):

@@ -36,7 +36,7 @@ def test_a_format_1_run_opens_and_repeats_its_scores():
     for score in result.scores[::6]:
         assert score.value > 0.5
         # Another processor may round a close call or two the other way.
-        assert evaluate(model, Split(score.split, score.k), 500) == pytest.approx(
+        assert evaluate(model, Split(score.split, score.k), 500).overall == pytest.approx(
             score.value, abs=0.005
         )
 

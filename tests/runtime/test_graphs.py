@@ -8,8 +8,7 @@ import torch
 import gridood
 from gridood._runtime import graphs
 from gridood.runs.registry import parts_of
-from gridood.studies.relations.state import TrainingState
-from gridood.studies.relations.step import scheduled_steps
+from gridood.studies.relations.trainer import RelationsTrainer
 
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 15}
 TINY |= {"steps": 16, "validate_every": 13, "validation_problems": 8, "test_problems": 1}
@@ -46,18 +45,16 @@ def test_a_gpu_trains_alike_with_and_without_graphs(gpu, monkeypatch, spec):
 def test_a_gpu_replays_its_steps_without_a_sync(gpu, monkeypatch, precision):
     spec, replays = LSTM.replace(steps=30, precision=precision), []
     model = spec.build_model([1]).to(gpu)
-    state, replay = TrainingState(model, spec), torch.cuda.CUDAGraph.replay
+    trainer, replay = RelationsTrainer(spec, model), torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    with scheduled_steps(model, state.optimizer, spec, state.loss, 0, lambda _: 1e-3) as step:
-        try:
-            for done in range(spec.steps):
-                step()
-                if done == 12:
-                    torch.cuda.set_sync_debug_mode("error")
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    try:
+        for done in trainer.take_steps():
+            if done == 13:
+                torch.cuda.set_sync_debug_mode("error")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
     assert len(replays) == 30 - 11
-    assert state.loss.isfinite()
+    assert trainer.loss.isfinite()
 
 
 @pytest.mark.cuda

@@ -1,22 +1,21 @@
-"""Rules for which bands of a code the reasoner is trained on."""
+"""A choice of bands, and the kernel V and fitted gates by which bands are scored."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridood import dpp, ops
+from gridood import dpp
 from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.codes import Code
 from gridood.codes.base import count_cells
-from gridood.dpp.bands import order_bands
+from gridood.dpp.bands import tied_with_best
 from gridood.errors import SpecError
 from gridood.profiling import phase
 from gridood.runs.spec import Spec
-from gridood.tasks.rng import stream_key
 from gridood.tasks.task import Task
 
 _RATES_PER_CHUNK = 2**24
@@ -31,52 +30,6 @@ class BandChoice:
     cells: tuple[int, ...] = ()  # the cells kept from the chosen bands, if it keeps only some
     # (F, P), from 0 to 1, where the rule fits them. A bool tensor is a set of cells in each band.
     gates: Tensor | None = field(default=None, compare=False, repr=False)
-
-
-BandRule = Callable[[Code, Task, Spec[Any], Progress], BandChoice]
-
-
-def all_bands(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
-    return BandChoice(tuple(range(len(code.frequencies))))
-
-
-def fixed_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
-    return BandChoice((spec.fixed_band,))
-
-
-def random_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
-    return BandChoice((stream_key(spec.seed, "band") % len(code.frequencies),))
-
-
-def dpp_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
-    """The band, or top bands, whose cells span the largest volume over the training region."""
-    _, gates, fitted = fit_bands(code, task, spec, progress)
-    scores = tuple(fitted.tolist())
-    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
-    chosen = ranked[: spec.top_bands]
-    progress("gates", spec.gate_steps, spec.gate_steps, f"chose band {_named(code, chosen)}")
-    return BandChoice(tuple(chosen), scores, gates=gates.cpu())
-
-
-def greedy_band(code: Code, task: Task, spec: Spec[Any], progress: Progress) -> BandChoice:
-    """As `dpp_band`, but each band's score is the log-det of its greedy MAP set. No seed enters."""
-    kernel = region_kernel(code, task, spec.parts.inputs.scale_kernel)
-    size = kernel.shape[-1]
-    gains, picks = ops.greedy_map_ex(kernel, size)
-    scores = tuple(ranks.on_rank_zero(gains.clamp(min=0).sum(-1).tolist))
-    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
-    chosen = ranked[: spec.top_bands]
-    kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
-    note = f"chose band {_named(code, chosen)}, with {len(kept)} cells in the MAP set"
-    progress("greedy MAP", 1, 1, note)
-    members = torch.zeros(len(picks), size, dtype=torch.bool, device="cpu")
-    for band, (order, useful) in enumerate(zip(picks.cpu(), gains.cpu() > 0, strict=True)):
-        members[band, order[useful]] = True
-    return BandChoice(tuple(chosen), scores, tuple(ranks.on_rank_zero(kept.tolist)), members)
-
-
-def _named(code: Code, bands: list[int]) -> str:
-    return ", ".join(code.band_names[band] if code.band_names else str(band) for band in bands)
 
 
 def locations_for(code: Code, task: Task) -> Iterator[Tensor]:
@@ -133,22 +86,8 @@ def refuse_shut_gates(scores: Sequence[float], spec: Spec[Any]) -> None:
     raise SpecError("scale_kernel", f"true, as {why}", spec.parts.inputs.scale_kernel)
 
 
-def measured_band(
-    choice: BandChoice, code: Code, task: Task, spec: Spec[Any], progress: Progress
-) -> int:
-    """The place, among the chosen bands, of the one that DPP attention ranks first."""
-    if len(choice.bands) == 1:
-        return 0
-    scores = choice.scores or fit_bands(code, task, spec, progress)[2].tolist()
-    if not choice.scores:
-        refuse_shut_gates(scores, spec)
-    ranked = order_bands(scores, code.frequencies.tolist(), spec.band_tolerance)
-    return choice.bands.index(next(band for band in ranked if band in choice.bands))
-
-
 def tied_bands(choice: BandChoice, spec: Spec[Any]) -> list[int]:
     """Every band whose score ties with the best, or the chosen ones where none was scored."""
     if not choice.scores:
         return list(choice.bands)
-    least = max(choice.scores) - spec.band_tolerance * abs(max(choice.scores))
-    return [band for band, score in enumerate(choice.scores) if score >= least]
+    return tied_with_best(choice.scores, spec.band_tolerance)

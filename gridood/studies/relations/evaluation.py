@@ -1,58 +1,90 @@
-"""A model's metric on a split, in constant memory."""
+"""A model's scores, each from one pass over its split in constant memory."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 
 from gridood._runtime import ranks
 from gridood._runtime.devices import problems_at_once
 from gridood._runtime.precision import matmul_precision
+from gridood._runtime.progress import Progress
 from gridood.nn.model import Model
+from gridood.runs.results import Score
 from gridood.studies.relations.batches import problems_per_block, rows_of
+from gridood.studies.relations.coverage import regions_left_out
+from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
+from gridood.tasks.task import Task
+
+
+class Means(NamedTuple):
+    """The means of a read-out's metric on one split."""
+
+    overall: float
+    measures: dict[str, float]  # of a test: each further measure that its problems allow
+    operations: dict[str, float]  # of training or validation, where they mix several
 
 
 @torch.no_grad()
-def evaluate(model: Model, split: Split, count: int) -> float:
-    """The mean metric over the split's first `count` problems. Leaves the model in eval mode.
+def evaluate(model: Model, split: Split, count: int) -> Means:
+    """Score the split's first `count` problems. Leaves the model in eval mode.
 
     Ranks that share a run each take a part of the problems.
     """
-    total = torch.zeros((), dtype=torch.float64, device=model.device)
+    is_test = split not in (TRAIN, VALIDATION)
+    measures = model.readout.further_measures if is_test else ()
+    operations = () if is_test or len(model.task.operations) < 2 else model.task.operations
+    names = (*measures, *operations)
+    # The overall sum, and then a sum and a count for each name.
+    sums = torch.zeros(1 + 2 * len(names), dtype=torch.float64, device=model.device)
+    overall, by_name = sums[0], dict(zip(names, sums[1:].view(len(names), 2), strict=True))
     for problems in _chunks(model, split, count):
-        total += model.measure(problems).sum(dtype=torch.float64)
-    return ranks.all_reduce(total).item() / count
+        found = dict(model.breakdown(problems)) if measures else {"": model.measure(problems)}
+        values = found.pop("")
+        overall += values.sum(dtype=torch.float64)
+        for index, name in enumerate(operations):
+            assert problems.operation is not None
+            found[name] = values.double().masked_fill(problems.operation != index, torch.nan)
+        for name, own in found.items():  # NaN leaves a value out.
+            by_name[name] += torch.stack((own.double().nansum(), (~own.isnan()).sum()))
+    total, *rest = ranks.all_reduce(sums).tolist()
+    named = zip(names, rest[::2], rest[1::2], strict=True)
+    means = {name: part / seen for name, part, seen in named if seen}
+    return Means(total / count, means if measures else {}, means if operations else {})
 
 
-@torch.no_grad()
-def evaluate_breakdown(model: Model, split: Split, count: int) -> dict[str, float]:
-    """As `evaluate` under "", and the mean of each further measure that the problems allow."""
-    if not model.readout.further_measures:
-        return {"": evaluate(model, split, count)}
-    names = ("", *model.readout.further_measures)
-    totals = torch.zeros(len(names), 2, dtype=torch.float64, device=model.device)
-    for problems in _chunks(model, split, count):
-        for name, values in model.breakdown(problems).items():
-            counted = values[~values.isnan()] if name else values
-            totals[names.index(name), 0] += counted.sum(dtype=torch.float64)
-            totals[names.index(name), 1] += counted.numel()
-    found = zip(names, ranks.all_reduce(totals).tolist(), strict=True)
-    return {name: total / seen for name, (total, seen) in found if seen}
+def score(
+    model: Model, spec: RelationsSpec, progress: Progress
+) -> tuple[list[Score], dict[str, Any]]:
+    """The scores of every split, and for a result's details those of each operation."""
+    model.network.embedding.code.train_within(None)
+    counts, metric = split_counts(model, model.task, spec), model.readout.metric
+    scores, operations = [], {}
+    for done, (split, count) in enumerate(counts.items()):
+        progress("test", done, len(counts))
+        means = evaluate(model, split, count)
+        scores.append(Score(split.name, split.k, metric, means.overall))
+        for measure, value in means.measures.items():
+            scores.append(Score(f"{split.name}/{measure}", split.k, metric, value))
+        if means.operations:
+            operations[split.name] = means.operations
+    progress("test", len(counts), len(counts), "done")
+    return scores, {"operations": operations} if operations else {}
 
 
-@torch.no_grad()
-def evaluate_operations(model: Model, split: Split, count: int) -> dict[str, float]:
-    """As `evaluate`, for each of the task's operations that is among the problems."""
-    names = model.task.operations
-    numbers = torch.arange(len(names), device=model.device)
-    totals = torch.zeros(2, len(names), dtype=torch.float64, device=model.device)
-    for problems in _chunks(model, split, count):
-        assert problems.operation is not None
-        values = model.measure(problems)
-        own = problems.operation[:, None] == numbers  # (N, operations)
-        totals += torch.stack((own * values[:, None].double(), own.double())).sum(1)
-    found = zip(names, *ranks.all_reduce(totals).tolist(), strict=True)
-    return {name: total / seen for name, total, seen in found if seen}
+def split_counts(model: Model, task: Task, spec: RelationsSpec) -> dict[Split, int]:
+    """The splits that the model is scored on, each with its number of problems."""
+    extent = model.network.embedding.code.extent
+    covered = [s for s in task.test_splits if extent is None or task.extent(s) <= extent]
+    left_out = regions_left_out(spec, task)
+    covered = [split for split in covered if split.k not in left_out.get(split.name, ())]
+    counts = {
+        TRAIN: min(spec.train_problems, spec.test_problems),
+        VALIDATION: spec.validation_problems,
+        **{split: task.problem_count(split, spec.test_problems) for split in covered},
+    }
+    return {split: count for split, count in counts.items() if split.name not in task.lost}
 
 
 def _chunks(model: Model, split: Split, count: int) -> Iterator[Problems]:

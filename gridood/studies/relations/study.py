@@ -1,7 +1,7 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,66 +14,30 @@ from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.exhibits import Exhibit
 from gridood.runs.loading import OpenedRun
-from gridood.runs.results import Result, Score, Validation
+from gridood.runs.results import Result, Score
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import stored_spec
 from gridood.runs.study import Study, Trainer
 from gridood.studies.relations.bands import BandChoice, refuse_shut_gates, tied_bands
 from gridood.studies.relations.coverage import check_coverage, left_out_text, regions_left_out
 from gridood.studies.relations.damage import Damage
-from gridood.studies.relations.evaluation import evaluate_operations
+from gridood.studies.relations.evaluation import score
 from gridood.studies.relations.figures import reading
 from gridood.studies.relations.figures.colours import COLOURS
-from gridood.studies.relations.loop import train
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files, on_unfitted_result
 from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
+from gridood.studies.relations.setup import untrained_model
 from gridood.studies.relations.spec import RelationsSpec, check_memory
-from gridood.studies.relations.stages import score, untrained_model
-from gridood.studies.relations.state import TrainingState
 from gridood.studies.relations.timing import estimate_seconds
+from gridood.studies.relations.trainer import RelationsTrainer, choice_in
 from gridood.tasks.problems import TRAIN, VALIDATION
 from gridood.tasks.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_GATES = "selection/gates"  # in a checkpoint
 _SEARCHED_QUICKLY = 8192  # training problems
-
-
-class _Trainer(Trainer):
-    def __init__(self, spec: RelationsSpec, model: Model, choice: BandChoice) -> None:
-        self.model, self.steps = model, spec.steps
-        self._spec, self._choice, self._state = spec, choice, TrainingState(model, spec)
-
-    @property
-    def step(self) -> int:
-        return self._state.step
-
-    @property
-    def history(self) -> list[Validation]:
-        return self._state.history
-
-    def checkpoint(self, **notes: Any) -> Checkpoint:
-        choice = {name: v for name, v in vars(self._choice).items() if name != "gates"}
-        checkpoint = self._state.checkpoint(choice=choice, **notes)
-        if self._choice.gates is not None:
-            checkpoint.tensors[_GATES] = self._choice.gates
-        return checkpoint
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self._state.restore(checkpoint)
-
-    def train(self, progress: Progress, between_steps: Callable[[], None]) -> int:
-        state = self._state
-        return train(state.model, self._spec, progress, state=state, between_steps=between_steps)[1]
-
-    def selection(self) -> tuple[list[int], list[float]]:
-        return list(self._choice.bands), list(self._choice.scores)
-
-    def fitted(self) -> dict[str, Any]:
-        return {} if self._choice.gates is None else {"gates": self._choice.gates.tolist()}
 
 
 class Relations(Study[RelationsSpec]):
@@ -123,14 +87,11 @@ class Relations(Study[RelationsSpec]):
         check_repeatable(spec, inputs)
         check_held_out(spec, inputs, spec.train_problems)
         torch.manual_seed(spec.seed)
-        choice = None
-        if resumed:
-            noted = {name: tuple(v) for name, v in resumed.notes["choice"].items()}
-            choice = BandChoice(**noted, gates=resumed.tensors.get(_GATES))
+        choice = choice_in(resumed) if resumed else None
         model, choice = untrained_model(spec, inputs, device, progress, choice)
         if not resumed and spec.parts.method.scores_bands and choice.gates is not None:
             refuse_shut_gates(choice.scores, spec)
-        return _Trainer(spec, model, choice)
+        return RelationsTrainer(spec, model, choice)
 
     def test(
         self, spec: RelationsSpec, inputs: Task, model: Model, progress: Progress
@@ -138,8 +99,7 @@ class Relations(Study[RelationsSpec]):
         trained_on, model.task = model.task, inputs
         try:
             with spec.parts.damage.applied_to(model.network.embedding):
-                scores = score(model, spec, progress)
-                details = _by_operation(model, spec)
+                scores, details = score(model, spec, progress)
         finally:
             model.task = trained_on
         if warps := model.network.warps:
@@ -235,17 +195,6 @@ def _on_cells(spec: RelationsSpec, task: Task, notes: list[str]) -> dict[str, An
     names = list(spec.parts.code.on_meta_device.band_names)
     found = {"band_names": names, "left_out": left_out, "notes": notes}
     return {key: value for key, value in found.items() if value}
-
-
-def _by_operation(model: Model, spec: RelationsSpec) -> dict[str, Any]:
-    """The training and validation scores of each operation, which `scores` pools."""
-    if len(model.task.operations) < 2 or TRAIN.name in model.task.lost:
-        return {}
-    counts = {
-        TRAIN: min(spec.train_problems, spec.test_problems),
-        VALIDATION: spec.validation_problems,
-    }
-    return {"operations": {s.name: evaluate_operations(model, s, n) for s, n in counts.items()}}
 
 
 RelationsSpec.study = Relations()

@@ -5,7 +5,7 @@ import torch
 
 import gridood
 from gridood.runs.spec import stored_spec
-from gridood.studies.relations.step import make_optimizer
+from gridood.studies.relations.trainer import RelationsTrainer
 from gridood.tasks.problems import TRAIN
 
 SPEC = gridood.spec("analogy", hidden_size=16, region_size=10)
@@ -64,7 +64,7 @@ def test_weight_decay_spares_the_gates_and_nothing_else(method, settings, factor
     before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
     for weight in model.parameters():
         weight.grad = torch.zeros_like(weight)
-    make_optimizer(model, spec).step()
+    RelationsTrainer(spec, model).optimizer.step()
     for name, weight in model.named_parameters():
         expected = before[name] * (factor if name.endswith("attention.logits") else 0.9)
         torch.testing.assert_close(weight.detach(), expected)

@@ -10,7 +10,7 @@ from gridood.codes.warps import WARPS, AxisGridCode, Warps, phasors
 from gridood.errors import SpecError
 from gridood.nn import exact
 from gridood.runs.folder import save
-from gridood.studies.relations.warp_choice import choose_warps
+from gridood.studies.relations.setup import choose_warps
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.problems import VALIDATION
 

@@ -3,7 +3,7 @@ import torch
 
 import gridood
 from gridood.nn.damage import damaged, random_cells
-from gridood.studies.relations import study
+from gridood.studies.relations.trainer import RelationsTrainer
 from gridood.sweeps.local import ThisProcess
 from gridood.tasks.problems import VALIDATION
 
@@ -103,8 +103,10 @@ def test_damage_that_cannot_be_done_is_refused(settings, message):
 
 
 def test_a_sweep_of_damage_trains_once(model, tmp_path, monkeypatch):
-    trainings, train = [], study.train
-    monkeypatch.setattr(study, "train", lambda *a, **k: trainings.append(1) or train(*a, **k))
+    trainings, train = [], RelationsTrainer.train
+    monkeypatch.setattr(
+        RelationsTrainer, "train", lambda *a, **k: trainings.append(1) or train(*a, **k)
+    )
     monkeypatch.setattr("gridood.studies.sweep.choose_executor", lambda *_: ThisProcess("cpu"))
     vary = {"test_noise": [0.5, 0]}
     swept = gridood.sweep("analogy", vary, out=tmp_path, progress=False, **TINY, steps=120)

@@ -7,12 +7,17 @@ from gridood._runtime.progress import silent
 from gridood.codes import PRESETS, fitting_ladder, lattices
 from gridood.errors import SpecError
 from gridood.runs.spec import stored_spec
-from gridood.studies.relations.bands import dpp_band, region_kernel
+from gridood.studies.relations.bands import region_kernel
 
 
 def parts(**settings):
     spec = gridood.spec("analogy", **settings)
     return spec.parts.code.build(None), spec.parts.task.build(), spec
+
+
+def dpp_choice(**settings):
+    code, task, spec = parts(**settings)
+    return spec.parts.method.choose_bands(code, task, silent)
 
 
 def test_the_fitting_ladder_of_the_papers_region_is_the_papers():
@@ -23,7 +28,7 @@ def test_the_fitting_ladder_of_the_papers_region_is_the_papers():
 @pytest.mark.parametrize("side", [20, 40, 10**6])
 def test_band_scores_do_not_drift_with_the_regions_size(side):
     settings = {"gate_steps": 150, "kernel_locations": 16_384}
-    paper, other = (dpp_band(*parts(region_size=n, **settings), silent) for n in (100, side))
+    paper, other = (dpp_choice(region_size=n, **settings) for n in (100, side))
     assert paper.bands == other.bands == (8,)
     assert other.scores == pytest.approx(paper.scores, rel=0.06)
 
@@ -144,6 +149,6 @@ def test_the_largest_uses_are_within_the_limits():
 
 
 def test_band_selection_finds_a_band_that_wraps_around_a_line():
-    choice = dpp_band(*parts(dimensions=1, gate_steps=150), silent)
+    choice = dpp_choice(dimensions=1, gate_steps=150)
     assert choice.bands == (8,)
     assert choice.scores[8] > 1.1 * choice.scores[0] > 0

@@ -6,7 +6,6 @@ from gridood.codes import PRESETS, preset_ladder
 from gridood.errors import SpecError
 from gridood.runs import results
 from gridood.runs.loading import serialize_weights
-from gridood.studies.relations.bands import random_band
 from gridood.studies.relations.evaluation import evaluate
 from gridood.tasks.problems import VALIDATION
 
@@ -34,7 +33,7 @@ def test_a_saved_model_repeats_its_validation_score(tmp_path, settings, device):
     model, result = gridood.run(TINY.replace(**settings), device=device)
     results.write_run(tmp_path, result, serialize_weights(model), b"")
     loaded = gridood.load(tmp_path, device)
-    assert evaluate(loaded, VALIDATION, TINY.validation_problems) == result.scores[1].value
+    assert evaluate(loaded, VALIDATION, TINY.validation_problems).overall == result.scores[1].value
 
 
 def test_the_regression_baseline_is_measured_on_the_band_that_dpp_chooses():
@@ -70,10 +69,8 @@ def test_the_controls_take_the_band_asked_for_or_any_band():
         3
     ]
     code = gridood.GridCode()
-    drawn = {
-        random_band(code, None, gridood.spec("analogy", seed=seed), None).bands
-        for seed in range(100)
-    }
+    specs = (gridood.spec("analogy", method="random-band", seed=seed) for seed in range(40))
+    drawn = {spec.parts.method.choose_bands(code, None, None).bands for spec in specs}
     assert drawn == {(band,) for band in range(9)}
 
 

@@ -15,7 +15,7 @@ from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.nn import phase_vote
 from gridood.report.curves import Curve
 from gridood.report.score_table import score_rows
-from gridood.studies.relations.evaluation import evaluate_breakdown
+from gridood.studies.relations.evaluation import evaluate
 from gridood.sweeps.store import read_store
 from gridood.tasks.problems import TRAIN, Split
 from gridood.tasks.raven.puzzles import ARITHMETIC
@@ -121,7 +121,7 @@ def test_a_perfect_reasoner_would_score_100_percent_with_every_kind_of_noise(tra
 
     monkeypatch.setattr(phase_vote.PhaseVoteReadout, "predict", perfect)
     monkeypatch.setattr(model, "task", task)
-    assert evaluate_breakdown(model, FAR, 12) == {"": 1, "arithmetic": 1, "exact": 1}
+    assert evaluate(model, FAR, 12) == (1, {"arithmetic": 1, "exact": 1}, {})
 
 
 def test_a_puzzle_s_scores_depend_on_no_other_puzzle_and_on_no_order(trained):

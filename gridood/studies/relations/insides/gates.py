@@ -16,7 +16,7 @@ from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.plugins import Plugins
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.insides.selection import open_relations_run
-from gridood.studies.relations.stages import untrained_model
+from gridood.studies.relations.setup import untrained_model
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -19,8 +19,8 @@ from gridood.nn.model import Model
 from gridood.runs.api import with_test_settings
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
+from gridood.studies.relations.evaluation import split_counts
 from gridood.studies.relations.spec import RelationsSpec
-from gridood.studies.relations.stages import split_counts
 from gridood.tasks.problems import VALIDATION, Problems, Split
 
 Rows = int | Sequence[int] | ArrayLike | None

@@ -11,7 +11,6 @@ from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.runs.registry import Part, declare_kind
 from gridood.runs.settings import Fraction, Settings
-from gridood.studies.relations import bands
 from gridood.studies.relations.bands import BandChoice
 from gridood.tasks.task import Task
 
@@ -41,7 +40,7 @@ class Method(Part):
 
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
         """Called once before training, with the code of all bands."""
-        return bands.all_bands(code, task, self.spec, progress)
+        return BandChoice(tuple(range(len(code.frequencies))))
 
     def build(self, cells: Embedding) -> Attention:
         """The module between the chosen bands' cells and the reasoner."""

@@ -8,15 +8,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from gridood import ops
+from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.codes import Code
+from gridood.dpp.bands import order_bands
 from gridood.errors import SpecError
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.runs.registry import register
-from gridood.studies.relations import bands
-from gridood.studies.relations.bands import BandChoice
+from gridood.studies.relations.bands import BandChoice, fit_bands, region_kernel
 from gridood.studies.relations.methods.base import BandRanking, GateFitting, Method, MethodOnRates
+from gridood.tasks.rng import stream_key
 from gridood.tasks.task import Task
 
 
@@ -34,6 +37,14 @@ class _BestBands(BandRanking, Method):
         if self.top_bands > self._band_count:
             raise SpecError("top_bands", f"at most the {self._band_count} bands", self.top_bands)
 
+    def _best(self, code: Code, scores: Sequence[float]) -> tuple[int, ...]:
+        ranked = order_bands(scores, code.frequencies.tolist(), self.band_tolerance)
+        return tuple(ranked[: self.top_bands])
+
+
+def _named(code: Code, bands: Sequence[int]) -> str:
+    return ", ".join(code.band_names[band] if code.band_names else str(band) for band in bands)
+
 
 @register("method", "dpp")
 @dataclass(frozen=True)
@@ -41,7 +52,11 @@ class DPP(GateFitting, _BestBands):
     """DPP attention: train on the band whose cells vary most and overlap least."""
 
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
-        return bands.dpp_band(code, task, self.spec, progress)
+        _, gates, fitted = fit_bands(code, task, self.spec, progress)
+        scores = tuple(fitted.tolist())
+        chosen = self._best(code, scores)
+        progress("gates", self.gate_steps, self.gate_steps, f"chose band {_named(code, chosen)}")
+        return BandChoice(chosen, scores, gates=gates.cpu())
 
 
 @register("method", "fixed-band")
@@ -55,7 +70,7 @@ class FixedBand(MethodOnRates):
     keeps_one_band = True
 
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
-        return bands.fixed_band(code, task, self.spec, progress)
+        return BandChoice((self.fixed_band,))
 
     def check(self) -> None:
         if self.fixed_band >= self._band_count:
@@ -70,7 +85,7 @@ class RandomBand(MethodOnRates):
     keeps_one_band = True
 
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
-        return bands.random_band(code, task, self.spec, progress)
+        return BandChoice((stream_key(self.spec.seed, "band") % len(code.frequencies),))
 
 
 @register("method", "greedy")
@@ -79,7 +94,19 @@ class Greedy(_BestBands, MethodOnRates):
     """Greedily pick diverse cells in each band, and train on the band whose picks score best."""
 
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
-        return bands.greedy_band(code, task, self.spec, progress)
+        """Each band's score is the log-det of its greedy MAP set. No seed enters."""
+        kernel = region_kernel(code, task, self.spec.parts.inputs.scale_kernel)
+        size = kernel.shape[-1]
+        gains, picks = ops.greedy_map_ex(kernel, size)
+        scores = tuple(ranks.on_rank_zero(gains.clamp(min=0).sum(-1).tolist))
+        chosen = self._best(code, scores)
+        kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
+        note = f"chose band {_named(code, chosen)}, with {len(kept)} cells in the MAP set"
+        progress("greedy MAP", 1, 1, note)
+        members = torch.zeros(len(picks), size, dtype=torch.bool, device="cpu")
+        for band, (order, useful) in enumerate(zip(picks.cpu(), gains.cpu() > 0, strict=True)):
+            members[band, order[useful]] = True
+        return BandChoice(chosen, scores, tuple(ranks.on_rank_zero(kept.tolist)), members)
 
 
 @register("method", "greedy-cells")

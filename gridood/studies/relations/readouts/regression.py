@@ -9,11 +9,12 @@ from torch.nn import functional
 
 from gridood._runtime.progress import Progress
 from gridood.codes import Code
+from gridood.dpp.bands import order_bands
 from gridood.nn.network import Network
 from gridood.nn.readout import Readout
 from gridood.runs.registry import register
 from gridood.runs.settings import settings_of
-from gridood.studies.relations.bands import BandChoice, measured_band
+from gridood.studies.relations.bands import BandChoice, fit_bands, refuse_shut_gates
 from gridood.studies.relations.methods.base import GateFitting
 from gridood.studies.relations.readouts.base import ReadoutOnRates
 from gridood.tasks.problems import Problems
@@ -35,8 +36,15 @@ class Regression(GateFitting, ReadoutOnRates):
     def prepare(
         self, readout: Readout, choice: BandChoice, code: Code, task: Task, progress: Progress
     ) -> None:
-        band = measured_band(choice, code, task, self.spec, progress)
-        readout.get_buffer("measured_band").fill_(band)
+        """Measure the error in the chosen band that DPP attention ranks first."""
+        if len(choice.bands) == 1:
+            return
+        scores = choice.scores or fit_bands(code, task, self.spec, progress)[2].tolist()
+        if not choice.scores:
+            refuse_shut_gates(scores, self.spec)
+        ranked = order_bands(scores, code.frequencies.tolist(), self.spec.band_tolerance)
+        first = next(band for band in ranked if band in choice.bands)
+        readout.get_buffer("measured_band").fill_(choice.bands.index(first))
 
     def kernel_blocks(self, band_count: int) -> int:
         return band_count

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import gridood
-from gridood.studies.relations import loop
+from gridood.studies.relations.evaluation import Means
+from gridood.studies.relations.trainer import RelationsTrainer
 
 TINY = gridood.spec(
     "analogy", hidden_size=8, batch_size=16, steps=7, validate_every=2, validation_problems=20
@@ -14,8 +15,10 @@ TINY = gridood.spec(
 
 def test_the_rate_is_constant_and_then_falls_linearly():
     spec = gridood.spec("analogy", steps=8, learning_rate=1.0, decay_fraction=0.5)
-    assert [loop.learning_rate(spec, step) for step in range(8)] == [1] * 5 + [0.75, 0.5, 0.25]
-    assert loop.learning_rate(spec.replace(decay_fraction=0), 7) == 1
+    model = TINY.build_model([8])
+    trainer = RelationsTrainer(spec, model)
+    assert [trainer.learning_rate(step) for step in range(8)] == [1] * 5 + [0.75, 0.5, 0.25]
+    assert RelationsTrainer(spec.replace(decay_fraction=0), model).learning_rate(7) == 1
 
 
 @pytest.mark.parametrize(("higher_is_better", "best"), [(True, 1), (False, 2)])
@@ -25,12 +28,13 @@ def test_the_weights_that_validate_best_are_kept(monkeypatch, higher_is_better, 
     def scripted(model, split, count):
         assert (split.name, count) == ("validation", 20)
         snapshots.append(copy.deepcopy(model.state_dict()))
-        return values[len(snapshots) - 1]
+        return Means(values[len(snapshots) - 1], {}, {})
 
-    monkeypatch.setattr(loop, "evaluate", scripted)
+    monkeypatch.setattr("gridood.studies.relations.trainer.evaluate", scripted)
     model = TINY.build_model([8])
     model.readout.higher_is_better = higher_is_better
-    history, best_step = loop.train(model, TINY)
+    trainer = RelationsTrainer(TINY, model)
+    best_step, history = trainer.train(), trainer.history
 
     assert [(v.step, v.value) for v in history] == list(zip([2, 4, 6, 7], values, strict=True))
     assert best_step == history[best].step
@@ -42,4 +46,4 @@ def test_divergence_is_an_error_and_not_a_score():
     model = TINY.build_model([8])
     model.readout.score.weight.data[0, 0] = math.nan
     with pytest.raises(FloatingPointError, match="diverged by step 2"):
-        loop.train(model, TINY)
+        RelationsTrainer(TINY, model).train()
