@@ -17,7 +17,7 @@ from gridood.runs.plugins import Plugins
 from gridood.runs.study import study_of
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.insides.selection import open_relations_run
-from gridood.studies.relations.stages import untrained_model
+from gridood.studies.relations.setup import untrained_model
 
 if TYPE_CHECKING:
     from pandas import DataFrame
