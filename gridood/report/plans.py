@@ -1,10 +1,14 @@
 """What a figure is made of, and which runs that comes to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from gridood.report.claims import Claim
+from gridood.report.comparison import draw_comparison
+from gridood.report.curves import Curve
 from gridood.runs.spec import Spec
 from gridood.sweeps.store import condition_of
 
@@ -19,13 +23,31 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """A way to draw the lines of a figure."""
+
+    draw: Callable[[str, Sequence[Curve]], Figure]  # from the title, and a curve for each line
+    how_to_read: str = ""  # ends the caption
+    shows_diverged: bool = False  # If not, it is given only the lines that have scores.
+
+
+COMPARISON = Plot(
+    draw_comparison,
+    "The shaded part of each panel is the training region. Lines are shifted a little sideways so "
+    "that none hides another.",
+)
+
+
+@dataclass(frozen=True)
 class FigurePlan:
+    """All that defines a figure. `gridood.studies.catalogue` lists them."""
+
     title: str
     lines: tuple[Line, ...]
     seeds: int  # every candidate is run with the seeds from 0 up to this
     claims: tuple[Claim, ...] = ()
-    picture: str = "regions"  # a name in `gridood.studies.report.PICTURES`
-    caption: str = ""
+    caption: str = ""  # what the experiment is
+    plot: Plot = COMPARISON
 
 
 def conditions_in(plans: Iterable[FigurePlan]) -> set[str]:

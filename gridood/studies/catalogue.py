@@ -7,23 +7,31 @@ from typing import Any
 
 from gridood.report.plans import FigurePlan, conditions_in
 from gridood.runs.spec import BUDGETS, Spec
-from gridood.studies.binding.figures import table as binding_table
+from gridood.studies.binding.figures import scene_table
 from gridood.studies.binding.figures.paper import binding_plans
 from gridood.studies.relations.figures.code_statistics import SURVEY_PLANS, survey_path
-from gridood.studies.relations.figures.extensions import beyond_plans
-from gridood.studies.relations.figures.headline_plan import headline_plan
+from gridood.studies.relations.figures.controls import control_plans
+from gridood.studies.relations.figures.extensions import extension_plans
+from gridood.studies.relations.figures.headline import headline_plan
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.raven import raven_plans
 from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
 from gridood.sweeps.store import Store, condition_of
 
-WITHOUT_RUNS = (*SURVEY_PLANS, binding_table.NAME)
+WITHOUT_RUNS = (*SURVEY_PLANS, scene_table.NAME)
 
 
 def all_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan]:
+    """Every figure that needs training, by the name that `gridood reproduce` takes."""
     of_the_paper = figure_plans(budget, recipe=recipe)
-    of_the_paper = {"headline": headline_plan(of_the_paper["3"]), **of_the_paper}
-    return {**of_the_paper, **binding_plans(budget), **beyond_plans(budget), **raven_plans(budget)}
+    return {
+        "headline": headline_plan(of_the_paper["3"]),
+        **of_the_paper,
+        **control_plans(budget, recipe),
+        **binding_plans(budget),
+        **extension_plans(budget),
+        **raven_plans(budget),
+    }
 
 
 def reported_budgets(folder: Path, store: Store, asked: str | None = None) -> list[str]:
@@ -39,7 +47,7 @@ def recipe_notes(folder: Path, specs: Iterable[Spec[Any]], budget: str, recipe: 
     notes, conditions = [], [condition_of(spec) for spec in specs]
     for other, scopes in RECIPES.items():
         if conditions and other != recipe and budget in scopes:
-            theirs = conditions_in(figure_plans(budget, recipe=other).values())
+            theirs = conditions_in(all_plans(budget, recipe=other).values())
             theirs -= conditions_in(all_plans(budget, recipe=recipe).values())
             if count := sum(condition in theirs for condition in conditions):
                 words = ["gridood", "report", str(folder.absolute()), "--budget", budget]

@@ -1,16 +1,11 @@
 """From a folder of stored results to its plots, page and table. Nothing is trained here."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
-from gridood.report.comparison import draw_comparison
 from gridood.report.conditions import condition_sections
-from gridood.report.curves import Curve
 from gridood.report.files import PAGE_FILE, TABLE_FILE, write_beside_others
 from gridood.report.findings import find_curves, judge, judge_figure
 from gridood.report.formats import with_picture
@@ -20,39 +15,17 @@ from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.table import render_table
 from gridood.runs.spec import BUDGETS
 from gridood.studies.binding.figures import plots as binding_plots
-from gridood.studies.binding.figures import table as binding_table
-from gridood.studies.binding.figures import unit_plots as binding_units
-from gridood.studies.captions import caption_of
+from gridood.studies.binding.figures import scene_table
 from gridood.studies.catalogue import all_plans, recipe_notes
-from gridood.studies.relations.figures import raven_plot
-from gridood.studies.relations.figures.band_plots import draw_bands
 from gridood.studies.relations.figures.code_statistics import (
     DISTANCE,
-    OPERATIONS,
     SURVEY_PLANS,
     read_survey,
     survey_path,
 )
-from gridood.studies.relations.figures.far_tests import draw_tests
-from gridood.studies.relations.figures.headline_plot import draw_headline
 from gridood.studies.relations.figures.recipes import STANDARD
-from gridood.studies.relations.figures.survey_plots import draw_code, draw_distances
 from gridood.sweeps.store import Store, condition_of
 
-PICTURES: dict[str, Callable[[str, Sequence[Curve]], Figure]] = {
-    "regions": draw_comparison,
-    "headline": draw_headline,
-    "bands": draw_bands,
-    "tests": draw_tests,
-    "ranges": raven_plot.draw_ranges,
-    "ranges and published": partial(raven_plot.draw_ranges, published=raven_plot.CLEAN),
-    "noisy ranges and published": partial(raven_plot.draw_ranges, published=raven_plot.NOISY),
-    "training sets": binding_plots.draw_training_sets,
-    "bars": binding_plots.draw_bars,
-    "hidden units": binding_units.draw_units,
-}
-# The other pictures are given only the lines that have scores.
-_SHOW_DIVERGED = ("bars", "training sets", "hidden units")
 _PREFACE = (
     "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for binding, of "
     "O'Reilly and Busby (NIPS 2001), in our words. Those marked as our own go past the papers. "
@@ -76,14 +49,22 @@ def make_report(
     plans, own = all_plans(budget, recipe=recipe), [*map(condition_of, store.outside_sweeps())]
     usual = plans if recipe == STANDARD else all_plans(budget)
     figures = [
-        _figure(name, plan, store, budget, recipe if plan != usual[name] else STANDARD)
+        _figure(
+            name,
+            plan,
+            store,
+            budget,
+            recipe
+            if (plan.lines, plan.seeds) != (usual[name].lines, usual[name].seeds)
+            else STANDARD,
+        )
         for name, plan in plans.items()
         # A condition of a sweep may happen to be a line of a figure, which nobody asked for.
         if name in asked or not conditions_in([plan]).isdisjoint(own)
     ]
     figures += _surveys(folder, budget)
     # It needs no runs, so it is drawn once it has been asked for.
-    if binding_table.NAME in asked or any(folder.glob(f"figure-{binding_table.NAME}*.png")):
+    if scene_table.NAME in asked or any(folder.glob(f"figure-{scene_table.NAME}*.png")):
         figures.append(_scene_table(budget))
 
     planned = conditions_in(plans.values())
@@ -137,11 +118,11 @@ def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str)
         curves,
         judge_figure(plan, curves, budget),
         binding_plots.error_tables(curves),
-        caption_of(name, plan),
+        f"{plan.caption} {plan.plot.how_to_read}".strip(),
         _command(name, budget, recipe),
     )
-    drawn = [c for c in curves if c.runs or plan.picture in _SHOW_DIVERGED]
-    return with_picture(section, PICTURES[plan.picture](title, drawn)) if drawn else section
+    drawn = [c for c in curves if c.runs or plan.plot.shows_diverged]
+    return with_picture(section, plan.plot.draw(title, drawn)) if drawn else section
 
 
 def _command(name: str, budget: str, recipe: str = STANDARD) -> str:
@@ -149,26 +130,26 @@ def _command(name: str, budget: str, recipe: str = STANDARD) -> str:
     return shlex.join(["gridood", "reproduce", name, "--budget", budget, *named])
 
 
-def _without_runs(name: str, title: str, status: str, budget: str) -> Section:
-    return Section(
-        name, title, status, None, caption=caption_of(name), command=_command(name, budget)
-    )
+def _without_runs(name: str, title: str, caption: str, status: str, budget: str) -> Section:
+    return Section(name, title, status, None, caption=caption, command=_command(name, budget))
 
 
 def _scene_table(budget: str) -> Section:
-    section = _without_runs(binding_table.NAME, binding_table.TITLE, "computed", budget)
-    figure = binding_units.draw_scene_table(section.title, binding_table.rows())
-    return with_picture(replace(section, verdicts=binding_table.verdicts()), figure)
+    section = _without_runs(
+        scene_table.NAME, scene_table.TITLE, scene_table.CAPTION, "computed", budget
+    )
+    figure = scene_table.draw()
+    return with_picture(replace(section, verdicts=scene_table.verdicts()), figure)
 
 
 def _surveys(folder: Path, budget: str) -> Iterator[Section]:
     if not (path := survey_path(folder, budget)).exists():
         return
     survey = read_survey(path)
-    distances = dict(zip(OPERATIONS, survey.distances.tolist(), strict=True))
     for name, plan in SURVEY_PLANS.items():
-        title = f"Section {name}. {plan.title}" if name[0].isdigit() else plan.title
-        section = _without_runs(name, title, f"{budget} budget, seed 0", budget)
-        verdicts = [judge(claim, {DISTANCE: distances}, budget) for claim in plan.claims]
-        figure = draw_distances(title, distances) if plan.claims else draw_code(title, survey)
+        section = _without_runs(name, plan.title, plan.caption, f"{budget} budget, seed 0", budget)
+        verdicts = [
+            judge(claim, {DISTANCE: survey.by_operation()}, budget) for claim in plan.claims
+        ]
+        figure = plan.draw(plan.title, survey)
         yield with_picture(replace(section, verdicts=verdicts), figure)

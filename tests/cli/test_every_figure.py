@@ -9,7 +9,6 @@ from gridood.cli import main, reproduce
 from gridood.report import formats
 from gridood.report.plans import runs_needed
 from gridood.runs.results import Result
-from gridood.studies import report
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
 from gridood.studies.relations.figures import code_statistics
 from gridood.studies.relations.spec import RelationsSpec
@@ -63,18 +62,9 @@ def _cheaply(monkeypatch):
     # Every figure is drawn. Laying out and encoding are dear, and differ only between kinds.
     blank = SimpleNamespace(savefig=lambda *_, **__: None)
     monkeypatch.setattr(Result, "plot", once_for_each(kind_of_run, Result.plot, lambda _: blank))
-    kinds = {}
-    for name, draw in report.PICTURES.items():
-
-        def noted(title, curves, name=name, draw=draw):
-            figure = draw(title, curves)
-            kinds[figure] = name, curves[0].runs[0].scores[0].metric if curves[0].runs else ""
-            return figure
-
-        monkeypatch.setitem(report.PICTURES, name, noted)
     stand_ins = {"png": drawn_without_layout, "_vector_files": lambda _: {"svg": b"-", "pdf": b"-"}}
     for name, stand_in in stand_ins.items():
-        render = once_for_each(lambda f: kinds.get(f, f), getattr(formats, name), stand_in)
+        render = once_for_each(lambda figure: len(figure.axes), getattr(formats, name), stand_in)
         monkeypatch.setattr(formats, name, render)
 
 

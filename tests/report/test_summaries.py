@@ -16,7 +16,7 @@ from gridood.report.table import render_table
 from gridood.report.trend import draw_trend
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.summary import rows_of
-from gridood.studies.relations.figures.far_tests import draw_tests
+from gridood.studies.relations.figures.extensions import draw_tests
 from gridood.studies.sweep import SweepResult
 from gridood.tasks.blind import blind_accuracy
 from gridood.tasks.problems import Split

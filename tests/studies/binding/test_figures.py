@@ -9,7 +9,7 @@ from gridood.report.curves import Curve
 from gridood.report.findings import find_curves, judge_figure
 from gridood.report.plans import runs_needed
 from gridood.runs.results import Result, Score
-from gridood.studies.binding.figures import table as binding_table
+from gridood.studies.binding.figures import scene_table
 from gridood.studies.binding.figures.paper import SCOPES, binding_plans
 from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets
 from gridood.studies.binding.figures.unit_plots import draw_units
@@ -143,7 +143,7 @@ def test_figure_3_counts_each_lines_units_by_activity_and_by_weights(unit_curves
 
 
 def test_table_1_lists_look_alikes_that_only_the_last_unit_parts():
-    _, *rows = binding_table.rows()
+    _, *rows = scene_table.rows()
     for first, second in zip(rows[::2], rows[1::2], strict=True):
         assert (first[1:7], {first[7], second[7]}) == (second[1:7], {"0", "1"})
-    assert [(v.status, v.ours) for v in binding_table.verdicts()] == [("held", "18"), ("held", "0")]
+    assert [(v.status, v.ours) for v in scene_table.verdicts()] == [("held", "18"), ("held", "0")]

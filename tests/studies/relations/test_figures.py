@@ -15,6 +15,7 @@ from gridood.runs.folder import sweep_folder
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.colours import COLOURS
+from gridood.studies.relations.figures.controls import control_plans
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.sweeps.store import read_store
@@ -51,7 +52,7 @@ def store(folder, result):
 
 @pytest.mark.parametrize("budget", SCOPES)
 def test_every_figure_is_planned_with_valid_runs_and_claims_about_its_own_lines(budget):
-    plans = figure_plans(budget)
+    plans = figure_plans(budget) | control_plans(budget)
     assert set(map(str, range(3, 20))) < plans.keys()
     for spec in runs_needed(plans.values(), seeds=1):
         spec.check()
@@ -147,7 +148,7 @@ def test_figure_9_names_its_lines_by_their_bands():
     ("name", "values"), [("3", [1]), ("8", [0.4, *4 * [0.15]]), ("baselines", [0.4])]
 )
 def test_the_papers_value_is_marked_once_for_a_line_and_its_variants(name, values):
-    plan = figure_plans("quick")[name]
+    plan = all_plans("quick")[name]
     panel = draw_comparison("", find_curves(plan, runs_of(plan))).axes[0]
     assert [line.get_ydata()[0] for line in panel.lines if line.get_marker() == "*"] == values
 

@@ -16,14 +16,14 @@ from gridood.report.formats import with_picture
 from gridood.report.lines import line_styles
 from gridood.report.page import Section, render_page
 from gridood.report.page_style import STYLE
-from gridood.report.plans import FigurePlan, Line, runs_needed
+from gridood.report.plans import COMPARISON, FigurePlan, Line, runs_needed
 from gridood.report.score_table import mean_scores
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.band_plots import draw_bands
-from gridood.studies.relations.figures.claims import GUESS_MSE
-from gridood.studies.relations.figures.far_tests import draw_tests
-from gridood.studies.relations.figures.headline_plot import draw_headline
+from gridood.studies.relations.figures.controls import draw_bands
+from gridood.studies.relations.figures.extensions import draw_tests
+from gridood.studies.relations.figures.headline import draw_headline
+from gridood.studies.relations.figures.paper import GUESS_MSE
 
 PLANS = all_plans("quick")
 ANALOGY, ARITHMETIC = gridood.spec("analogy"), gridood.spec("arithmetic")
@@ -102,7 +102,7 @@ def test_a_warp_is_named_and_the_papers_value_is_marked():
     assert stars == [[], [0.65]]
 
 
-@pytest.mark.parametrize("name", [name for name, p in PLANS.items() if p.picture == "regions"])
+@pytest.mark.parametrize("name", [name for name, p in PLANS.items() if p.plot is COMPARISON])
 def test_the_lines_of_a_figure_differ_in_colour_and_in_form(name):
     styles = line_styles([curve(line.candidates[0]) for line in PLANS[name].lines])
     colours = {s["color"] for s in styles}

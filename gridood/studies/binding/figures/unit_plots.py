@@ -1,4 +1,4 @@
-"""Conjunctive units: those that a network learned, and the one of the paper's Table 1."""
+"""The hidden units that a network learned: some of their weights, and their kinds."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -142,24 +142,3 @@ def _trained_counts(units: Mapping[str, Any]) -> dict[str, int]:
     return units["trained"] | {
         f"{kind},\nby weights": found["units"] for kind, found in by_weights.items()
     }
-
-
-def draw_scene_table(title: str, rows: Sequence[Sequence[str]]) -> Figure:
-    """Rows come in pairs that the feature units confuse. Each pair shares a shade."""
-    figure = new_figure(7.6, 5.6)
-    panel = figure.subplots()
-    panel.set_axis_off()
-    headings, *scenes = rows
-    shades = [
-        ["#e6eef6" if row // 2 % 2 else "white"] * len(headings) for row in range(len(scenes))
-    ]
-    widths = [0.2, *[0.1] * (len(headings) - 2), 0.2]
-    table = panel.table(scenes, shades, "center", widths, colLabels=headings, bbox=(0, 0, 1, 1))  # type: ignore[arg-type]
-    for cell in table.get_celld().values():
-        cell.set_edgecolor(MUTED)
-    figure.suptitle(title)
-    figure.supxlabel(
-        "Red, Green, Blue; Square, Circle, Triangle. The last unit fires for any of three objects.",
-        fontsize=9,
-    )
-    return figure

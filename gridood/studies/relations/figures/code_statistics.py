@@ -4,11 +4,13 @@ import dataclasses
 import io
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from gridood import dpp
@@ -18,6 +20,9 @@ from gridood.codes import Code
 from gridood.errors import RunError
 from gridood.report.claims import Claim, Mean, Ratio
 from gridood.report.criteria import about, cited
+from gridood.report.lines import legend_below, line_style
+from gridood.report.marks import draw_stated, stated_entries
+from gridood.report.style import draw_band_scores, new_figure
 from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.spec import RelationsSpec
@@ -33,38 +38,6 @@ _SELECTION_SETTINGS = ("gate_steps", "gate_learning_rate", "band_tolerance")
 
 
 @dataclass(frozen=True)
-class SurveyPlan:
-    title: str
-    claims: tuple[Claim, ...] = ()
-
-
-SURVEY_PLANS = {
-    "code": SurveyPlan("The grid code and band selection"),
-    "7.2": SurveyPlan(
-        "How far the test regions move the cells' distributions",
-        cited(
-            "Section 7.2",
-            about(
-                "Multiplication moves them about 5 times as far as addition",
-                Ratio(DISTANCE, OPERATIONS[::-1]),
-                5,
-                style=".1f",
-            ),
-            *(
-                about(
-                    f"For {name}, the distance is about {at:g}",
-                    Mean(DISTANCE, (name,)),
-                    at,
-                    style=".5f",
-                )
-                for name, at in PAPERS_DISTANCES.items()
-            ),
-        ),
-    ),
-}
-
-
-@dataclass(frozen=True)
 class Survey:
     """Measurements of a code with F bands of P cells, over a training region of side M."""
 
@@ -74,6 +47,9 @@ class Survey:
     band_scores: np.ndarray  # (F,)
     band: np.ndarray  # (): the one chosen
     distances: np.ndarray  # (operations, test regions)
+
+    def by_operation(self) -> dict[str, list[float]]:
+        return dict(zip(OPERATIONS, self.distances.tolist(), strict=True))
 
 
 def write_survey(path: Path, survey: Survey) -> None:
@@ -135,3 +111,96 @@ def rate_histograms(code: Code, problems: Problems) -> Tensor:
     bins = (code(points) * _BINS).long().clamp(max=_BINS - 1).T
     counts = torch.zeros(len(bins), _BINS, dtype=torch.float64)
     return counts.scatter_add_(1, bins, counts.new_ones(()).expand(bins.shape))
+
+
+def draw_code(title: str, survey: Survey) -> Figure:
+    """A column for each band: a cell's rate map, the band's block of V, and its fitted gates."""
+    bands, cells = survey.gates.shape
+    figure = new_figure(1.25 * bands + 1.2, 6.4)
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1))[:, 0]
+    rows = {
+        "cell 0 over the\ntraining region": (survey.rate_maps, "viridis", "lower"),
+        # The root keeps the fine bands visible beside the large entries of the coarse ones.
+        "√V": (survey.kernel**0.5, "magma", "upper"),
+        # The cells of a band form a square lattice of phases.
+        "fitted gates,\nby phase": (
+            survey.gates.reshape(bands, -1, round(cells**0.5)),
+            "Blues",
+            "lower",
+        ),
+    }
+    grid = top.subplots(len(rows), bands, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for panels, (label, (images, colours, origin)) in zip(grid, rows.items(), strict=True):
+        for panel, image in zip(panels, images.astype(float), strict=True):
+            drawn = panel.imshow(image, colours, origin=origin, vmin=0, vmax=float(images.max()))
+        panels[0].set_ylabel(label)
+        top.colorbar(drawn, ax=panels, aspect=8, pad=0.01)
+    for band, panel in enumerate(grid[0]):
+        panel.set_title(f"band {band}")
+    scores = bottom.subplots()
+    scores.spines[["top", "right"]].set_visible(False)
+    draw_band_scores(scores, survey.band_scores.tolist(), [int(survey.band)])
+    figure.suptitle(title)
+    return figure
+
+
+def draw_distances(title: str, survey: Survey) -> Figure:
+    distances, figure = survey.by_operation(), new_figure(7.5, 3.9)
+    panel, entries = figure.subplots(), []
+    regions = range(1, max(map(len, distances.values())) + 1)
+    paper = regions[-1] + 1.2
+    for place, (operation, values) in enumerate(distances.items()):
+        style = line_style(place)
+        entries.append((panel.plot(regions, values, **style)[0], operation))
+        if stated := PAPERS_DISTANCES.get(operation):
+            draw_stated(panel, paper, (stated, stated), style["color"])
+    panel.set_xticks([*regions, paper], [*map(str, regions), "paper"])
+    panel.set(xlabel="test region K", ylabel="cosine distance from training", ylim=(0, None))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(axis="y", alpha=0.25)
+    legend_below(figure, entries + stated_entries([(0, 0)]), "one seed")
+    figure.suptitle(title)
+    return figure
+
+
+@dataclass(frozen=True)
+class SurveyPlan:
+    title: str
+    draw: Callable[[str, Survey], Figure]
+    caption: str
+    claims: tuple[Claim, ...] = ()
+
+
+SURVEY_PLANS = {
+    "code": SurveyPlan(
+        "The grid code and band selection",
+        draw_code,
+        "Each column is a band of the grid code: one of its cells, the kernel V between its "
+        "cells, and the gates fitted to that kernel. The bars are the scores that selection "
+        "compares.",
+    ),
+    "7.2": SurveyPlan(
+        "Section 7.2. How far the test regions move the cells' distributions",
+        draw_distances,
+        "For each cell of the chosen band, the histogram of its rates in a test region is "
+        "compared with that in training. The paper's values are means over the nine regions.",
+        cited(
+            "Section 7.2",
+            about(
+                "Multiplication moves them about 5 times as far as addition",
+                Ratio(DISTANCE, OPERATIONS[::-1]),
+                5,
+                style=".1f",
+            ),
+            *(
+                about(
+                    f"For {name}, the distance is about {at:g}",
+                    Mean(DISTANCE, (name,)),
+                    at,
+                    style=".5f",
+                )
+                for name, at in PAPERS_DISTANCES.items()
+            ),
+        ),
+    ),
+}

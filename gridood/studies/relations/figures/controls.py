@@ -1,12 +1,20 @@
 """Figures that the paper lacks, which show what its results and ours rest on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gridood.report.plans import FigurePlan
-from gridood.studies.relations.figures.labels import DPP, GRID, NONE
-from gridood.studies.relations.figures.lines import Lines
-from gridood.studies.relations.figures.recipes import LONG, scope_of
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
+from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
+from gridood.report.plans import FigurePlan, Plot
+from gridood.report.style import draw_metric_axis, new_figure
+from gridood.studies.relations.figures.lines import DPP, GRID, NONE, Lines
+from gridood.studies.relations.figures.paper import paper_plan, transformer_claims, unattended_grid
+from gridood.studies.relations.figures.recipes import LONG, STANDARD, scope_of
 
 _SMALL_SIDE = 6
 # Chosen on the validation score of encoded one-hots, which are the slowest to learn.
@@ -30,9 +38,15 @@ _PAPERS_OPTIMISER = {
     "learning_rate": 1e-3,
     "decay_fraction": 0.0,
 }
+_RULES: dict[str, dict[str, Any]] = {
+    "argmax's band": {"marker": "v", "mfc": "white"},
+    "our tie rule's band": {"marker": "v"},
+}
 
 
-def check_plans(analogy: Lines, arithmetic: Lines) -> dict[str, FigurePlan]:
+def control_plans(budget: str, recipe: str = STANDARD) -> dict[str, FigurePlan]:
+    scope = scope_of(budget, recipe)
+    analogy, arithmetic = Lines("analogy", budget, scope), Lines("arithmetic", budget, scope)
     plans = {
         "controls": _controls(analogy),
         "bands-analogy": _bands("Analogy", analogy),
@@ -57,6 +71,7 @@ def _controls(lines: Lines) -> FigurePlan:
             lines.line("random band", "random-band"),
         ),
         lines.scope.main_seeds,
+        caption="A band that is fixed by hand, or drawn at random, takes the place of selection.",
     )
 
 
@@ -66,7 +81,13 @@ def _bands(task: str, lines: Lines) -> FigurePlan:
         f"{task}: accuracy by band (not in the paper)",
         (*fixed, lines.line(DPP, "dpp")),
         lines.scope.other_seeds,
-        picture="bands",
+        plot=Plot(
+            draw_bands,
+            "Each point is a network that sees one band, and is the mean over the test regions "
+            "outside the training range. The marks above the plot show the band that selection "
+            "chooses with each seed. The paper takes the best score (argmax), and our tie rule "
+            "takes the finest of the bands that score alike.",
+        ),
     )
 
 
@@ -79,7 +100,7 @@ def _baselines(lines: Lines, long: Lines) -> FigurePlan:
         "Bicanski and Burgess's ladder": {"ladder": "bicanski-burgess"},
     }
     gated = lines.with_settings(penalty_weight=lines.scope.dpp_weights[0])
-    return FigurePlan(
+    return paper_plan(
         "Analogy: variants of the all-band baselines (not in the paper)",
         (
             lines.line(NONE, "none"),
@@ -93,6 +114,7 @@ def _baselines(lines: Lines, long: Lines) -> FigurePlan:
             gated.line("one step, gates spared", "one-step-bands", decay_gates=[False]),
         ),
         lines.scope.other_seeds,
+        claims=unattended_grid(NONE),
         caption="The paper's baseline without attention scores about 40% on translation. These "
         "lines are variants of ours. The paper's optimiser is Adam at a constant rate of 0.001, "
         "with no standardising, weight decay or input gain. A long line trains for six times the "
@@ -102,10 +124,11 @@ def _baselines(lines: Lines, long: Lines) -> FigurePlan:
 
 def _long_transformer(lines: Lines, long: Lines) -> FigurePlan:
     longer = (replace(line, label=f"{line.label}, long") for line in long.transformers())
-    return FigurePlan(
+    return paper_plan(
         "Analogy: a larger transformer, trained for longer",
         (*lines.transformers(), *longer),
         lines.scope.other_seeds,
+        claims=transformer_claims(),
         caption="The experiment of Figure 4. The long lines have twice the width, and train on "
         "ten times as many problems.",
     )
@@ -120,3 +143,66 @@ def _small_region(lines: Lines) -> FigurePlan:
         caption="The experiment of Figure 8, on a training region so small that every code learns "
         "it in a short run. The smoothing and the grid's frequencies are scaled to the region.",
     )
+
+
+def draw_bands(title: str, curves: Sequence[Curve]) -> Figure:
+    """Each fixed-band line gives a point. Lines that select a band give the marks above them."""
+    fixed = {c.runs[0].bands[0]: c for c in curves if c.runs[0].config["method"] == "fixed-band"}
+    fixed = dict(sorted(fixed.items()))
+    figure = new_figure(7.5, 4.2)
+    panel, series, entries = figure.subplots(), _series(list(fixed.values())), []
+    for place, (label, points) in enumerate(series.items()):
+        hollow: dict[str, Any] = {"mfc": "white"} if label.startswith("validation") else {}
+        style = line_style(place) | hollow
+        at = [band + dodge(place, len(series), 0.3) for band in fixed]
+        panel.errorbar(at, [p.mean for p in points], [p.error for p in points], **style)
+        entries.append((Line2D([], [], **style), label))
+    draw_metric_axis(panel, curves[0].runs[0])
+    entries += [(line, "chance") for line in panel.lines if line.get_label() == "chance"]
+    entries += _draw_choices(panel, curves)
+    if flagged := [band for band, curve in fixed.items() if not curve.learned]:
+        marks = panel.plot(flagged, [0.04] * len(flagged), "kx")
+        entries.append((marks[0], UNDER_TRAINED))
+    bands = max([0, *fixed, *(len(run.band_scores) - 1 for c in curves for run in c.runs)]) + 1
+    panel.set(xticks=range(bands), xlim=(-0.5, bands - 0.5), xlabel="band, from coarse to fine")
+    panel.spines[["top", "right"]].set_visible(False)
+    legend_below(figure, entries, seeds_in_words(list(fixed.values()) or curves))
+    figure.suptitle(title)
+    return figure
+
+
+def _series(curves: Sequence[Curve]) -> dict[str, list[Summary]]:
+    """Each kind of test, and then validation, with a point for each curve."""
+    tests, validations = {}, {}
+    for split in shared_regions(curves):
+        tests[split] = [c.outside_training(split) or c.summary(split) for c in curves]
+        if not curves[0].asks_one_operation(split):
+            validations["validation"] = [c.summary("validation") for c in curves]
+        elif any(curve.is_pooled(split) for curve in curves):
+            validations["validation, pooled"] = [c.summary("validation") for c in curves]
+        else:
+            own = [c.before_test("validation", split) for c in curves]
+            validations[f"validation of {split}"] = own
+    return tests | validations
+
+
+def _draw_choices(panel: Axes, curves: Sequence[Curve]) -> list[tuple[Line2D, str]]:
+    """A mark for each seed. Selection does not depend on the rule, so any run gives the argmax."""
+    runs = [run for curve in curves for run in curve.runs if run.band_scores]
+    by_argmax = {run.seed: run.band_scores.index(max(run.band_scores)) for run in runs}
+    by_ties = {run.seed: run.bands[0] for run in runs if run.config["band_tolerance"]}
+    picks = [
+        (band, rule)
+        for rule, seeds in zip(_RULES, (by_argmax, by_ties), strict=True)
+        for band in seeds.values()
+    ]
+    entries = {}
+    for band in sorted({band for band, _ in picks}):
+        rules = [rule for picked, rule in picks if picked == band]
+        panel.axvline(band, color="black", alpha=0.06, linewidth=30, zorder=0)
+        for place, rule in enumerate(rules):
+            style = {"color": "black", "markersize": 7, "linestyle": "none", **_RULES[rule]}
+            at = band + dodge(place, len(rules))
+            panel.plot(at, 1.03, transform=panel.get_xaxis_transform(), clip_on=False, **style)
+            entries[rule] = (Line2D([], [], **style), f"{rule}, by seed")
+    return [entries[rule] for rule in _RULES if rule in entries]

@@ -1,11 +1,19 @@
 """Experiments that go past the paper. All train on [0, 99] in each axis."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
 from gridood.report.claims import Claim, Lowest
-from gridood.report.plans import FigurePlan, Line
-from gridood.studies.relations.figures.labels import DPP
+from gridood.report.curves import Curve, Summary, shared_regions
+from gridood.report.lines import legend_label, seeds_in_words
+from gridood.report.plans import FigurePlan, Line, Plot
+from gridood.report.style import BLIND_STYLE, new_figure
+from gridood.studies.relations.figures.lines import DPP
 from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.foils import FOILS
@@ -36,7 +44,7 @@ class _Lines:
         return Line(label, (RelationsSpec(task=task, budget=self.budget, **settings),))
 
 
-def beyond_plans(budget: str) -> dict[str, FigurePlan]:
+def extension_plans(budget: str) -> dict[str, FigurePlan]:
     line, main, other = _Lines(budget), SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
     far, near = {**_FAR, "foils": "all"}, {"foils": "uniform,near"}
     raw: dict[str, Any] = {"code": "raw", "method": "none", "readout": "coordinates"}
@@ -67,7 +75,13 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                     "The exact read-out is right for points up to 10⁹",
                 ),
             ),
-            "tests",
+            caption="Ways of reading out an answer are tested far past the paper's regions.",
+            plot=Plot(
+                draw_tests,
+                "Each cell is the score in the farthest region, against one kind of wrong choice. "
+                "The last row is what a simple rule scores from the choices alone, where they "
+                "give clues.",
+            ),
         ),
         "beyond-multiplication": FigurePlan(
             "Multiplication through a warp",
@@ -84,6 +98,8 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                     "With a log warp, band voting multiplies, against near foils too",
                 ),
             ),
+            caption="A logarithmic warp of the inputs turns products into sums. Near foils are "
+            "wrong choices that lie next to the answer.",
         ),
         "beyond-arithmetic": FigurePlan(
             "Exact sums up to 10⁹ and products up to 10⁶",
@@ -98,6 +114,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                     "With a log warp, products up to 10⁶ are exact",
                 ),
             ),
+            caption="The network gives coordinates, and only an exact answer counts.",
         ),
         "beyond-rotation": FigurePlan(
             "Rotation with scaling, out to 10 times the radii",
@@ -114,17 +131,21 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                     "With a log-polar warp, band voting solves rotation against uniform foils",
                 ),
             ),
+            caption="The relation turns and stretches points about the origin, which a log-polar "
+            "warp makes a translation.",
         ),
         "beyond-3d": FigurePlan(
             "Analogy in 3 dimensions",
             (line(VOTE, dimensions=3, readout="vote", finer_bands=2, **wider),),
             main,
             (_at_least(0.98, VOTE, _ANALOGY, "Band voting solves analogies in three dimensions"),),
+            caption="The analogy task, for points in a cube.",
         ),
         "beyond-dimensions": FigurePlan(
             "DPP-A in other dimensions",
             tuple(line(f"{count}-D", dimensions=count) for count in (1, 3, 4)),
             other,
+            caption="The analogy task, for points with one, three or four coordinates.",
         ),
         "beyond-learned": FigurePlan(
             "Learned codes with DPP attention",
@@ -134,6 +155,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                 _at_least(0.95, label, _ANALOGY, f"A code learned {label} generalises")
                 for label in ("by gradient", "from place cells")
             ),
+            caption="The code is learned from the training region, and not built by hand.",
         ),
         "beyond-codes": FigurePlan(
             "Other codes, and baselines from outside the paper",
@@ -148,6 +170,7 @@ def beyond_plans(budget: str) -> dict[str, FigurePlan]:
                 line.plain("raw, linear", reasoner="linear", **raw),
             ),
             other,
+            caption="Other codes of position, and other ways to select among their cells.",
         ),
     }
 
@@ -160,3 +183,54 @@ def _with_foils(*kinds: str) -> tuple[str, ...]:
 
 def _at_least(target: float, line: str, splits: tuple[str, ...], what: str) -> Claim:
     return Claim(what, Lowest(line, splits), target, style=".2%", source="Our own claim")
+
+
+def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
+    """A shaded table for each kind of test: a row for each line, a column for each policy."""
+    regions, config = shared_regions(curves), curves[0].runs[0].config
+    kinds: dict[str, list[str]] = {}
+    for split in regions:
+        kinds.setdefault(split.partition("/")[0], []).append(split)
+    headings = {
+        "translation": f"shifted by {_number(config['shift'])}",
+        "scale": f"scaled by {_number(config['scale'])}",
+        "spread": f"anywhere below {config['spread']:,}",
+    }
+    labels = [legend_label(curve, curves) for curve in curves]
+    blind = {
+        split: next(filter(None, (curve.blind(split, ks[-1]) for curve in curves)), None)
+        for split, ks in regions.items()
+    }
+    if any(blind.values()):
+        labels.append(BLIND_STYLE["label"])
+    figure = new_figure(2.4 + 3 * len(kinds), 1.4 + 0.5 * len(labels))
+    panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
+    for panel, (kind, splits) in zip(panels, kinds.items(), strict=True):
+        scores = [[c.summary(split, regions[split][-1]) for split in splits] for c in curves]
+        if any(blind.values()):
+            scores.append([blind[split] or Summary(math.nan, math.nan) for split in splits])
+        means = [[score.mean for score in row] for row in scores]
+        cells = panel.pcolormesh(means, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
+        for row, of_line in enumerate(scores):
+            for column, score in enumerate(of_line):
+                text = "" if math.isnan(score.mean) else f"{score:.2%}".replace(" ±", "\n±")
+                colour = "white" if score.mean > 0.6 else "black"
+                at = column + 0.5, row + 0.5
+                panel.text(*at, text, color=colour, ha="center", va="center", fontsize=8.5)
+        policies = [split.partition("/")[2] or "uniform" for split in splits]
+        panel.set_xticks([column + 0.5 for column in range(len(splits))], policies)
+        panel.set_title(headings.get(kind, kind), fontsize=11)
+        panel.set_xlabel("foils")
+        panel.spines[:].set_visible(False)
+        panel.tick_params(length=0)
+    panels[0].set_yticks([row + 0.5 for row in range(len(labels))], labels)
+    panels[0].invert_yaxis()
+    label = f"accuracy,\n{seeds_in_words(curves)}"
+    figure.colorbar(cells, ax=panels, format=PercentFormatter(1), label=label, pad=0.015)
+    figure.suptitle(title)
+    return figure
+
+
+def _number(text: str) -> str:
+    """A setting such as 1e9 in full. One with a value for each axis stays as it is."""
+    return f"{float(text):,.0f}" if text and "," not in text else text

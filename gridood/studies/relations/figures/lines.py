@@ -1,4 +1,4 @@
-"""The lines that the figures of analogy and of arithmetic have in common."""
+"""The lines that the figures of analogy and of arithmetic have in common, and their names."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -6,23 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gridood.report.plans import Line
-from gridood.studies.relations.figures.labels import (
-    ARGMAX,
-    DETACHED,
-    DPP,
-    DROPOUT,
-    GRID,
-    L1,
-    NONE,
-    ONE_HOT,
-    ONE_HOT_ENCODED,
-    SMOOTHED,
-    SMOOTHED_ENCODED,
-    TCN,
-    TRAINED,
-)
 from gridood.studies.relations.figures.recipes import Scope
 from gridood.studies.relations.spec import RelationsSpec
+
+DPP, NONE, TCN, DROPOUT, L1 = "DPP-A", "no attention", "TCN", "locked dropout", "L1"
+GRID, ONE_HOT, SMOOTHED = "grid code", "one-hot", "smoothed"
+ONE_HOT_ENCODED, SMOOTHED_ENCODED = "one-hot + encoder", "smoothed + encoder"
+# Variants, which follow a line's name after a comma.
+ARGMAX, DETACHED, TRAINED = "argmax", "V detached", "V trained"
+TRANSLATION, SCALE, ADD, MULTIPLY = ("translation",), ("scale",), ("addition",), ("multiplication",)
+ANALOGY, ARITHMETIC = TRANSLATION + SCALE, ADD + MULTIPLY
+
 
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 

@@ -1,9 +1,23 @@
 """The figures of I-RAVEN-X: our model, its controls, and the noisy variant."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from gridood.report.claims import Claim, Lowest
-from gridood.report.plans import FigurePlan, Line
+from gridood.report.curves import Curve
+from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
+from gridood.report.plans import FigurePlan, Line, Plot
+from gridood.report.style import (
+    MUTED,
+    draw_metric_axis,
+    draw_region_axis,
+    new_figure,
+    shade_regions,
+)
 from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec
 
@@ -11,6 +25,29 @@ OURS, NOISY = "DPP attention with voting", "10 confounders, and values as distri
 _RAW: dict[str, Any] = {"code": "raw", "method": "none", "readout": "coordinates"}
 _NOISE: dict[str, Any] = {"confounders": 1, "test_confounders": 10, "ranges": "50,1000"}
 _SOURCE = "Our own claim"
+
+
+class Published(NamedTuple):
+    credit: str
+    by_range: dict[int, float]
+
+
+# We have these two at second hand, and have not checked them against the paper's table.
+_PUBLISHED_CLEAN = (
+    Published("ARLC, learned (Hersche et al., 2024)", {50: 0.950, 100: 0.950, 1000: 0.906}),
+    Published("GPT-4 (Hersche et al., 2024)", {50: 0.822, 100: 0.796, 1000: 0.766}),
+)
+# From the abstract of arXiv:2503.11207.
+_PUBLISHED_NOISY = (
+    Published("ARLC (Camposampiero et al., 2025)", {1000: 0.880}),
+    Published("DeepSeek R1 (Camposampiero et al., 2025)", {1000: 0.232}),
+    Published("o3-mini (Camposampiero et al., 2025)", {1000: 0.170}),
+)
+_PANELS = {
+    "range": "puzzles",
+    "range/arithmetic": "arithmetic attributes alone",
+    "range/exact": "the exact panel, with no choices",
+}
 
 
 def raven_plans(budget: str) -> dict[str, FigurePlan]:
@@ -27,9 +64,9 @@ def raven_plans(budget: str) -> dict[str, FigurePlan]:
             (line(OURS),),
             seeds,
             (_beats(0.95, OURS, "At every range it beats ARLC's 95.0% at its training range"),),
-            "ranges and published",
-            "A network learns puzzles whose values lie below 50, and is tested on puzzles with "
-            "larger values. Arithmetic is the hardest rule, so it is also scored alone.",
+            caption="A network learns puzzles whose values lie below 50, and is tested on puzzles "
+            "with larger values. Arithmetic is the hardest rule, so it is also scored alone.",
+            plot=Plot(partial(draw_ranges, published=_PUBLISHED_CLEAN)),
         ),
         "raven-controls": FigurePlan(
             "I-RAVEN-X: simpler inputs to the same reasoner",
@@ -46,22 +83,52 @@ def raven_plans(budget: str) -> dict[str, FigurePlan]:
                 line("the choices alone", hide_context=True, readout="choice"),
             ),
             seeds,
-            (),
-            "ranges",
-            "Each control takes away part of the method. All but the linear model have the same "
-            "LSTM and the same number of training steps.",
+            caption="Each control takes away part of the method. All but the linear model have "
+            "the same LSTM and the same number of training steps.",
+            plot=Plot(draw_ranges),
         ),
         "raven-noisy": FigurePlan(
             "I-RAVEN-X with confounders and uncertain values",
             (line(NOISY, **_NOISE, peak_probability=0.51, steps=longer),),
             seeds,
             (_beats(0.88, NOISY, "With noise it beats ARLC's 88.0%"),),
-            "noisy ranges and published",
-            "Each test panel has ten more attributes that follow no rule, and each value is a "
-            "distribution over three neighbours.",
+            caption="Each test panel has ten more attributes that follow no rule, and each value "
+            "is a distribution over three neighbours.",
+            plot=Plot(partial(draw_ranges, published=_PUBLISHED_NOISY)),
         ),
     }
 
 
 def _beats(published: float, line: str, what: str) -> Claim:
     return Claim(what, Lowest(line, ("range",)), published, source=_SOURCE)
+
+
+def draw_ranges(title: str, curves: Sequence[Curve], published: Sequence[Published] = ()) -> Figure:
+    figure, ranges = new_figure(10, 3.7), curves[0].regions["range"]
+    styles = [line_style(place) for place in range(len(curves))]
+    panels = figure.subplots(1, len(_PANELS), sharey=True)
+    for panel, (split, heading) in zip(panels, _PANELS.items(), strict=True):
+        for place, (curve, style) in enumerate(zip(curves, styles, strict=True)):
+            if split in curve.regions:
+                points = [curve.summary(split, k) for k in ranges]
+                at = [k * 2 ** dodge(place, len(curves)) for k in ranges]
+                means, errors = [p.mean for p in points], [p.error for p in points]
+                panel.errorbar(at, means, errors, elinewidth=0.8, zorder=3 - place / 10, **style)
+        draw_metric_axis(panel, curves[0].runs[0], split)
+        draw_region_axis(panel, curves[0].runs[0], ranges)
+        shade_regions(panel, curves[0].repeats_training("range"), curves[0].runs[0])
+        panel.set_title(heading)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.label_outer()
+
+    entries: list[tuple[Any, str]] = [
+        (Line2D([], [], **style), curve.flagged_name)
+        for curve, style in zip(curves, styles, strict=True)
+    ]
+    for (credit, by_range), marker in zip(published, "s^v", strict=False):
+        hollow = {"marker": marker, "color": "#444", "mfc": "white", "ms": 5, "lw": 0.8}
+        entries.append((panels[0].plot(*zip(*by_range.items(), strict=True), **hollow)[0], credit))
+    entries.append((Line2D([], [], color=MUTED, linestyle="--"), "chance"))
+    legend_below(figure, entries, seeds_in_words(curves))
+    figure.suptitle(title)
+    return figure

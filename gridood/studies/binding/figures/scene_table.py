@@ -1,10 +1,17 @@
 """Table 1 of the binding paper, and the verdicts on it. It needs no training."""
 
+from matplotlib.figure import Figure
+
 from gridood.report.page import HELD, NOT_HELD, Verdict
+from gridood.report.style import MUTED, new_figure
 from gridood.studies.binding import scenes
 
 NAME = "binding-table-1"
 TITLE = "Binding, Table 1. One conjunctive unit tells the confusable scenes apart"
+CAPTION = (
+    "Each shaded pair of scenes has the same colours and shapes, and so the same code in the "
+    "first six units. The last unit tells them apart."
+)
 
 
 def rows() -> list[list[str]]:
@@ -33,3 +40,22 @@ def verdicts() -> list[Verdict]:
         )
         for claim, found, claimed, note in counts
     ]
+
+
+def draw() -> Figure:
+    """Rows come in pairs that the feature units confuse. Each pair shares a shade."""
+    figure = new_figure(7.6, 5.6)
+    panel = figure.subplots()
+    panel.set_axis_off()
+    headings, *cells = rows()
+    shades = [["#e6eef6" if row // 2 % 2 else "white"] * len(headings) for row in range(len(cells))]
+    widths = [0.2, *[0.1] * (len(headings) - 2), 0.2]
+    table = panel.table(cells, shades, "center", widths, colLabels=headings, bbox=(0, 0, 1, 1))  # type: ignore[arg-type]
+    for cell in table.get_celld().values():
+        cell.set_edgecolor(MUTED)
+    figure.suptitle(TITLE)
+    figure.supxlabel(
+        "Red, Green, Blue; Square, Circle, Triangle. The last unit fires for any of three objects.",
+        fontsize=9,
+    )
+    return figure

@@ -1,13 +1,38 @@
 """The main result in one picture: accuracy against the distance from the training region."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gridood.report.curves import Curve, shared_regions
 from gridood.report.lines import legend_below, legend_label, line_styles, seeds_in_words
+from gridood.report.plans import FigurePlan, Plot
 from gridood.report.style import draw_metric_axis, new_figure, shade_training
+from gridood.studies.relations.figures.lines import DPP, DROPOUT, NONE, TCN
+from gridood.studies.relations.figures.paper import ANALOGY_TASK
+
+_PLAIN_NAMES = {
+    DPP: "DPP attention",
+    NONE: "no attention",
+    TCN: "temporal context normalisation",
+    DROPOUT: "dropout",
+}
+
+
+def headline_plan(figure_3: FigurePlan) -> FigurePlan:
+    """Some lines of Figure 3, under names that need no knowledge of the paper."""
+    lines = [line for line in figure_3.lines if line.label in _PLAIN_NAMES]
+    return FigurePlan(
+        "Trained on analogies in a small square, and tested outside it",
+        tuple(replace(line, label=_PLAIN_NAMES[line.label]) for line in lines),
+        figure_3.seeds,
+        caption=f"{ANALOGY_TASK}. The same networks are then tested on problems that are moved "
+        "or stretched. With DPP attention a network sees one band of the grid code, which our tie "
+        "rule chooses. The others see all the bands.",
+        plot=Plot(draw_headline),
+    )
 
 
 def draw_headline(title: str, curves: Sequence[Curve]) -> Figure:
