@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,10 +17,12 @@ import gridood
 from gridood import ops
 from gridood._runtime.devices import describe_hardware, resolve_device
 from gridood.studies.binding.evaluation import mark
-from gridood.studies.binding.loop import Training, epoch_batches
 from gridood.studies.binding.model import BindingModel
-from gridood.studies.binding.reference import TrialByTrialLeabra
-from gridood.studies.binding.trials import LAYERS, Trials
+from gridood.studies.binding.network import LAYERS, Trials
+from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/studies/binding"))
+from leabra_reference import TrialByTrialLeabra
 
 TARGET = 30
 REFERENCE, FULL, FAST, PLAIN = "reference", "batched", "--settling fast", "batched, plain PyTorch"
@@ -74,8 +77,8 @@ def main() -> None:
     clock = time.process_time if device.type == "cpu" else time.perf_counter
 
     model = BindingModel(gridood.spec("binding", seed=100)).to(device)
-    training = Training(model)
-    training.finish()
+    training = BindingTrainer(model)
+    training.train()
     numbers = torch.arange(1024, device=device)
     agreed = agreement(model, model.layout.numbered(training.splits["validation"], numbers))
     if agreed[FULL] < 0.99:

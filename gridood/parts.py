@@ -14,8 +14,7 @@ from gridood.nn.readout import AnswerReadout, Readout
 from gridood.nn.reasoner import Reasoner
 from gridood.runs.registry import register
 from gridood.runs.settings import TAKES_MEMORY
-from gridood.studies.binding.parts import RulePart
-from gridood.studies.binding.rules.rule import Rule
+from gridood.studies.binding.rules.base import Rule, RulePart
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.codes import CodePart
 from gridood.studies.relations.methods.base import Method

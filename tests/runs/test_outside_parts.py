@@ -200,9 +200,9 @@ def test_an_outside_code_reasoner_and_readout_work_together(tmp_path):
 
 
 def test_an_outside_learning_rule_reads_its_own_setting(tmp_path):
-    from gridood.studies.binding.rules.backprop import Backprop
+    from gridood.studies.binding.rules.logistic import BackpropRule
 
-    class Scaled(Backprop):
+    class Scaled(BackpropRule):
         def learn(self, network, trials, rate):
             return super().learn(network, trials, rate * self.spec.rate_factor)
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gridood.studies.binding.model import BindingModel
+from gridood.studies.binding.network import QUESTIONS, VISIBLE, Layout, Trials
 from gridood.studies.binding.task import AGENT, PATIENT, trained_swapped
-from gridood.studies.binding.trials import QUESTIONS, VISIBLE, Layout, Trials
 
 _TRIALS_AT_ONCE = 4096
 

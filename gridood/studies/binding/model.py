@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gridood.studies.binding.network import Network, State
+from gridood.studies.binding.network import QUESTIONS, Layout, Network, State, Trials
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import AGENT, AGENT_CELL, PATIENT, PATIENT_CELL, draw_splits
-from gridood.studies.binding.trials import QUESTIONS, Layout, Trials
 
 _TRIALS_AT_ONCE = 512
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
+from pydantic import Field
+
+from gridood.runs.settings import TAKES_MEMORY, Fraction, Settings
 from gridood.runs.spec import Preset, Spec
 from gridood.studies.binding.format_1 import FORMAT_1
-from gridood.studies.binding.parts import BindingTask, RulePart, Training
-from gridood.studies.binding.task import World
-from gridood.studies.binding.trials import QUESTIONS
+from gridood.studies.binding.network import QUESTIONS
+from gridood.studies.binding.rules.base import RulePart
+from gridood.studies.binding.task import BindingTask, World
 
 # The better of each search's start and end (results/binding-search). Leabra's are the defaults.
 _SEARCHED = (
@@ -30,6 +34,24 @@ PRESETS: tuple[Preset, ...] = (
     # The paper gives no settings, but its simulator learned after each trial.
     ({"budget": "paper"}, {"batch_size": 1}),
 )
+
+
+@dataclass(frozen=True)
+class Training(Settings):
+    """The network, and how long it is trained."""
+
+    hidden_size: Annotated[int, Field(ge=2, le=4096), TAKES_MEMORY] = 200
+    """The number of hidden units."""
+    trials: Annotated[int, Field(ge=1, le=2**40)] = 384_000
+    """The number of questions to train on, rounded up to whole passes over the training set."""
+    batch_size: Annotated[int, Field(ge=1, le=8192), TAKES_MEMORY] = 32
+    """The number of trials whose changes are summed into one update."""
+    learning_rate: Annotated[float, Field(gt=0, le=1000)] = 0.015
+    """The learning rate for one trial."""
+    decay_fraction: Fraction = 0.24
+    """The last fraction of training, over which the learning rate falls linearly to zero."""
+    weight_range: Annotated[float, Field(ge=0, le=100)] = 0.38
+    """The weights start within this distance of 0. For Leabra, they start this close to 0.5."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,10 @@ class BindingSpec(Spec[Parts]):
     @property
     def epochs(self) -> int:
         return math.ceil(self.parts.training.trials / self.epoch_trials)
+
+    @property
+    def epoch_steps(self) -> int:
+        return math.ceil(self.epoch_trials / self.parts.training.batch_size)
 
     @property
     def strengths(self) -> tuple[float, ...]:

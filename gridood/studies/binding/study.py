@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,41 +10,16 @@ from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.results import Result, Score, Validation
+from gridood.runs.results import Result, Score
 from gridood.runs.study import Study, Trainer, register_study
 from gridood.studies.binding.evaluation import break_down, evaluate
-from gridood.studies.binding.loop import Training, epoch_batches, epoch_steps
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import SPLITS, TRAIN, trained_swapped
+from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
 from gridood.studies.binding.units import describe_units
 
 _TIMED_STEPS, _SECONDS_BESIDE_TRAINING = 8, 2.0
-
-
-class _Trainer(Trainer):
-    def __init__(self, model: BindingModel) -> None:
-        self.model, self.steps = model, model.spec.epochs * epoch_steps(model.spec)
-        self._training = Training(model)
-
-    @property
-    def step(self) -> int:
-        return self._training.step
-
-    @property
-    def history(self) -> list[Validation]:
-        return self._training.history
-
-    def checkpoint(self, **notes: Any) -> Checkpoint:
-        return self._training.checkpoint(**notes)
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self._training.restore(checkpoint)
-
-    def train(self, progress: Progress, between_steps: Callable[[], None]) -> int:
-        with torch.inference_mode():
-            self._training.finish(progress, between_steps)
-        return self.steps
 
 
 @register_study
@@ -67,7 +41,7 @@ class Binding(Study[BindingSpec]):
         progress: Progress,
         resumed: Checkpoint | None,
     ) -> Trainer:
-        return _Trainer(BindingModel(spec).to(device))
+        return BindingTrainer(BindingModel(spec).to(device))
 
     @torch.inference_mode()
     def test(
@@ -104,4 +78,4 @@ class Binding(Study[BindingSpec]):
                 model.rule.learn(model.network, trials, spec.learning_rate)
             model.network.largest_weight()  # waits for a GPU
         per_step = (time.perf_counter() - started) / len(batches)
-        return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * epoch_steps(spec)
+        return _SECONDS_BESIDE_TRAINING + per_step * spec.epochs * spec.epoch_steps

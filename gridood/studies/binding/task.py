@@ -9,13 +9,21 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
+
+from gridood.errors import SpecError
+from gridood.runs.registry import register
+from gridood.runs.settings import TAKES_MEMORY
+from gridood.runs.spec import AnyTask
 
 AGENT, AGENT_CELL, PATIENT, PATIENT_CELL = range(4)
 TRAIN, VALIDATION, FAMILIAR, NOVEL = SPLITS = ("train", "validation", "familiar", "novel")
 RELATIONS = ("right", "left", "above", "below")  # where the agent is, seen from the patient
+_MAX_ITEMS = 2**22
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,46 @@ class World:
         agent, patient = items[:, AGENT_CELL], items[:, PATIENT_CELL]
         same_row = agent // self.grid_size == patient // self.grid_size
         return torch.where(same_row, (agent < patient).long(), 2 + (agent > patient).long())
+
+
+@register("task", "binding")
+@dataclass(frozen=True)
+class BindingTask(AnyTask):
+    """Bind objects to their places and relations, and answer questions about new pairs."""
+
+    grid_size: Annotated[int, Field(ge=2, le=16), TAKES_MEMORY] = 4
+    """The number of cells on each side of the grid."""
+    features: Annotated[int, Field(ge=3, le=32), TAKES_MEMORY] = 8
+    """The number of features. An object is a pair of them."""
+    novel_objects: int = 2
+    """The number of objects that training never shows."""
+    agent_locations: int = 400
+    """How many pairs of an agent (the object asked about) and its grid cell to train on. The other
+    pairs are kept for validation and tests."""
+    patients: int = 20
+    """How many patients (the other object, in some cell) to train with each agent-location."""
+    test_items: Annotated[int, Field(ge=1, le=2**18), TAKES_MEMORY] = 640
+    """The size of the validation set and of each test set. An item is asked all four questions."""
+
+    @property
+    def world(self) -> World:
+        return World(self.grid_size, self.features, self.novel_objects)
+
+    def check(self) -> None:
+        world = self.world
+        self._at_most("novel_objects", world.objects - 2, f"to leave 2 of {world.objects} objects")
+        why = f"to leave one of the {world.agent_locations} agent-locations for testing"
+        self._at_most("agent_locations", world.agent_locations - 1, why)
+        self._at_most("patients", world.patients, "which is all that an agent has")
+        why = f"for {_MAX_ITEMS} training items"
+        self._at_most("patients", _MAX_ITEMS // self.agent_locations, why)
+        untrained = (world.agent_locations - self.agent_locations) * world.patients
+        why = f"half the {untrained} untrained items and no more than the {world.novel_items} novel"
+        self._at_most("test_items", min(untrained // 2, world.novel_items), why)
+
+    def _at_most(self, name: str, most: int, why: str) -> None:
+        if not 1 <= getattr(self, name) <= most:
+            raise SpecError(name, f"1 to {most}, {why}", getattr(self, name))
 
 
 def draw_splits(

@@ -23,18 +23,18 @@ class Means(NamedTuple):
 
     overall: float
     measures: dict[str, float]  # of a test: each further measure that its problems allow
-    operations: dict[str, float]  # of training or validation, where they mix several
+    operations: dict[str, float]  # of training or validation, with `by_operation`
 
 
 @torch.no_grad()
-def evaluate(model: Model, split: Split, count: int) -> Means:
+def evaluate(model: Model, split: Split, count: int, *, by_operation: bool = False) -> Means:
     """Score the split's first `count` problems. Leaves the model in eval mode.
 
     Ranks that share a run each take a part of the problems.
     """
     is_test = split not in (TRAIN, VALIDATION)
     measures = model.readout.further_measures if is_test else ()
-    operations = () if is_test or len(model.task.operations) < 2 else model.task.operations
+    operations = model.task.operations if by_operation and not is_test else ()
     names = (*measures, *operations)
     # The overall sum, and then a sum and a count for each name.
     sums = torch.zeros(1 + 2 * len(names), dtype=torch.float64, device=model.device)
@@ -63,7 +63,7 @@ def score(
     scores, operations = [], {}
     for done, (split, count) in enumerate(counts.items()):
         progress("test", done, len(counts))
-        means = evaluate(model, split, count)
+        means = evaluate(model, split, count, by_operation=len(model.task.operations) > 1)
         scores.append(Score(split.name, split.k, metric, means.overall))
         for measure, value in means.measures.items():
             scores.append(Score(f"{split.name}/{measure}", split.k, metric, value))

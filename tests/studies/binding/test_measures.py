@@ -5,8 +5,8 @@ import gridood
 from gridood.studies.binding import units
 from gridood.studies.binding.evaluation import Marks, break_down, evaluate, mark
 from gridood.studies.binding.model import BindingModel
+from gridood.studies.binding.network import Layout
 from gridood.studies.binding.task import World, draw_splits
-from gridood.studies.binding.trials import Layout
 
 LAYOUT = Layout(World())
 

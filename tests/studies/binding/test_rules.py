@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from leabra_reference import HIDDEN, TrialByTrialLeabra
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import gridood
 from gridood.studies.binding.evaluation import mark
-from gridood.studies.binding.loop import Training, epoch_batches
 from gridood.studies.binding.model import BindingModel
-from gridood.studies.binding.reference import HIDDEN, TrialByTrialLeabra
-from gridood.studies.binding.rules.neuron import activation_curve
-from gridood.studies.binding.trials import LAYERS, VISIBLE, Trials
+from gridood.studies.binding.network import LAYERS, VISIBLE, Trials
+from gridood.studies.binding.rules.leabra import activation_curve
+from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
 
 SMALL = gridood.spec(
     "binding",
@@ -38,7 +38,7 @@ def weights_of(model):
 @pytest.fixture(scope="module")
 def trained():
     model = BindingModel(SMALL.replace(trials=32_000))
-    Training(model).finish()
+    BindingTrainer(model).train()
     return model
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from gridood.studies.binding import scenes
+from gridood.studies.binding.network import QUESTIONS, Layout
 from gridood.studies.binding.task import RELATIONS, World, draw_splits, trained_swapped
-from gridood.studies.binding.trials import QUESTIONS, Layout
 
 
 def rows(items):

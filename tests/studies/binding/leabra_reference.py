@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gridood.studies.binding.model import BindingModel
-from gridood.studies.binding.rules.neuron import GAIN, NOISE, STEPS, THRESHOLD
-from gridood.studies.binding.trials import LAYERS, VISIBLE, Trials
+from gridood.studies.binding.network import LAYERS, VISIBLE, Trials
+from gridood.studies.binding.rules.leabra import GAIN, NOISE, STEPS, THRESHOLD
 
 Activities = dict[str, np.ndarray]
 HIDDEN = "hidden"

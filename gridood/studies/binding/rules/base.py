@@ -1,19 +1,22 @@
-"""What a learning rule must say."""
+"""What every learning rule has."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
+from pydantic import Field
 from torch import Tensor
 
+from gridood.runs.registry import Part, declare_kind
 from gridood.runs.spec import Spec
-from gridood.studies.binding.network import Network, State
-from gridood.studies.binding.trials import Trials
+from gridood.studies.binding.network import Network, State, Trials
+
+Cycles = Annotated[int, Field(ge=1, le=1000)]
+Strength = Annotated[float, Field(ge=0, le=100)]
 
 
 class Rule(ABC):
     """The units' dynamics and the change of the weights. A rule keeps no state that it learns."""
-
-    ops: tuple[str, ...] = ()  # the names of those it calls in `gridood.ops`
 
     def __init__(self, spec: Spec[Any]) -> None:
         self.spec = spec
@@ -37,3 +40,13 @@ class Rule(ABC):
     @abstractmethod
     def learn(self, network: Network, trials: Trials, rate: float) -> State:
         """Add the sum of the trials' changes to the weights. Returns the answers before that."""
+
+
+@declare_kind("rule")
+@dataclass(frozen=True)
+class RulePart(Part, ABC):
+    """The base of learning rules. A new one defines `build`."""
+
+    @abstractmethod
+    def build(self) -> Rule:
+        """The rule, which is given `self.spec` and reads its settings there."""
