@@ -7,10 +7,10 @@ class SpecError(ValueError):
     def __init__(self, field: str, expected: str, got: object) -> None:
         super().__init__(field, expected, got)
         self.field = field
-        self.complaint = f"expected {expected}, got {got!r}"
+        self.message = f"expected {expected}, got {got!r}"
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.complaint}"
+        return f"{self.field}: {self.message}"
 
 
 class MissingPartError(SpecError):

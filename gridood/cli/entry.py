@@ -97,7 +97,7 @@ def _dispatch(arguments: list[str]) -> int:
     except UsageError as error:
         return _fail(f"{error} (see --help)", _WRONG_USAGE)
     except SpecError as error:
-        return _fail(f"{flag_of(error.field)}: {error.complaint}", _WRONG_USAGE)
+        return _fail(f"{flag_of(error.field)}: {error.message}", _WRONG_USAGE)
     except (RunError, DataError, OSError, FloatingPointError) as error:
         return _fail(str(error), _FAILED)
     return 0

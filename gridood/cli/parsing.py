@@ -80,7 +80,7 @@ def _for_argparse(read: Callable[[], Any]) -> Any:
     try:
         return read()
     except SpecError as error:
-        raise argparse.ArgumentTypeError(error.complaint) from None
+        raise argparse.ArgumentTypeError(error.message) from None
 
 
 def _normalized(arguments: Sequence[str]) -> list[str]:

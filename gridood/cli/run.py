@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
 
         def start() -> None:
             nonlocal progress
-            part = spec.known_by[-1]
+            part = spec.label_parts[-1]
             say(
                 f"{spec.task}: {part} {spec.settings[part]}, {spec.budget} budget, "
                 f"seed {spec.seed}, on {describe_hardware(device)}"

@@ -10,10 +10,10 @@ from gridood.runs.spec import Spec
 
 def command_of(spec: Spec[Any]) -> str:
     """The command that does this run alone."""
-    stated = {name: spec.settings[name] for name in ("budget", *spec.known_by)}
+    stated = {name: spec.settings[name] for name in ("budget", *spec.label_parts)}
     # The other parts default to those that these bring, and the settings follow from them all.
     brought = spec.budget_values({"task": spec.task, **stated})
-    usual = spec.usual_settings() | {kind: brought[kind] for kind in spec.kinds()}
+    usual = spec.default_settings() | {kind: brought[kind] for kind in spec.kinds()}
     owned = (settings_of(owner).values() for _, _, owner in spec.owners())
     paths = {setting.name for settings in owned for setting in settings if setting.takes_paths}
     words = ["gridood", "run", spec.task]

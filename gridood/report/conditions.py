@@ -74,7 +74,7 @@ def _trends(
         others, numbers = [name for name in named if name != setting], numbers_of(setting, scored)
         lines: dict[str, dict[float | None, Curve]] = {}
         for curve, number in zip(scored, numbers, strict=False):
-            label = _label(curve.spec, others) or curve.spec.settings[curve.spec.known_by[-1]]
+            label = _label(curve.spec, others) or curve.spec.settings[curve.spec.label_parts[-1]]
             aids = curve.name.removeprefix(curve.label)
             lines.setdefault(label + aids, {})[number] = curve
         if any(len(line) > 1 for line in lines.values()):
@@ -116,7 +116,7 @@ def _curves(
     folder: Path, store: Store, conditions: list[_Seeds], sweep: Manifest | None
 ) -> Iterator[Curve]:
     specs = [seeds[0] for seeds in conditions]
-    named, main = _named(specs, sweep), specs[0].known_by[-1]
+    named, main = _named(specs, sweep), specs[0].label_parts[-1]
     varied = list(dict.fromkeys([*named, *_differing(specs)]))
     for spec, seeds in zip(specs, conditions, strict=True):
         runs = [store.runs[spec] for spec in seeds]
@@ -145,7 +145,7 @@ def _named(specs: Sequence[Spec[Any]], sweep: Manifest | None) -> list[str]:
     names = [n for n in (sweep.varied if sweep else ()) if any(n in s.settings for s in specs)]
     chosen = {"budget", *specs[0].kinds()}
     for spec in specs:
-        usual = spec.usual_settings()
+        usual = spec.default_settings()
         # An outside part's setting has no usual value here, so it always counts as chosen.
         chosen |= {name for name, value in spec.settings.items() if value != usual.get(name)}
     names += [name for name in _differing(specs) if name in chosen and name not in names]

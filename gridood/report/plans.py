@@ -63,4 +63,4 @@ def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[S
         for candidate in line.candidates
         for seed in range(seeds or plan.seeds)
     )
-    return sorted(specs, key=lambda spec: (spec.known_by[-1] in spec.identity, spec.seed))
+    return sorted(specs, key=lambda spec: (spec.label_parts[-1] in spec.identity, spec.seed))

@@ -35,7 +35,7 @@ def colour_of(config: Mapping[str, Any]) -> str:
     for part, colours in presenter.colours.items():
         if config.get(part) in colours:
             return colours[config[part]]
-    name = str(config.get(presenter.spec_type.known_by[-1]))
+    name = str(config.get(presenter.spec_type.label_parts[-1]))
     return PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
 
 

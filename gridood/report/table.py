@@ -28,7 +28,7 @@ def render_table(sections: Sequence[Section]) -> str:
         for run in (*curve.runs, *curve.diverged):
             presenter = presenter_of(run)
             spec = presenter.spec
-            config = {"method": spec.settings[spec.known_by[-1]], **run.config}
+            config = {"method": spec.settings[spec.label_parts[-1]], **run.config}
             start = _cells(curve.folders.get(run.seed, name), curve.label, curve.choice)
             start += _cells(*map(config.get, _SETTINGS), " ".join(map(str, run.bands)), run.seed)
             end = _cells(*map(spec.settings.get, varied))

@@ -28,7 +28,7 @@ from gridood.runs.spec import Spec, resolve
 from gridood.runs.study import study_of
 
 _Path = str | os.PathLike[str]
-_WAYS_OUT = "choose another folder, or pass overwrite=True to replace it"
+_HINT = "choose another folder, or pass overwrite=True to replace it"
 
 
 def spec(task: str | None = None, *, config: _Path | None = None, **settings: Any) -> Spec[Any]:
@@ -117,7 +117,7 @@ def run(
                 checkpoint_seconds=checkpoint_seconds,
                 callback=callback,
                 tensorboard=tensorboard,
-                ways_out=_WAYS_OUT,
+                hint=_HINT,
             )
             result = outcome.result
             model = load(folder, place) if outcome.model is None else outcome.model
@@ -191,7 +191,7 @@ def retest(
     with folders.claimed(folder) if folder else contextlib.nullcontext():
         stored = None
         if folder and not overwrite:
-            with folders.suggesting(folders.WAYS_OUT):
+            with folders.suggesting(folders.HINT):
                 folders.checkpoints_of(tested, folder).load()
                 stored = folders.finished_result(folder, tested)
         with reporting(progress) as report:
@@ -199,7 +199,7 @@ def retest(
         if stored:
             # The model may have been changed since, and the stored run holds its training time.
             if stored.scores != scores:
-                raise RunError(f"{folder} holds this run with other scores; {folders.WAYS_OUT}")
+                raise RunError(f"{folder} holds this run with other scores; {folders.HINT}")
             return stored
         result = dataclasses.replace(
             model.result,

@@ -55,7 +55,7 @@ def read_config(
 
 def _off_the_budget(spec: Spec[Any]) -> dict[str, Any]:
     """The fewest settings that give this spec."""
-    usual = spec.usual_settings(of_outside_parts=True)
+    usual = spec.default_settings(of_plugins=True)
     for kind in spec.kinds():
         others = {name: value for name, value in spec.settings.items() if name != kind}
         usual[kind] = spec.budget_values(others)[kind]

@@ -25,7 +25,7 @@ from gridood.runs.runner import Callback, execute
 from gridood.runs.spec import PLUGIN_DIGEST, Spec, digest, stored_spec
 from gridood.runs.study import study_of
 
-WAYS_OUT = "choose another --out, or pass --overwrite to replace it"
+HINT = "choose another --out, or pass --overwrite to replace it"
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ def run_in_folder(
     callback: Callback | None = None,
     tensorboard: bool = False,
     on_start: Callable[[], None] = lambda: None,
-    ways_out: str = WAYS_OUT,
+    hint: str = HINT,
 ) -> Outcome:
     """Do what is left of a run, and save it. A run that diverged is saved too, as a finding.
 
-    `on_start` is called if there is anything to do, and `ways_out` ends each refusal.
+    `on_start` is called if there is anything to do, and `hint` ends each refusal.
     """
     if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
         raise SpecError("checkpoint_seconds", "a value from 0", checkpoint_seconds)
@@ -61,7 +61,7 @@ def run_in_folder(
     with claimed(folder), contextlib.closing(boards.Log(log_folder)) as log:
         checkpoints, resumed, other = _find_checkpoint(spec, folder, checkpoint_seconds)
         if not overwrite:
-            with suggesting(ways_out):
+            with suggesting(hint):
                 if stored := ranks.on_rank_zero(
                     lambda: finished_result(folder, spec, bool(resumed))
                 ):
@@ -119,7 +119,7 @@ def checkpoints_of(
 
     def compare(config: Mapping[str, Any]) -> dict[str, Any]:
         changes = differences(config, spec)
-        if spec.outside_parts and PLUGIN_DIGEST not in config and not changes:
+        if spec.plugin_parts and PLUGIN_DIGEST not in config and not changes:
             message = (
                 f"{folder} has a checkpoint that records nothing of the code of "
                 f"{spec.plugin_names}. If you have edited that since, delete {name}"
@@ -198,16 +198,16 @@ def _has_scores(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def suggesting(ways_out: str) -> Iterator[None]:
+def suggesting(hint: str) -> Iterator[None]:
     try:
         yield
     except (RunError, FileNotFoundError) as error:
-        raise RunError(f"{error}; {ways_out}") from error
+        raise RunError(f"{error}; {hint}") from error
 
 
 def default_folder(spec: Spec[Any]) -> Path:
     """A folder of its own under runs/. Settings off the budget add a digest to the name."""
-    named = {name: spec.settings[name] for name in ("task", spec.known_by[-1], "budget")}
+    named = {name: spec.settings[name] for name in ("task", spec.label_parts[-1], "budget")}
     plain = type(spec)(**named, seed=spec.seed)
     stem = "-".join([*named.values(), f"seed{spec.seed}"])
     return _or_as_named_before(Path("runs"), stem, spec, digested=spec != plain)
@@ -215,14 +215,14 @@ def default_folder(spec: Spec[Any]) -> Path:
 
 def sweep_folder(parent: Path, spec: Spec[Any]) -> Path:
     """The folder of one run among many."""
-    names = [spec.settings[name] for name in ("task", *spec.known_by, "budget")]
+    names = [spec.settings[name] for name in ("task", *spec.label_parts, "budget")]
     return _or_as_named_before(parent / "runs", "-".join([*names, f"seed{spec.seed}"]), spec, True)
 
 
 def _or_as_named_before(parent: Path, stem: str, spec: Spec[Any], digested: bool) -> Path:
     """Release 0.1.0 took its digests over other settings, so its folders are known by content."""
     folder = parent / (f"{stem}-{digest(spec.identity)}" if digested else stem)
-    if spec.outside_parts and spec_in(folder) not in (None, spec, spec.without_digest()):
+    if spec.plugin_parts and spec_in(folder) not in (None, spec, spec.without_digest()):
         # A plugin's code or defaults have been edited, and the earlier run keeps its name.
         folder = parent / f"{stem}-{digest(spec.settings)}"
     if folder.exists():

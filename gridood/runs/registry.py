@@ -91,14 +91,14 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
             raise ValueError(f"{kind} {name}: its budgets are {expected}, not {unknown[0]!r}")
         earlier = _parts[kind].get(name, part)
         # Running a notebook's cell again defines the same class again.
-        again = earlier.__name__ == part.__name__ and is_outside(earlier)
+        again = earlier.__name__ == part.__name__ and is_plugin(earlier)
         if not (earlier is part or again or replace):
             raise ValueError(
                 f"{kind} {name} is already {earlier.__module__}.{earlier.__name__}: "
                 "choose another name, or pass replace=True"
             )
         _parts[kind][name] = part
-        if not is_outside(part):
+        if not is_plugin(part):
             OWN_NAMES.add((kind, name))
         return part
 
@@ -123,7 +123,7 @@ def find(kind: str, name: object) -> type[Any]:
     return known[name]
 
 
-def is_outside(part: type) -> bool:
+def is_plugin(part: type) -> bool:
     return not part.__module__.startswith(f"{_OWN_PARTS}.")
 
 

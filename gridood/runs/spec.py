@@ -49,7 +49,7 @@ class Spec(Generic[_Parts]):
     format_1: ClassVar[Mapping[str, Any]]
     presets: ClassVar[Sequence[Preset]]
     # The kinds of part that a run is known by. The last matters most.
-    known_by: ClassVar[tuple[str, ...]]
+    label_parts: ClassVar[tuple[str, ...]]
     # The settings that can change without training again.
     test_settings: ClassVar[tuple[str, ...]] = ()
 
@@ -94,11 +94,11 @@ class Spec(Generic[_Parts]):
         kinds = cls.kinds()
         owners = [registry.find(k, values[k]) if k in kinds else g for k, g in cls.groups().items()]
         shared = {
-            n for owner in owners if not registry.is_outside(owner) for n in settings_of(owner)
+            n for owner in owners if not registry.is_plugin(owner) for n in settings_of(owner)
         }
         return {
             name: setting.encode(setting.default)
-            for owner in filter(registry.is_outside, owners)
+            for owner in filter(registry.is_plugin, owners)
             for name, setting in settings_of(owner).items()
             if name not in shared and setting.default != cls.format_1.get(name, setting.default)
         }
@@ -214,13 +214,13 @@ class Spec(Generic[_Parts]):
         spec._build(self.budget_values(given) | given, given)
         vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
         spec.file_contents.update(self.file_contents)
-        is_same_code = spec.outside_parts == self.outside_parts
+        is_same_code = spec.plugin_parts == self.plugin_parts
         spec._record(self.settings.get(PLUGIN_DIGEST) if is_same_code else spec.present_digest())
         return spec
 
     def present_digest(self) -> str | None:
         """That of the outside parts' code as it is now, if the run has any such parts."""
-        return digest_of(parts) if (parts := list(self.outside_parts.values())) else None
+        return digest_of(parts) if (parts := list(self.plugin_parts.values())) else None
 
     def with_digest(self: _Spec, digest: str | None) -> _Spec:
         """The same settings, as a run of the code that has this digest."""
@@ -233,7 +233,7 @@ class Spec(Generic[_Parts]):
 
     def without_digest(self: _Spec) -> _Spec:
         """This run as it was stored before runs recorded their plugins' code."""
-        named = {(kind, self.settings[kind]) for kind in self.outside_parts}
+        named = {(kind, self.settings[kind]) for kind in self.plugin_parts}
         # Under one of gridood's own names, a config without a digest means gridood's own part.
         has_new_names = named and named.isdisjoint(registry.OWN_NAMES)
         return self.with_digest(UNRECORDED) if has_new_names else self
@@ -284,7 +284,7 @@ class Spec(Generic[_Parts]):
             if name == "task" or value != defaults[name]
         }
 
-    def usual_settings(self, of_outside_parts: bool = False) -> dict[str, Any]:
+    def default_settings(self, of_plugins: bool = False) -> dict[str, Any]:
         """What the settings would be with only this budget and these parts given.
 
         An outside part's own settings are left out unless asked for, as their defaults may change.
@@ -292,7 +292,7 @@ class Spec(Generic[_Parts]):
         declared = {
             name: setting.encode(setting.default)
             for group in vars(self.parts).values()
-            if of_outside_parts or not registry.is_outside(type(group))
+            if of_plugins or not registry.is_plugin(type(group))
             for name, setting in settings_of(type(group)).items()
         }
         return declared | self.budget_values(self.settings)
@@ -304,20 +304,20 @@ class Spec(Generic[_Parts]):
         return {PLUGIN_DIGEST, *(name for group in groups for name in group.derived())}
 
     @property
-    def outside_parts(self) -> dict[str, type]:
+    def plugin_parts(self) -> dict[str, type]:
         """The class of each part from outside gridood, by kind."""
         classes = {kind: type(getattr(self.parts, kind)) for kind in self.kinds()}
-        return {kind: part for kind, part in classes.items() if registry.is_outside(part)}
+        return {kind: part for kind, part in classes.items() if registry.is_plugin(part)}
 
     @property
     def sources(self) -> dict[str, str]:
         """For each part from outside gridood, by kind: the file or module that defines it."""
-        return {kind: source_of(part) for kind, part in self.outside_parts.items()}
+        return {kind: source_of(part) for kind, part in self.plugin_parts.items()}
 
     @property
     def plugin_names(self) -> str:
         """For a message, as in "method noise and code turned"."""
-        named = (f"{kind} {self.settings[kind]}" for kind in self.outside_parts)
+        named = (f"{kind} {self.settings[kind]}" for kind in self.plugin_parts)
         return " and ".join(named) or "a part that a plugin replaced"
 
     def __getattr__(self, name: str) -> Any:
@@ -336,7 +336,7 @@ class Spec(Generic[_Parts]):
         return hash(json.dumps(self.identity, sort_keys=True))
 
     def __repr__(self) -> str:
-        shown, usual = (*self.kinds()[1:], "budget"), self.usual_settings()
+        shown, usual = (*self.kinds()[1:], "budget"), self.default_settings()
         words = [f"{n}={v!r}" for n, v in self.settings.items() if n in shown or v != usual.get(n)]
         return f"gridood.spec({self.task!r}, {', '.join(words)})"
 
@@ -356,7 +356,7 @@ def _unpickled(
     for part, source in sources.items():
         known = registry.parts_of(part).get(settings[part])
         # A plugin may have taken the name of one of gridood's own parts.
-        if source and not (known and registry.is_outside(known)):
+        if source and not (known and registry.is_plugin(known)):
             load_plugins(source)
     spec = kind.stored(settings)
     vars(spec)["given"] = {name: value for name, value in given.items() if name in settings}

@@ -201,7 +201,7 @@ def run_grid(
 def _part_of_this_program(grid: Grid) -> str:
     """A part that a notebook, the running script or a function defines, if the grid has one."""
     for spec in grid.conditions:
-        for kind, part in spec.outside_parts.items():
+        for kind, part in spec.plugin_parts.items():
             if (
                 not spec.sources[kind]
                 or part.__module__ == "__main__"

@@ -49,7 +49,7 @@ def unfinished(folder: Path, specs: Iterable[Spec[Any]], store: Store) -> dict[S
 
 def refuse_edits(spec: Spec[Any]) -> None:
     """In a worker, which imports the plugins for itself, perhaps hours after the sweep began."""
-    parts = tuple(spec.outside_parts.values())
+    parts = tuple(spec.plugin_parts.values())
     if parts and _digest_on_loading(parts) != spec.plugin_digest:
         raise RunError(
             f"the code of {spec.plugin_names}, or a value that it reads, is not what it was when "
@@ -60,11 +60,11 @@ def refuse_edits(spec: Spec[Any]) -> None:
 def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progress) -> Result:
     """Do what is left of one run. One that diverges is a finding, and is stored like any other."""
     spec, inputs = study_of(spec).read_inputs(spec)
-    place, ways_out = resolve_device(device), "move it away to start that run again"
+    place, hint = resolve_device(device), "move it away to start that run again"
     begun = any((folder / name).exists() for name in (results.RESULT_FILE, CHECKPOINT_FILE))
     if spec.test_settings and not begun and (trained := trained_beside(spec, folder)):
         return retest(spec, inputs, load(trained, place), folder, progress, overwrite=True)
-    return run_in_folder(spec, inputs, folder, place, progress, ways_out=ways_out).result
+    return run_in_folder(spec, inputs, folder, place, progress, hint=hint).result
 
 
 def check_count(name: str, count: object) -> None:

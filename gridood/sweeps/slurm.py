@@ -29,7 +29,7 @@ _OURS = {"array", "error", "job_name", "no_requeue", "open_mode", "output", "sig
 _LARGEST_ARRAY = 1000  # Slurm's default limit
 _MOST_TIMEOUTS = 20  # of one run; pre-emptions are not counted
 _SECONDS_BETWEEN_LOOKS = {"slurm": 15.0, "local": 0.2}
-_COMPLAINT = "gridood: "
+_ERROR_PREFIX = "gridood: "
 _MORE_MEMORY = "ask for more, as with --sbatch mem=16G, or choose a smaller --budget"
 
 
@@ -113,7 +113,7 @@ class Job:
             with out_of_memory_hint(_MORE_MEMORY):
                 finish_in_sweep(self.spec, self.folder, self.device, _log)
         except Exception as error:
-            print(_COMPLAINT + one_line(error), file=sys.stderr)
+            print(_ERROR_PREFIX + one_line(error), file=sys.stderr)
             raise
 
     def checkpoint(self) -> Any:
@@ -234,5 +234,7 @@ def _queued(cluster: Cluster, if_unknown: bool | None = None) -> bool:
 def _cause(job: Any) -> str:
     log = job.paths.stderr
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-    complaints = [line.removeprefix(_COMPLAINT) for line in lines if line.startswith(_COMPLAINT)]
-    return f"{complaints[-1] if complaints else 'the job was ended from outside'} (see {log})"
+    messages = [
+        line.removeprefix(_ERROR_PREFIX) for line in lines if line.startswith(_ERROR_PREFIX)
+    ]
+    return f"{messages[-1] if messages else 'the job was ended from outside'} (see {log})"

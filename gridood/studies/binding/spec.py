@@ -43,7 +43,7 @@ class BindingSpec(Spec[Parts]):
     layout = Parts
     format_1 = FORMAT_1
     presets = PRESETS
-    known_by = ("rule",)
+    label_parts = ("rule",)
 
     @property
     def world(self) -> World:

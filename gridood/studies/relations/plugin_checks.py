@@ -22,7 +22,7 @@ _MANY_REPEATS = 0.05
 @torch.random.fork_rng(devices=[])
 def check_repeatable(spec: RelationsSpec, task: Task) -> None:
     """Training makes problems in blocks of any size, and a resumed run makes them again."""
-    if "task" not in spec.outside_parts:
+    if "task" not in spec.plugin_parts:
         return
     rebuilt = task if spec.data else spec.parts.task.build()
     for split in (TRAIN, VALIDATION, *(s for s in rebuilt.test_splits if s in task.test_splits)):
@@ -48,7 +48,7 @@ def check_repeatable(spec: RelationsSpec, task: Task) -> None:
 
 def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
     """Seek the first problems of validation and of each test among so many training problems."""
-    if "task" not in spec.outside_parts or spec.data:  # A file's repeats are in its notes.
+    if "task" not in spec.plugin_parts or spec.data:  # A file's repeats are in its notes.
         return
     held_out = (VALIDATION, *spec.parts.task.build().test_splits)
     samples = {
@@ -78,7 +78,7 @@ def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
 @torch.random.fork_rng(devices=[])
 def check_fixed(spec: RelationsSpec, code: Code, task: Task) -> None:
     """After `fit`: the cells that are scored or regressed on must be those that training sees."""
-    if "code" not in spec.outside_parts:
+    if "code" not in spec.plugin_parts:
         return
     if type(code).fit is not Code.fit and type(code).adopt is Code.adopt:
         expected = "one that defines `adopt` beside `fit`, or else training sees the unfitted cells"

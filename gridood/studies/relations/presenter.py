@@ -204,7 +204,7 @@ def regions_inside(spec: RelationsSpec) -> set[tuple[str, int | None]]:
     """Those within the training range, as scale 1 is, and those not shifted clear of it."""
     part = spec.parts.task
     # The tests of a run on a file are made from the file, and those that overlap it are left out.
-    if part.fitted or (spec.data and "task" in spec.outside_parts):
+    if part.fitted or (spec.data and "task" in spec.plugin_parts):
         return set()
     task, indices = part.build(), torch.arange(_PROBLEMS_TO_PLACE, device="cpu")
     low, bound = task.bounds(TRAIN)

@@ -52,7 +52,7 @@ class RelationsSpec(Spec[Parts]):
     layout = Parts
     format_1 = FORMAT_1
     presets = PRESETS
-    known_by = ("reasoner", "method")
+    label_parts = ("reasoner", "method")
     test_settings: ClassVar[tuple[str, ...]] = (
         "test_problems",
         "regions",
