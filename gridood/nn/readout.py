@@ -14,13 +14,15 @@ class Readout(nn.Module, ABC):
     """The module that turns a network's states into a loss, a choice and a score.
 
     Its methods are given the whole network, so they may run it more than once or use its cells.
+    State `takes_floats`, `takes_spread` and `can_guess` on the `ReadoutPart`, which passes them on.
     """
 
     metric: ClassVar[str]
     higher_is_better: ClassVar[bool]
-    takes_floats: ClassVar[bool] = True
+    # Whether it takes points that are not whole numbers.
+    takes_floats = True
     # Whether it reads the spread of values that are given as distributions.
-    takes_spread: ClassVar[bool] = False
+    takes_spread = False
     # Whether its metric is of a pick among the choices, as against an answer made without them.
     can_guess = True
     # The names that `breakdown` may give beside "".

@@ -113,6 +113,10 @@ class RelationsSpec(Spec[Parts]):
             warps = Warps(names, parts.task.region_side)
         network = Network(embedding, attention, reasoner, len(task.operations), warps, rows)
         readout = parts.readout.build(network)
+        # The part states these traits, as a run is checked before it has a model.
+        readout.takes_floats &= parts.readout.takes_floats
+        readout.takes_spread |= parts.readout.takes_spread
+        readout.can_guess &= parts.readout.can_guess
         if task.has_attributes:
             readout = for_each_attribute(readout, task.marked_as)
         return Model(task, network, readout)

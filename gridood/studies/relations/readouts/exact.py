@@ -30,8 +30,8 @@ class Exact(ReadoutOnPhases):
     """Decode the answer's exact coordinates, from coarse bands to fine ones."""
 
     shared_bands: bool = False
-    """Train one reasoner on every band whose score ties with the best, as phase-vote does. This
-    works only for points with one axis."""
+    """Train one reasoner on every band whose score ties with the best, as phase-vote does, and
+    decode with that read-out's model. This works only for points with one axis."""
 
     can_guess = False
 
@@ -41,14 +41,12 @@ class Exact(ReadoutOnPhases):
 
     def build(self, network: Network) -> Readout:
         if self.shared_bands:
-            return PhaseVoteReadout(
-                network.reasoner.width, 1, voting=True, reference=True, can_guess=False
-            )
+            return PhaseVoteReadout(network.reasoner.width, 1, voting=True, reference=True)
         return ExactReadout(network.reasoner.width, self.spec.dimensions + 1)
 
     @property
     def views(self) -> int:
-        return 1 + self.shared_bands
+        return 2 if self.shared_bands else 1
 
     @property
     def shares_bands(self) -> bool:
@@ -75,8 +73,6 @@ class ExactReadout(AnswerReadout):
 
     The decoder is fixed. It sees the predicted phases alone, and never the context.
     """
-
-    takes_floats = False
 
     def __init__(self, width: int, waves: int) -> None:
         super().__init__()

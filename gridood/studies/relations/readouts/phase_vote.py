@@ -43,12 +43,16 @@ class PhaseVote(ReadoutOnPhases):
     only_dimensions = 1
 
     def build(self, network: Network) -> Readout:
-        sizes = network.reasoner.width, network.embedding.bands
-        return PhaseVoteReadout(*sizes, self.voting, reference=self.views > 1)
+        return PhaseVoteReadout(
+            network.reasoner.width,
+            network.embedding.bands,
+            voting=self.voting,
+            reference=self.views > 1,
+        )
 
     @property
     def views(self) -> int:
-        return 1 + (self.voting and self.reference_band)
+        return 2 if self.voting and self.reference_band else 1
 
     @property
     def shares_bands(self) -> bool:
@@ -76,17 +80,14 @@ class PhaseVoteReadout(AnswerReadout):
     a problem looks alike at any range, so the reasoner can tell its rule however fine the other is.
     """
 
-    takes_floats = False
-    takes_spread = True
+    can_guess = True
     octaves: Tensor
     steps_taken: Tensor
 
-    def __init__(
-        self, width: int, bands: int, voting: bool, reference: bool, can_guess: bool = True
-    ) -> None:
+    def __init__(self, width: int, bands: int, voting: bool, reference: bool) -> None:
         super().__init__()
         self.phases = nn.Linear(width, 2 * bands)
-        self.voting, self.reference, self.can_guess = voting, reference, can_guess
+        self.voting, self.reference = voting, reference
         self.register_buffer("octaves", torch.zeros((), dtype=torch.float64))
         # It makes each visit to a problem draw another band, alike on every rank and on resuming.
         self.register_buffer("steps_taken", torch.zeros((), dtype=torch.int64))
