@@ -16,7 +16,7 @@ import torch
 import gridood
 from gridood import ops
 from gridood._runtime.devices import describe_hardware, resolve_device
-from gridood.studies.binding.evaluation import mark
+from gridood.studies.binding.evaluation import find_mistakes
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.network import LAYERS, Trials
 from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
@@ -59,9 +59,12 @@ def agreement(model: BindingModel, trials: Trials) -> dict[str, float]:
     """The share of trials that each way of settling marks right or wrong as the reference does."""
     phases = TrialByTrialLeabra(model).learn(trials, 0)
     answers = np.block([[minus.activities[name] for name in LAYERS] for minus, _ in phases])
-    expected = mark(model.layout, trials, torch.tensor(answers, device=model.device))[0]
+    expected = find_mistakes(model.layout, trials, torch.tensor(answers, device=model.device))[0]
     models = {FULL: model, FAST: copy_of(model, settling="fast")}
-    found = {name: mark(model.layout, trials, m(trials).senders)[0] for name, m in models.items()}
+    found = {
+        name: find_mistakes(model.layout, trials, m(trials).senders)[0]
+        for name, m in models.items()
+    }
     return {name: float((marks == expected).double().mean()) for name, marks in found.items()}
 
 

@@ -47,12 +47,12 @@ class Network(nn.Module):
         count, self.row_length = rows
         places = None
         if count:
-            marks = itertools.product(range(count), range(self.row_length))
+            positions = itertools.product(range(count), range(self.row_length))
             width = self.row_length + count
             places = torch.tensor(
                 [
                     [float(at in (column, self.row_length + row)) for at in range(width)]
-                    for row, column in marks
+                    for row, column in positions
                 ]
             )
         self.register_buffer("places", places, persistent=False)
@@ -80,9 +80,8 @@ class Network(nn.Module):
         )
         if after is not None:
             # Laid out step by step, as an LSTM reads it.
-            tokens = torch.cat((context[:, 0].transpose(0, 1), choices.transpose(0, 1))).transpose(
-                0, 1
-            )
+            by_step = torch.cat((context[:, 0].transpose(0, 1), choices.transpose(0, 1)))
+            tokens = by_step.transpose(0, 1)
             return self.reasoner.states_after(tokens if gates is None else tokens * gates, after)
         if gates is None:
             return self.reasoner(context, choices)

@@ -12,7 +12,7 @@ from gridood.studies.binding.task import AGENT, PATIENT, trained_swapped
 _TRIALS_AT_ONCE = 4096
 
 
-class Marks(NamedTuple):
+class Mistakes(NamedTuple):
     """Each of N items, asked each of the four questions."""
 
     wrong: Tensor  # (N, 4) bool: a target unit is on the wrong side of 0.5
@@ -27,8 +27,8 @@ class Marks(NamedTuple):
         return _share(~self.outranked)
 
 
-def mark(layout: Layout, trials: Trials, senders: Tensor) -> tuple[Tensor, Tensor]:
-    """`Marks`' two tests for settled (B, S) senders. Both fail a tie and a NaN."""
+def find_mistakes(layout: Layout, trials: Trials, senders: Tensor) -> tuple[Tensor, Tensor]:
+    """`Mistakes`' two tests for settled (B, S) senders. Both fail a tie and a NaN."""
     wrong = outranked = torch.zeros_like(trials.free_layers[:, 0])
     answers, targets = layout.by_layer(senders), layout.by_layer(trials.answered > 0)
     for name, asked in zip(VISIBLE, trials.free_layers.T, strict=True):
@@ -39,7 +39,7 @@ def mark(layout: Layout, trials: Trials, senders: Tensor) -> tuple[Tensor, Tenso
     return wrong, outranked
 
 
-def evaluate(model: BindingModel, items: Tensor) -> Marks:
+def evaluate(model: BindingModel, items: Tensor) -> Mistakes:
     """Raises FloatingPointError, and scores nothing, if an activity is not finite."""
     parts = []
     for numbers in torch.arange(len(items) * len(QUESTIONS), device=items.device).split(
@@ -49,11 +49,13 @@ def evaluate(model: BindingModel, items: Tensor) -> Marks:
         senders = model(trials).senders
         if not senders.isfinite().all():
             raise FloatingPointError("the network has diverged: its activities are not finite")
-        parts.append(mark(model.layout, trials, senders))
-    return Marks(*(torch.cat(part).view(len(items), -1) for part in zip(*parts, strict=True)))
+        parts.append(find_mistakes(model.layout, trials, senders))
+    return Mistakes(*(torch.cat(part).view(len(items), -1) for part in zip(*parts, strict=True)))
 
 
-def break_down(layout: Layout, items: Tensor, trained: Tensor, marks: Marks) -> dict[str, float]:
+def break_down(
+    layout: Layout, items: Tensor, trained: Tensor, mistakes: Mistakes
+) -> dict[str, float]:
     """The error for each question, and for each kind of display that the items include."""
     agent, patient = layout.features[items[:, AGENT]], layout.features[items[:, PATIENT]]
     alike = (agent[:, :, None] == patient[:, None]).flatten(1).any(1)
@@ -64,9 +66,9 @@ def break_down(layout: Layout, items: Tensor, trained: Tensor, marks: Marks) -> 
         "trained swapped": swapped,
         "not trained swapped": ~swapped,
     }
-    errors = dict(zip(QUESTIONS, map(_share, marks.wrong.T), strict=True))
-    return errors | {name: _share(marks.wrong[on]) for name, on in displays.items() if on.any()}
+    errors = dict(zip(QUESTIONS, map(_share, mistakes.wrong.T), strict=True))
+    return errors | {name: _share(mistakes.wrong[on]) for name, on in displays.items() if on.any()}
 
 
-def _share(marks: Tensor) -> float:
-    return int(marks.sum()) / marks.numel()
+def _share(flags: Tensor) -> float:
+    return int(flags.sum()) / flags.numel()

@@ -35,8 +35,9 @@ class BindingModel(nn.Module):
     def splits(self) -> dict[str, Tensor]:
         """The items (N, 4) that this spec trains, validates and tests on."""
         spec = self.spec
-        counts = (spec.agent_locations, spec.patients, spec.test_items)
-        drawn = draw_splits(spec.world, spec.seed, *counts)
+        drawn = draw_splits(
+            spec.world, spec.seed, spec.agent_locations, spec.patients, spec.test_items
+        )
         return {split: items.to(self.device) for split, items in drawn.items()}
 
     def forward(self, trials: Trials) -> State:

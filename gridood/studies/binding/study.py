@@ -53,10 +53,10 @@ class Binding(Study[BindingSpec]):
         sample = trained[torch.arange(count) * len(trained) // count]
         scores, errors, swapped = [], {}, {}
         for split, items in {**splits, TRAIN: sample}.items():
-            marks = evaluate(model, items)
-            scores.append(Score(split, None, "error", marks.error))
-            scores.append(Score(split, None, "accuracy", marks.accuracy))
-            errors[split] = break_down(model.layout, items, trained, marks)
+            mistakes = evaluate(model, items)
+            scores.append(Score(split, None, "error", mistakes.error))
+            scores.append(Score(split, None, "accuracy", mistakes.accuracy))
+            errors[split] = break_down(model.layout, items, trained, mistakes)
             swapped[split] = int(trained_swapped(spec.world, items, trained).sum()) / len(items)
         units = describe_units(model, trained)
         return scores, {"errors": errors, "trained_swapped": swapped, "hidden_units": units}

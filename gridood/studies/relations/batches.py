@@ -115,8 +115,9 @@ def _blocks(
     for start in range(first, spec.steps, together):
         steps = range(start, min(start + together, spec.steps))
         with phase("generate"):
-            sizes = spec.batch_size, spec.train_problems
-            indices = indices_of_steps(spec.seed, steps, *sizes, device).flatten()
+            indices = indices_of_steps(
+                spec.seed, steps, spec.batch_size, spec.train_problems, device
+            ).flatten()
             problems = task.problems(TRAIN, indices) if kept is None else kept.take(indices)
         yield steps, problems
 

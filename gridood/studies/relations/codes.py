@@ -71,10 +71,6 @@ class _BandsOfCells(Ladder, CodePart):
     """The number of cells in each band."""
 
     @property
-    def _sizes(self) -> tuple[int, int]:
-        return self.phase_count, self.spec.dimensions
-
-    @property
     def _fitted_side(self) -> float | None:
         return box.side if (box := self.spec.parts.task.fitted) else None
 
@@ -200,7 +196,8 @@ class Learned(OrientedLadder, _BandsOfCells):
         return AscentCode(
             self.frequencies(),
             bands,
-            *self._sizes,
+            self.phase_count,
+            self.spec.dimensions,
             self.spec.seed,
             self.angles(),
             self._fitted_side,
@@ -217,7 +214,12 @@ class PlaceLearned(_BandsOfCells):
     def build(self, bands: Bands) -> Code:
         replaced = preset_ladder("paper", self.band_count)
         return PlaceLearnedCode(
-            replaced, bands, *self._sizes, self.spec.seed, side=self._fitted_side
+            replaced,
+            bands,
+            self.phase_count,
+            self.spec.dimensions,
+            self.spec.seed,
+            side=self._fitted_side,
         )
 
     def unused(self) -> Iterable[str]:
@@ -234,7 +236,12 @@ class Place(_BandsOfCells):
     """Place cells, which have Gaussian fields. Each band has fields of one width."""
 
     def build(self, bands: Bands) -> Code:
-        return PlaceCode(self.frequencies(bands), *self._sizes, self.spec.parts.task.region_origin)
+        return PlaceCode(
+            self.frequencies(bands),
+            self.phase_count,
+            self.spec.dimensions,
+            self.spec.parts.task.region_origin,
+        )
 
 
 @register("code", "band")
@@ -243,7 +250,9 @@ class Band(OrientedLadder, _BandsOfCells):
     """Band cells, which fire in stripes along one of a grid's three directions."""
 
     def build(self, bands: Bands) -> Code:
-        return band_cells(self.frequencies(bands), *self._sizes, self.angles(bands))
+        return band_cells(
+            self.frequencies(bands), self.phase_count, self.spec.dimensions, self.angles(bands)
+        )
 
 
 @register("code", "sinusoid")
@@ -262,7 +271,9 @@ class Fourier(OrientedLadder, _BandsOfCells):
 
     def build(self, bands: Bands) -> Code:
         ladder, angles = self.frequencies(bands), self.angles(bands)
-        return fourier_features(ladder, *self._sizes, self.spec.seed, angles)
+        return fourier_features(
+            ladder, self.phase_count, self.spec.dimensions, self.spec.seed, angles
+        )
 
 
 @register("code", "raw")

@@ -104,10 +104,11 @@ class Table(CodePart):
 
     @functools.cached_property
     def _whole(self) -> TableCode:
-        options = self.table_unit, self.table_reach, self.table_scaling, self.group_size
         table = self._contents()
         try:
-            return _arranged(table, *options)
+            return _arranged(
+                table, self.table_unit, self.table_reach, self.table_scaling, self.group_size
+            )
         except ValueError as error:
             raise DataError(f"{self.table}: {error}") from error
 

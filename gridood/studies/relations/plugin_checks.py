@@ -58,14 +58,14 @@ def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
     # Where the context is a dummy, as in finding the odd one out, the choices are the problem.
     contexts = samples[VALIDATION].context
     with_choices = bool((contexts == contexts[0]).all())
-    marks = [_marks(problems, with_choices) for problems in samples.values()]
-    sought = torch.cat(marks)
+    hashes = [_hashes(problems, with_choices) for problems in samples.values()]
+    sought = torch.cat(hashes)
     found = torch.zeros_like(sought, dtype=torch.bool)
     count, block = min(searched, spec.train_problems), problems_per_block(task, _CPU)
     for start in range(0, count, block):
         trained = task.problems(TRAIN, torch.arange(start, min(start + block, count)))
-        found |= torch.isin(sought, _marks(trained, with_choices))
-    for split, repeats in zip(samples, found.split(list(map(len, marks))), strict=True):
+        found |= torch.isin(sought, _hashes(trained, with_choices))
+    for split, repeats in zip(samples, found.split(list(map(len, hashes))), strict=True):
         if (share := repeats.double().mean()) >= _MANY_REPEATS:
             raise SpecError(
                 "task",
@@ -132,12 +132,12 @@ def _equal(first: Problems, second: Problems) -> bool:
     )
 
 
-def _marks(problems: Problems, with_choices: bool) -> Tensor:
+def _hashes(problems: Problems, with_choices: bool) -> Tensor:
     """A number (N,) for each problem, whatever its foils."""
     given = problems.choices.sort(dim=1).values if with_choices else problems.context
     points = torch.cat((given, problems.answers[:, None]), dim=1).flatten(1).double()
-    marks = hash_rows(0, points.contiguous().view(torch.int64))
-    return marks if problems.operation is None else marks ^ problems.operation
+    hashes = hash_rows(0, points.contiguous().view(torch.int64))
+    return hashes if problems.operation is None else hashes ^ problems.operation
 
 
 def _named(split: Split) -> str:

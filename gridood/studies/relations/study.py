@@ -124,7 +124,9 @@ class Relations(Study[RelationsSpec]):
 def _on_cells(spec: RelationsSpec, task: Task, notes: list[str]) -> dict[str, Any]:
     """The bands' names, the regions that the code lacks, and `notes` with those on the cells."""
     left_out = regions_left_out(spec, task)
-    notes = [*notes, *spec.cautions, *([left_out_text(left_out)] if left_out else [])]
+    notes = [*notes, *spec.cautions]
+    if left_out:
+        notes.append(left_out_text(left_out))
     if damage := spec.parts.damage.in_effect:
         listed = ", ".join(f"{name} {value}" for name, value in damage.items())
         notes.append(f"every score is of damaged cells ({listed})")

@@ -3,7 +3,7 @@ import torch
 
 import gridood
 from gridood.studies.binding import units
-from gridood.studies.binding.evaluation import Marks, break_down, evaluate, mark
+from gridood.studies.binding.evaluation import Mistakes, break_down, evaluate, find_mistakes
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.network import Layout
 from gridood.studies.binding.task import World, draw_splits
@@ -26,26 +26,26 @@ def test_a_trial_is_wrong_if_any_target_unit_is_on_the_wrong_side(objects, wrong
     trials = LAYOUT.trials(torch.tensor([[0, 5, 27, 7]]), torch.tensor([0]))  # what: units 0 and 1
     senders = torch.ones_like(trials.cued)  # The layers that were not asked for do not count.
     LAYOUT.by_layer(senders)["object"][0] = torch.tensor(objects + [0.0] * 5)
-    assert [bool(found) for found in mark(LAYOUT, trials, senders)] == [wrong, outranked]
+    assert [bool(found) for found in find_mistakes(LAYOUT, trials, senders)] == [wrong, outranked]
 
 
 @pytest.mark.parametrize("level", [0.0, 0.3, 0.95])
 def test_winner_take_k_gains_nothing_from_the_order_of_tied_units(level):
     items = draw_splits(World(), 0, 400, 1, 1)["train"]  # Every unit is a target in some trial.
     trials = LAYOUT.numbered(items, torch.arange(4 * len(items)))
-    assert not mark(LAYOUT, trials, trials.answered)[1].any()
-    assert mark(LAYOUT, trials, torch.full_like(trials.answered, level))[1].all()
+    assert not find_mistakes(LAYOUT, trials, trials.answered)[1].any()
+    assert find_mistakes(LAYOUT, trials, torch.full_like(trials.answered, level))[1].all()
     # One rival, before or after the targets, is as active as they are.
     for shift in (-1, 1):
         layers = LAYOUT.by_layer(trials.answered).values()
         tied = torch.cat([layer.maximum(layer.roll(shift, 1)) for layer in layers], 1)
-        assert mark(LAYOUT, trials, level * tied)[1].all()
+        assert find_mistakes(LAYOUT, trials, level * tied)[1].all()
 
 
 def test_errors_are_broken_down_by_question_and_display():
     items = torch.tensor([[0, 5, 1, 7], [0, 5, 27, 7]])  # Objects 0 and 1 share feature 0.
     wrong = torch.tensor([[1, 0, 1, 1], [0, 0, 1, 0]]).bool()
-    found = break_down(LAYOUT, items, torch.tensor([[27, 7, 0, 5]]), Marks(wrong, wrong))
+    found = break_down(LAYOUT, items, torch.tensor([[27, 7, 0, 5]]), Mistakes(wrong, wrong))
     assert found == {
         **{"what": 0.5, "where": 0, "relation-obj": 1, "relation-loc": 0.5},
         **{"shared feature": 0.75, "no shared feature": 0.25},

@@ -5,7 +5,7 @@ from leabra_reference import HIDDEN, TrialByTrialLeabra
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import gridood
-from gridood.studies.binding.evaluation import mark
+from gridood.studies.binding.evaluation import find_mistakes
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.network import LAYERS, VISIBLE, Trials
 from gridood.studies.binding.rules.leabra import activation_curve
@@ -95,8 +95,10 @@ def test_a_batch_is_answered_and_learned_as_by_the_reference(trained, settling, 
     # At rate 0 every trial meets the batch's weights. One that never rests magnifies any change.
     answers = [[minus.activities[name] for name in LAYERS] for minus, _ in plain.learn(trials, 0)]
     plain.learn(trials, 1e-6)
-    expected = mark(model.layout, trials, torch.tensor(np.block(answers)))[0]
-    found = mark(model.layout, trials, model.rule.learn(model.network, trials, 1e-6).senders)[0]
+    expected = find_mistakes(model.layout, trials, torch.tensor(np.block(answers)))[0]
+    found = find_mistakes(
+        model.layout, trials, model.rule.learn(model.network, trials, 1e-6).senders
+    )[0]
     assert 0.2 < expected.float().mean() < 0.8  # so that agreeing is no accident
     assert (found == expected).float().mean() >= agreement
     wanted = torch.tensor(np.concatenate([plain.weights[name, HIDDEN] for name in LAYERS]))

@@ -104,14 +104,16 @@ class LeabraRule(Rule):
         free = torch.stack([trials.free_layers, torch.zeros_like(trials.free_layers)])
         senders, hidden = self._settle(network, clamped, free)
         weights = (network.up, network.down, network.hidden_bias, network.visible_bias)
-        settings = (network.layout.sizes, rate, self.spec.hebbian_share)
-        changed = ops.leabra_update(senders, hidden, *weights, *settings)
+        changed = ops.leabra_update(
+            senders, hidden, *weights, network.layout.sizes, rate, self.spec.hebbian_share
+        )
         for old, new in zip(weights, changed, strict=True):
             old.copy_(new)
         return State(senders[0], hidden[0])
 
     def _settle(self, network: Network, clamped: Tensor, free: Tensor) -> State:
-        spec, layout, kind = self.spec, network.layout, (clamped.device, clamped.dtype)
+        spec, layout = self.spec, network.layout
+        scales = _sender_scales(layout, spec.strengths, clamped.device, clamped.dtype)
         winning = spec.hidden_winners / spec.hidden_size
         top, rest, tonic = {
             "kwta": (spec.inhibition_share, 1 - spec.inhibition_share, 0.0),
@@ -126,11 +128,11 @@ class LeabraRule(Rule):
         senders, hidden, _ = ops.kwta_settle(
             clamped,
             free,
-            self.effective(network.up).mul_(_sender_scales(layout, spec.strengths, *kind)),
+            self.effective(network.up).mul_(scales),
             self.effective(network.down).div_(spec.hidden_winners),
             network.hidden_bias / layout.senders,
             network.visible_bias / spec.hidden_size,
-            activation_curve(*kind),
+            activation_curve(clamped.device, clamped.dtype),
             layout.sizes[2:],
             (*layout.active[2:], spec.hidden_winners),
             top=top,

@@ -37,9 +37,9 @@ class Coordinates(ReadoutPart):
             task.dimensions,
             task.region_side,
             task.region_origin,
-            not task.float_points,
-            self.rescale,
-            self.absolute_error,
+            rounds=not task.float_points,
+            rescales=self.rescale,
+            absolute_error=self.absolute_error,
         )
 
     def check(self) -> None:

@@ -125,10 +125,10 @@ class PhaseVoteReadout(AnswerReadout):
             return context.new_ones(len(context), dtype=torch.float64)
         self.steps_taken += 1
         # A few points are enough to tell a batch's problems apart.
-        marks = context.flatten(1)[:, :: max(1, context.shape[1] // 3)]
+        points = context.flatten(1)[:, :: max(1, context.shape[1] // 3)]
         # As the digits of one number, which costs a fifth as many ops to hash.
-        places = _RADIX ** torch.arange(1, marks.shape[1] + 1, device=marks.device)
-        number = (marks * places).sum(1, keepdim=True) + self.steps_taken
+        places = _RADIX ** torch.arange(1, points.shape[1] + 1, device=points.device)
+        number = (points * places).sum(1, keepdim=True) + self.steps_taken
         return hash_rows(0, number).double() / 2**63
 
     def forward(

@@ -14,8 +14,13 @@ from gridood.runs.spec import BUDGETS
 from gridood.studies.relations.reasoners.base import HiddenSize, ReasonerPart
 
 # Least squares solves a linear model before the first step, which should then not disturb it.
-_SOLVED = {"code": "raw", "readout": "coordinates", "steps": 1, "learning_rate": 1e-12}
-_SOLVED |= {"weight_decay": 0.0}
+_SOLVED = {
+    "code": "raw",
+    "readout": "coordinates",
+    "steps": 1,
+    "learning_rate": 1e-12,
+    "weight_decay": 0.0,
+}
 
 
 @register("reasoner", "mlp")

@@ -39,17 +39,16 @@ class LSTM(InputWeights, ReasonerPart):
     takes_gate_terms = True
 
     def build(self, width: int) -> Reasoner:
-        settings = self.hidden_size, self.input_gain, self.forget_bias
+        kind = LSTMReasoner
         if self.spec.parts.code.drives_gates:
-            return LookupLSTMReasoner(width - 4 * self.hidden_size, *settings)
-        return LSTMReasoner(width, *settings)
+            kind, width = LookupLSTMReasoner, width - 4 * self.hidden_size
+        return kind(width, self.hidden_size, self.input_gain, self.forget_bias)
 
     def unused(self) -> Iterable[str]:
         # Behind such a code, only the tags of the operations have input weights here.
         parts = self.spec.parts
-        return (
-            ("input_gain",) if parts.code.drives_gates and not parts.task.build().operations else ()
-        )
+        if parts.code.drives_gates and not parts.task.build().operations:
+            yield "input_gain"
 
 
 class LSTMReasoner(Reasoner):
