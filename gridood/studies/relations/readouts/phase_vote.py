@@ -26,49 +26,6 @@ _RADIX = 1_000_003
 _SEQUENCES_AT_ONCE, _SEQUENCES_ON_A_GPU = 256, 8192
 
 
-@register("readout", "phase-vote")
-@dataclass(frozen=True)
-class PhaseVote(ReadoutOnPhases):
-    """Predict the answer's phase in each of many bands, and take the choice that agrees best."""
-
-    voting: bool = True
-    """Train one reasoner on every band whose score ties with the best, and let those bands and
-    coarser ones vote on the answer. Without voting, only the chosen bands are used."""
-    reference_band: bool = True
-    """With voting, also show the reasoner each value in a band whose period is a little longer than
-    the problem's largest value. In that band, a problem looks much the same at any size."""
-
-    takes_warps = False
-    takes_spread = True
-    only_dimensions = 1
-
-    def build(self, network: Network) -> Readout:
-        return PhaseVoteReadout(
-            network.reasoner.width,
-            network.embedding.bands,
-            voting=self.voting,
-            reference=self.views > 1,
-        )
-
-    @property
-    def views(self) -> int:
-        return 2 if self.voting and self.reference_band else 1
-
-    @property
-    def shares_bands(self) -> bool:
-        return self.voting
-
-    def unused(self) -> Iterable[str]:
-        return () if self.voting else ("reference_band",)
-
-    def check(self) -> None:
-        super().check()
-        self.spec.require_value("dimensions", 1, "readout")
-        if self.voting:
-            self.spec.require("method", lambda method: method.selects_bands, "voting")
-            self.spec.require_value("top_bands", 1, "voting")
-
-
 class PhaseVoteReadout(AnswerReadout):
     """Predicts the cosine and sine of the answer's phase, for points on a line.
 
@@ -80,7 +37,7 @@ class PhaseVoteReadout(AnswerReadout):
     a problem looks alike at any range, so the reasoner can tell its rule however fine the other is.
     """
 
-    can_guess = True
+    can_guess = takes_spread = True
     octaves: Tensor
     steps_taken: Tensor
 
@@ -196,6 +153,49 @@ class PhaseVoteReadout(AnswerReadout):
     def _decoded(self, predicted: Tensor, frequencies: Tensor, context: Tensor) -> Tensor:
         """(N, 1). The answer is sought within four times the context's largest value."""
         return decode_whole_number(predicted, frequencies, 4 * _largest(context).clamp(min=16))
+
+
+@register("readout", "phase-vote")
+@dataclass(frozen=True)
+class PhaseVote(ReadoutOnPhases):
+    """Predict the answer's phase in each of many bands, and take the choice that agrees best."""
+
+    voting: bool = True
+    """Train one reasoner on every band whose score ties with the best, and let those bands and
+    coarser ones vote on the answer. Without voting, only the chosen bands are used."""
+    reference_band: bool = True
+    """With voting, also show the reasoner each value in a band whose period is a little longer than
+    the problem's largest value. In that band, a problem looks much the same at any size."""
+
+    takes_warps = False
+    takes_spread = PhaseVoteReadout.takes_spread
+    only_dimensions = 1
+
+    def build(self, network: Network) -> Readout:
+        return PhaseVoteReadout(
+            network.reasoner.width,
+            network.embedding.bands,
+            voting=self.voting,
+            reference=self.views > 1,
+        )
+
+    @property
+    def views(self) -> int:
+        return 2 if self.voting and self.reference_band else 1
+
+    @property
+    def shares_bands(self) -> bool:
+        return self.voting
+
+    def unused(self) -> Iterable[str]:
+        return () if self.voting else ("reference_band",)
+
+    def check(self) -> None:
+        super().check()
+        self.spec.require_value("dimensions", 1, "readout")
+        if self.voting:
+            self.spec.require("method", lambda method: method.selects_bands, "voting")
+            self.spec.require_value("top_bands", 1, "voting")
 
 
 def _voters(predicted: Tensor) -> Tensor:
