@@ -1,4 +1,4 @@
-"""Modules that never see a config: attention over cells, reasoners and read-outs."""
+"""Layers for your own models, and the base classes of the model that a run trains."""
 
 from gridood._runtime.lazy import submodules_of
 from gridood.nn.dpp_attention import DPPAttention

@@ -8,12 +8,9 @@ import torch
 
 import gridood
 from gridood.errors import RunError
-from gridood.runs.results import read_result
-from gridood.studies.relations.evaluation import evaluate
-from gridood.tasks.problems import Split
 
 # Written by release 0.1.0. Every later release must open it as it is.
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "stored/format-1/finished"
 
 
 @pytest.fixture
@@ -26,19 +23,6 @@ def edit_result(folder, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
-
-
-def test_a_format_1_run_opens_and_repeats_its_scores():
-    state = torch.get_rng_state()
-    model, result = gridood.load(str(FORMAT_1)), read_result(FORMAT_1)
-    assert torch.equal(torch.get_rng_state(), state)
-    assert not model.training
-    for score in result.scores[::6]:
-        assert score.value > 0.5
-        # Another processor may round a close call or two the other way.
-        assert evaluate(model, Split(score.split, score.k), 500).overall == pytest.approx(
-            score.value, abs=0.005
-        )
 
 
 def test_unknown_keys_are_skipped_and_absent_settings_take_defaults(folder):

@@ -70,6 +70,15 @@ def test_weight_decay_spares_the_gates_and_nothing_else(method, settings, factor
         torch.testing.assert_close(weight.detach(), expected)
 
 
+def test_the_paper_budget_is_the_published_one():
+    spec = gridood.spec("analogy", budget="paper")
+    assert (spec.hidden_size, spec.batch_size, spec.learning_rate) == (512, 256, 1e-3)
+    assert (spec.steps, spec.gate_steps, spec.steps / spec.validate_every) == (127_600, 127_600, 50)
+    sizes = (spec.train_problems, spec.validation_problems, spec.test_problems)
+    assert sizes == (653_216, 163_304, 20_000)
+    assert (spec.standardize, spec.decay_fraction) == (False, 0)
+
+
 def test_the_paper_budget_follows_the_authors_scripts():
     paper = gridood.spec("analogy", budget="paper", method="none")
     assert paper.replace(code="one-hot").lstm_init

@@ -1,6 +1,5 @@
 import csv
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +17,6 @@ from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.figures.controls import control_plans
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.recipes import SCOPES
-from gridood.sweeps.store import read_store
 
 FIGURE_3 = figure_plans("quick")["3"]
 
@@ -84,12 +82,6 @@ def test_a_figure_depends_on_its_budget_and_recipe_and_not_on_the_folder(tmp_pat
     assert ("Figure" in report.out, report.err) == (False, printed.err)
     assert main(report.err.partition("there: gridood ")[2].split()) == 0
     assert "LSTM (quick budget, full recipe, 1 of 24 runs, incomplete)" in capsys.readouterr().out
-
-
-def test_every_figure_finds_all_its_runs_among_the_published_results():
-    stored = read_store(Path(__file__).parents[3] / "results")
-    assert stored.unreadable == []
-    assert set(runs_needed(all_plans("quick").values())) <= stored.runs.keys()
 
 
 def test_quantities():

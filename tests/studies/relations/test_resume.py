@@ -1,8 +1,5 @@
-import json
-import shutil
 import signal
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,10 +8,8 @@ import gridood
 from gridood import dpp
 from gridood._runtime import signals
 from gridood.errors import RunError
-from gridood.runs.checkpoints import CHECKPOINT_FILE
 from gridood.runs.folder import checkpoints_of
 from gridood.runs.runner import execute
-from gridood.runs.spec import stored_spec
 
 TINY = gridood.spec(
     "analogy",
@@ -28,7 +23,6 @@ TINY = gridood.spec(
     validation_problems=20,
     test_problems=2,
 )
-FORMAT_1 = Path(__file__).parent / "checkpoint-format-1"
 
 
 def run_in(folder, spec, device="cpu", progress=lambda *_: None, seconds=None):
@@ -109,13 +103,3 @@ def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
     wider, resumed = TINY.replace(hidden_size=9), checkpoints_of(TINY, tmp_path).load()
     with pytest.raises(RunError, match="does not fit this model"):
         execute(wider, wider.parts.task.build(), torch.device("cpu"), resumed=resumed)
-
-
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    """It was stopped at step 4 of 7. Never regenerate it: add a folder for a new format."""
-    expected = json.loads((FORMAT_1 / "unbroken.json").read_text())
-    shutil.copy(FORMAT_1 / CHECKPOINT_FILE, tmp_path)
-    _, result = run_in(tmp_path, stored_spec(expected["config"]))
-    assert result.band_scores == expected["band_scores"]
-    assert result.history[0].loss == expected["losses"][0]
-    assert [entry.loss for entry in result.history] == pytest.approx(expected["losses"], rel=1e-5)

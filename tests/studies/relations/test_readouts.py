@@ -1,14 +1,31 @@
+"""The choice's loss, and the search for a whole number among phases."""
+
 import math
 
-import pytest
 import torch
-from torch import nn
+from torch.nn import functional
 
-from gridood.nn.reasoner import Reasoner
+from gridood.studies.relations.readouts.choice import choice_loss
 from gridood.studies.relations.readouts.decoders import decode_whole_number
-from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 
+SCORES, CORRECT = torch.tensor([[0.0, -15, -18, -95], [0, -15, -18, -95]]), torch.tensor([0, 3])
 FREQUENCIES = 0.3584 / 2 ** (torch.arange(60, dtype=torch.float64) / 2)
+
+
+def test_the_choice_loss_is_the_cross_entropy_without_negligible_gradients():
+    ours, torchs = (
+        torch.func.grad_and_value(loss)(SCORES, CORRECT)
+        for loss in (choice_loss, functional.cross_entropy)
+    )
+    assert 0 < torchs[0][0, 3] < torch.finfo(torch.float32).tiny
+    torchs[0][0, 2:] = torchs[0][1, 2] = 0
+    torch.testing.assert_close(ours, torchs, rtol=0, atol=0)
+
+
+def test_a_right_choice_that_is_ruled_out_keeps_its_gradient():
+    scores = SCORES.clone().requires_grad_()
+    choice_loss(scores, CORRECT).backward()
+    assert scores.grad[1, 3] == -0.5
 
 
 def phasors(values, error=0.0):
@@ -33,23 +50,3 @@ def test_a_search_does_not_depend_on_how_far_the_others_in_its_batch_reach():
     reach[0] = 4e9
     assert torch.equal(decode_whole_number(predicted, FREQUENCIES, reach)[1:], alone[1:])
     assert alone.abs().max() <= 200
-
-
-@pytest.mark.parametrize("steps", [range(2, 11, 4), range(10, 11), range(0, 9, 4)])
-@pytest.mark.parametrize("states_after", [LSTMReasoner.states_after, Reasoner.states_after])
-def test_the_states_along_a_sequence_and_their_derivatives_are_those_of_torch(steps, states_after):
-    torch.manual_seed(0)
-    ours, theirs = LSTMReasoner(5, 6), nn.LSTM(5, 6, batch_first=True)
-    theirs.load_state_dict({f"{name}_l0": weight for name, weight in ours.state_dict().items()})
-    tokens, weights = torch.randn(3, 11, 5, requires_grad=True), torch.randn(3, len(steps), 6)
-
-    def derivatives(states, module):
-        loss = (states * weights).sum()
-        first = torch.autograd.grad(loss, (tokens, *module.parameters()), retain_graph=True)
-        (slope,) = torch.autograd.grad(loss, tokens, create_graph=True)
-        return states, first, torch.autograd.grad(slope.square().sum(), tokens)
-
-    torch.testing.assert_close(
-        derivatives(states_after(ours, tokens, steps), ours),
-        derivatives(theirs(tokens)[0][:, list(steps)], theirs),
-    )

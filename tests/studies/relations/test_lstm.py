@@ -102,14 +102,15 @@ def test_states_and_gradients_equal_nn_lstm(device, kind, length, width):
 
 @in_each_form
 @pytest.mark.parametrize("steps", [range(2, 9, 3), range(7, 8), range(0, 2)], ids=str)
-def test_states_along_the_way_and_their_gradients_equal_nn_lstms(device, steps):
+def test_states_along_the_way_and_two_derivatives_equal_nn_lstms(device, steps):
     lstm, tokens, outcomes = LSTMReasoner(5, 19, input_gain=4), torch.randn(4, 9, 5), []
     for each in Separately(lstm), lstm.to(device):
         given = tokens.to(each.weight_hh).requires_grad_()
         states = each.states_after(given, steps)
-        outcomes.append(
-            [states, *torch.autograd.grad(states.sin().sum(), [given, *each.parameters()])]
-        )
+        wanted = [given, *each.parameters()]
+        first = torch.autograd.grad(states.sin().sum(), wanted, retain_graph=True)
+        (slope,) = torch.autograd.grad(states.sin().sum(), given, create_graph=True)
+        outcomes.append([states, *first, *torch.autograd.grad(slope.square().sum(), given)])
     assert_near(*reversed(outcomes))
 
 
@@ -255,7 +256,7 @@ def test_transforms_and_compilation_take_the_plain_form():
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_gpus_step_of_the_main_job_has_at_most_45_ops(precision):
-    bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/step_ops.py"))
+    bench = runpy.run_path(str(Path(__file__).parents[3] / "bench/step_ops.py"))
     spec = gridood.spec("analogy", budget="quick").replace(precision=precision, batch_size=8)
     ops = bench["step_ops"](spec)
     assert ops["lstm_step_into"] == ops["lstm_step_backward_into"] == 4

@@ -1,15 +1,15 @@
+"""The CPU kernels of the LSTM and the transformer at each SIMD level, against float64."""
+
 import copy
 
 import pytest
 import torch
 
-from gridood.studies.relations.reasoners import transformer
+from gridood.ops.eager import CPU_LOADED
 from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 from gridood.studies.relations.reasoners.transformer import TransformerReasoner
 
-pytestmark = pytest.mark.skipif(
-    not transformer._kernel_takes(torch.ones(1)), reason="no native CPU library"
-)
+pytestmark = pytest.mark.skipif(not CPU_LOADED, reason="no native CPU library")
 
 
 def transformer(width, heads, head_size, mlp_size):
