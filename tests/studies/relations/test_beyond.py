@@ -8,8 +8,8 @@ import gridood
 from gridood.codes import learned as learned_codes
 from gridood.codes.warps import WARPS, AxisGridCode, Warps, phasors
 from gridood.errors import SpecError
-from gridood.nn import exact
 from gridood.runs.folder import save
+from gridood.studies.relations.readouts import exact
 from gridood.studies.relations.setup import choose_warps
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.problems import VALIDATION
@@ -36,14 +36,14 @@ def test_the_decoder_recovers_points_from_noisy_phases(warp, dimensions, low, hi
     stretches = exact._ladder(warps, waves, points, None)
     true = phasors(warps(points, None) * stretches[..., None], waves)
     takes_zero = torch.full((300,), warp == "log")
-    found, confidence = exact.decode(
+    found, confidence = exact.decode_point(
         true + 0.08 * torch.randn_like(true), stretches, waves, takes_zero
     )
     assert torch.equal(warps.inverse(found, None).round().long(), points)
     assert 0.5 < confidence.min() <= confidence.max() < 0.95
 
     scrambled = true[:, torch.randperm(300)].where(torch.rand(len(true), 1, 1, 1) < 0.3, true)
-    assert exact.decode(scrambled, stretches, waves, takes_zero)[1].median() < 0.1
+    assert exact.decode_point(scrambled, stretches, waves, takes_zero)[1].median() < 0.1
 
 
 def test_the_axis_code_agrees_with_the_op_and_keeps_one_axis_when_the_other_is_zero():

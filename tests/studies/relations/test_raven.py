@@ -12,10 +12,10 @@ import gridood
 from gridood.cli import main
 from gridood.cli.display import print_result
 from gridood.errors import SpecError, UnusedSettingWarning
-from gridood.nn import phase_vote
 from gridood.report.curves import Curve
 from gridood.report.score_table import score_rows
 from gridood.studies.relations.evaluation import evaluate
+from gridood.studies.relations.readouts import phase_vote
 from gridood.sweeps.store import read_store
 from gridood.tasks.problems import TRAIN, Split
 from gridood.tasks.raven.puzzles import ARITHMETIC
