@@ -13,13 +13,12 @@ import importlib.util
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
-
-from gridood.runs.settings import Settings
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 # Wherever these are installed, they are no part of a plugin.
@@ -28,8 +27,15 @@ _LIBRARIES = {"gridood", "torch", "numpy", *sys.stdlib_module_names} - {"__main_
 _scratch: dict[int, object] = {}
 
 
-def digest_of(parts: Sequence[type]) -> str:
-    packages = {part.__module__.partition(".")[0] for part in parts}
+@dataclass(frozen=True)
+class _Scope:
+    packages: set[str]  # those that define the parts
+    settings_base: type
+
+
+def digest_of(parts: Sequence[type], settings_base: type) -> str:
+    """The fields of any subclass of `settings_base` do not count, as a run records their values."""
+    scope = _Scope({part.__module__.partition(".")[0] for part in parts}, settings_base)
     state, waiting = hashlib.sha256(), collections.deque[object](parts)
     seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id from being reused.
     while waiting:
@@ -41,20 +47,20 @@ def digest_of(parts: Sequence[type]) -> str:
         else:
             if not isinstance(value, tuple | frozenset):  # The compiler shares equal constants.
                 seen[id(value)] = len(seen), value
-            label, inner = type(value).__name__, list(_contents(value, packages))
+            label, inner = type(value).__name__, list(_contents(value, scope))
         state.update(f"{label} {len(inner)}\n".encode())
         waiting.extend(inner)
     return state.hexdigest()[:12]
 
 
-def _contents(value: Any, packages: set[str]) -> Iterable[object]:
+def _contents(value: Any, scope: _Scope) -> Iterable[object]:
     if isinstance(value, ModuleType):
-        return _members(value) if _is_own(value.__name__, packages) else [value.__name__]
+        return _members(value, scope) if _is_own(value.__name__, scope) else [value.__name__]
     if isinstance(value, type):
-        own = _is_own(value.__module__, packages)
-        return [value.__bases__, *_members(value)] if own else [value.__qualname__]
-    if isinstance(value, FunctionType) and _is_own(value.__globals__.get("__name__", ""), packages):
-        return [value.__defaults__, value.__kwdefaults__, *_steps(value.__code__, value, packages)]
+        own = _is_own(value.__module__, scope)
+        return [value.__bases__, *_members(value, scope)] if own else [value.__qualname__]
+    if isinstance(value, FunctionType) and _is_own(value.__globals__.get("__name__", ""), scope):
+        return [value.__defaults__, value.__kwdefaults__, *_steps(value.__code__, value, scope)]
     if isinstance(value, property):
         return [value.fget, value.fset]
     if isinstance(value, functools.cached_property):
@@ -78,17 +84,17 @@ def _contents(value: Any, packages: set[str]) -> Iterable[object]:
         ):
             return [value.__qualname__, getattr(value, "__wrapped__", None)]
         holds_own_code = isinstance(value, torch.nn.Module | functools.partial | MethodType)
-        if not (holds_own_code or _is_own(type(value).__module__, packages)):
+        if not (holds_own_code or _is_own(type(value).__module__, scope)):
             pickle.dumps(value)  # What cannot be pickled, such as a logger's stream, is no data.
         reduced = value.__reduce_ex__(4)
         return [tuple(part) if isinstance(part, Iterator) else part for part in reduced]
     return [type(value), getattr(value, "__name__", None)]
 
 
-def _members(owner: type | ModuleType) -> Iterator[tuple[str, object]]:
+def _members(owner: type | ModuleType, scope: _Scope) -> Iterator[tuple[str, object]]:
     """Without a part's settings and their defaults, whose values the run records anyway."""
     left_out, is_part = {"_abc_impl"}, False
-    if isinstance(owner, type) and (is_part := issubclass(owner, Settings)):
+    if isinstance(owner, type) and (is_part := issubclass(owner, scope.settings_base)):
         left_out |= {"budgets", *vars(owner).get("__dataclass_fields__", ())}
     for name, member in sorted(vars(owner).items()):
         # Python makes the other special members, and `dataclass` makes a part's from its settings.
@@ -97,7 +103,7 @@ def _members(owner: type | ModuleType) -> Iterator[tuple[str, object]]:
             yield name, member
 
 
-def _steps(code: CodeType, function: FunctionType, packages: set[str]) -> Iterator[object]:
+def _steps(code: CodeType, function: FunctionType, scope: _Scope) -> Iterator[object]:
     """The arguments, each instruction, and the value of each variable that is read from outside."""
     yield code.co_varnames[: code.co_argcount]
     steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
@@ -106,7 +112,7 @@ def _steps(code: CodeType, function: FunctionType, packages: set[str]) -> Iterat
     for place, step in enumerate(steps):
         yield step.opname
         if isinstance(step.argval, CodeType):
-            yield tuple(_steps(step.argval, function, packages))
+            yield tuple(_steps(step.argval, function, scope))
         elif step.opcode in dis.hasjrel:
             yield sum(other.offset < step.argval for other in steps)
         else:
@@ -115,7 +121,7 @@ def _steps(code: CodeType, function: FunctionType, packages: set[str]) -> Iterat
             name = "." * steps[place - 2].argval + step.argval
             with contextlib.suppress(Exception):  # It fails again if the run reaches it.
                 name = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
-                yield importlib.import_module(name) if _is_own(name, packages) else None
+                yield importlib.import_module(name) if _is_own(name, scope) else None
         elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval not in assigned:
             yield function.__globals__.get(step.argval)
         elif step.opname == "LOAD_DEREF" and step.argval in cells.keys() - assigned:
@@ -123,12 +129,12 @@ def _steps(code: CodeType, function: FunctionType, packages: set[str]) -> Iterat
                 yield cells[step.argval].cell_contents
 
 
-def _is_own(module: str, packages: set[str]) -> bool:
+def _is_own(module: str, scope: _Scope) -> bool:
     """Whether it belongs to a part's own package, or is not installed as a library."""
     package = module.partition(".")[0]
     if package in _LIBRARIES:
         return False
-    if package in packages:
+    if package in scope.packages:
         return True
     if loaded := sys.modules.get(package):
         file = vars(loaded).get("__file__") or next(iter(vars(loaded).get("__path__", ())), "")

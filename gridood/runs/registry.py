@@ -9,12 +9,13 @@ from importlib import metadata
 from typing import Any, ClassVar, TypeVar
 
 from gridood.errors import MissingPartError, one_line
+from gridood.runs.plugin_digest import digest_of
 from gridood.runs.settings import Settings, settings_of
 
 BUDGETS = ("smoke", "quick", "paper")
 ENTRY_POINTS = "gridood.parts"
 # The studies register themselves as a plugin would, so that nothing here knows a paper.
-_OWN_PARTS = "gridood.studies"
+_STUDIES = "gridood.studies"
 # Flags of the commands, and what every run and part has.
 _RESERVED = (
     *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
@@ -40,8 +41,8 @@ class Part(Settings):
 _P = TypeVar("_P", bound=type[Part])
 _bases: dict[str, type[Part]] = {}
 _parts: dict[str, dict[str, type[Any]]] = {}
-# The kind and name of each of gridood's own parts, even where a plugin has replaced it.
-OWN_NAMES: set[tuple[str, str]] = set()
+# gridood's own parts by kind and name, even those that a plugin has replaced.
+OWN_PARTS: dict[tuple[str, str], type[Any]] = {}
 
 
 def declare_kind(kind: str) -> Callable[[_P], _P]:
@@ -69,7 +70,7 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
         ValueError: the kind is unknown, or the name of the part or of a setting cannot be used.
         TypeError: the class has the wrong base class, or lacks a method or a setting's default.
     """
-    importlib.import_module(_OWN_PARTS)
+    importlib.import_module(_STUDIES)
     if kind not in _bases:
         raise ValueError(f"kind: expected {' or '.join(_bases)}, got {kind!r}")
     if not isinstance(name, str) or not name[:1].isalnum() or not _fits_a_folder_name(name):
@@ -99,7 +100,7 @@ def register(kind: str, name: str, *, replace: bool = False) -> Callable[[_P], _
             )
         _parts[kind][name] = part
         if not is_plugin(part):
-            OWN_NAMES.add((kind, name))
+            OWN_PARTS[kind, name] = part
         return part
 
     return add
@@ -124,7 +125,12 @@ def find(kind: str, name: object) -> type[Any]:
 
 
 def is_plugin(part: type) -> bool:
-    return not part.__module__.startswith(f"{_OWN_PARTS}.")
+    return not part.__module__.startswith(f"{_STUDIES}.")
+
+
+def code_digest(parts: tuple[type, ...]) -> str:
+    """A digest of these parts' code as it is now, without their settings."""
+    return digest_of(parts, settings_base=Settings)
 
 
 def _inherited_members(part: type) -> set[str]:
@@ -145,7 +151,7 @@ def _entry_points() -> list[metadata.EntryPoint]:
 
 
 def _discover() -> None:
-    importlib.import_module(_OWN_PARTS)
+    importlib.import_module(_STUDIES)
     while waiting := _entry_points():
         entry = waiting.pop(0)
         try:

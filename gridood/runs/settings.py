@@ -101,7 +101,7 @@ class Settings:
 
     def derived(self) -> Iterable[str]:
         """Name the settings whose values came from the run's files, such as their digests."""
-        return [n for n, s in settings_of(type(self)).items() if s.schema.get("hidden")]
+        return hidden_settings(type(self))
 
     def parsed(self) -> Mapping[str, Any]:
         """Give one standard form for each setting that can be spelt in several ways.
@@ -197,6 +197,11 @@ class Setting:
 
 def settings_of(group: type) -> dict[str, Setting]:
     return _declared(group)
+
+
+def hidden_settings(group: type) -> list[str]:
+    """Those that a run fills in, and that have no flag."""
+    return [name for name, setting in settings_of(group).items() if setting.schema.get("hidden")]
 
 
 @functools.cache

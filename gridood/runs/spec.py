@@ -1,4 +1,7 @@
-"""A run as data: the parts that it names, and the settings that they use."""
+"""A run as data: the parts that it names, and the settings that they use.
+
+A setting goes one way: from its field's default, through the budget and the given value, to a part.
+"""
 
 import contextlib
 import difflib
@@ -7,16 +10,15 @@ import hashlib
 import json
 import typing
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.runs import registry
-from gridood.runs.plugin_digest import digest_of
 from gridood.runs.plugins import load_plugins, source_of
 from gridood.runs.settings import Seed, Setting, Settings, settings_of
 
-BUDGETS = registry.BUDGETS
+BUDGETS, DEFAULT_BUDGET = registry.BUDGETS, "quick"
 SEED = Setting("seed", 0, Seed)
 # Among the settings of a run with outside parts, and its value if the run was stored without it.
 PLUGIN_DIGEST, UNRECORDED = "plugin_digest", "unrecorded"
@@ -45,6 +47,8 @@ class Spec(Generic[_Parts]):
     # Each study's subclass states these.
     # A dataclass. A field whose type is a Part is chosen by name, in the order of the fields.
     layout: ClassVar[type]
+    # By kind: the part of a run that names none, unless a preset chooses another.
+    default_parts: ClassVar[Mapping[str, str]]
     # What a stored config means by a key that it lacks. These values never change.
     format_1: ClassVar[Mapping[str, Any]]
     presets: ClassVar[Sequence[Preset]]
@@ -61,7 +65,7 @@ class Spec(Generic[_Parts]):
 
     def __init__(self, **given: Any) -> None:
         _check_budget(given)
-        self._build(self.budget_values(given) | given, given)
+        self._resolve(given)
         self._record(self.present_digest())
 
     @classmethod
@@ -74,34 +78,34 @@ class Spec(Generic[_Parts]):
         return spec if PLUGIN_DIGEST in config else spec.without_digest()
 
     @classmethod
+    def declared_defaults(cls) -> Mapping[str, Any]:
+        """The default of every setting that gridood's own parts and groups have in this study."""
+        return _declared_defaults(cls)
+
+    @classmethod
     def budget_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """What the settings are before any is given, for this budget and these parts."""
+        """What the settings are before any is given, for this budget and these parts.
+
+        Later sources win: the declared defaults, the presets, a default that a plugin has changed,
+        and the `budgets` of the parts.
+        """
         chosen = {name: given[name] for name in ("budget", *cls.kinds()) if name in given}
-        values = {**cls.format_1, **chosen}
+        declared = cls.declared_defaults()
+        values = {**declared, **chosen}
         for when, changes in cls.presets:
             if all(values[name] == value for name, value in when.items()):
                 values |= {**changes, **chosen}
         by_parts: dict[str, Any] = {}
         for kind in cls.kinds():
-            budgets = registry.find(kind, values[kind]).budgets
-            by_parts |= budgets.get(str(values["budget"]), {})
+            by_parts |= registry.find(kind, values[kind]).budgets.get(str(values["budget"]), {})
             values |= {**by_parts, **chosen}
-        return values | cls._outside_defaults(values) | by_parts | chosen
-
-    @classmethod
-    def _outside_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Of settings that are named as those of gridood's parts which the run does not have."""
-        kinds = cls.kinds()
-        owners = [registry.find(k, values[k]) if k in kinds else g for k, g in cls.groups().items()]
-        shared = {
-            n for owner in owners if not registry.is_plugin(owner) for n in settings_of(owner)
-        }
-        return {
-            name: setting.encode(setting.default)
-            for owner in filter(registry.is_plugin, owners)
-            for name, setting in settings_of(owner).items()
-            if name not in shared and setting.default != cls.format_1.get(name, setting.default)
-        }
+        owners = cls._owners_in(values).values()
+        own = _defaults_of(owner for owner in owners if not registry.is_plugin(owner))
+        for name, default in _defaults_of(filter(registry.is_plugin, owners)).items():
+            # A default of False is not one of 0, since a setting takes only its own type.
+            if name in declared and name not in own and repr(default) != repr(declared[name]):
+                values[name] = default
+        return values | by_parts | chosen
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:
@@ -121,33 +125,30 @@ class Spec(Generic[_Parts]):
                 (kind, name, part) for name, part in parts.items() if issubclass(part, group)
             )
 
+    @classmethod
+    def _owners_in(cls, values: Mapping[str, Any]) -> dict[str, type[Any]]:
+        """For each field of `layout`, the class that a run with these values has."""
+        parts = {kind: registry.find(kind, values[kind]) for kind in cls.kinds()}
+        return cls.groups() | parts
+
+    def _resolve(self, given: Mapping[str, Any]) -> None:
+        defaults = self.budget_values(given)
+        self._build(defaults | given, given)
+        # The `budgets` of a part may name any setting, and so may misspell one.
+        for name in defaults.keys() - self.declared_defaults().keys() - self.settings.keys():
+            self._check_setting_of_any_part(name, defaults[name])
+
     def _build(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        values, given = ({n: m[n] for n in m if n != PLUGIN_DIGEST} for m in (values, given))
-        # A stored run's budget is only a label, and release 0.1.0 took any.
-        if not isinstance(values["budget"], str):
-            raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
-        settings = {kind: values[kind] for kind in self.kinds()}
-        settings |= {"budget": values["budget"], "seed": SEED.decode(values["seed"])}
-        groups: dict[str, Settings] = {}
-        for kind, base in self.groups().items():
-            owner = registry.find(kind, values[kind]) if kind in self.kinds() else base
-            if not issubclass(owner, base):
-                raise SpecError(kind, f"a {kind} of the same study", values[kind])
-            own = {n: s.decode(values.get(n, s.default)) for n, s in settings_of(owner).items()}
-            for name in own.keys() & settings.keys() - values.keys():
-                if own[name] != settings[name]:
-                    expected = f"a value, as {kind} {values[kind]} shares it with another default"
-                    raise SpecError(name, expected, f"{settings[name]} and {own[name]}")
-            groups[kind] = owner(**own)
-            object.__setattr__(groups[kind], "spec", self)
-            settings |= own
-        # Until it is known which of them are in use, the groups can read all of each other's.
-        vars(self).update(parts=self.layout(**groups), settings=settings, given=dict(given))
-        vars(self)["file_contents"] = {}
-        # The parts' budgets may name a setting too, and misspell it.
-        for name in {**given, **values}:
-            if name not in settings and (name in given or name not in self.format_1):
-                self._decoded_for_another_part(name, values[name])
+        """Make the parts from these values, and keep only the settings that they use."""
+        given = {name: value for name, value in given.items() if name != PLUGIN_DIGEST}
+        groups, settings = self._make_groups(values)
+        # To say which of their settings are in use, the groups read all of each other's.
+        vars(self).update(
+            parts=self.layout(**groups), settings=settings, given=given, file_contents={}
+        )
+        for name in given:
+            if name not in settings:
+                self._check_setting_of_any_part(name, values[name])
 
         in_use = {name: settings[name] for name in ("task", "budget", "seed", *self.kinds())}
         for group in groups.values():
@@ -162,13 +163,33 @@ class Spec(Generic[_Parts]):
                 if name not in in_use:
                     object.__setattr__(group, name, setting.default)
 
-    def _decoded_for_another_part(self, name: str, value: Any) -> Any:
+    def _make_groups(self, values: Mapping[str, Any]) -> tuple[dict[str, Settings], dict[str, Any]]:
+        """An object for each field of `layout`, and the checked values that they were given."""
+        # A stored run's budget is only a label, and release 0.1.0 took any.
+        if not isinstance(values["budget"], str):
+            raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
+        settings = {name: values[name] for name in (*self.kinds(), "budget")}
+        settings["seed"] = SEED.decode(values["seed"])
+        groups: dict[str, Settings] = {}
+        for kind, owner in self._owners_in(values).items():
+            if not issubclass(owner, self.groups()[kind]):
+                raise SpecError(kind, f"a {kind} of the same study", values[kind])
+            own = {n: s.decode(values.get(n, s.default)) for n, s in settings_of(owner).items()}
+            for name in own.keys() & settings.keys() - values.keys():
+                if own[name] != settings[name]:
+                    expected = f"a value, as {kind} {values[kind]} shares it with another default"
+                    raise SpecError(name, expected, f"{settings[name]} and {own[name]}")
+            groups[kind] = owner(**own)
+            object.__setattr__(groups[kind], "spec", self)
+            settings |= own
+        return groups, settings
+
+    def _check_setting_of_any_part(self, name: str, value: Any) -> None:
         """Parts may give one name different types and ranges. Any of them will do."""
-        declared = [settings_of(owner) for *_, owner in self.owners()]
+        # A stored config has the settings of gridood's parts, even of one that has been replaced.
+        owners = [*_own_groups(type(self)), *(owner for *_, owner in self.owners())]
+        declared = [settings_of(owner) for owner in owners]
         candidates = [settings[name] for settings in declared if name in settings]
-        if name in self.format_1 and (value == self.format_1[name] or not candidates):
-            # Every stored config has it, even where its only owner has been replaced.
-            candidates.append(Setting(name, self.format_1[name], type(self.format_1[name])))
         if not candidates:
             known = {n for settings in (*declared, self.settings) for n in settings}
             near = difflib.get_close_matches(name, known, 1)
@@ -176,8 +197,9 @@ class Spec(Generic[_Parts]):
             raise SpecError("config", f"only settings that task {self.task} has{hint}", name)
         for setting in candidates[:-1]:
             with contextlib.suppress(SpecError):
-                return setting.decode(value)
-        return candidates[-1].decode(value)
+                setting.decode(value)
+                return
+        candidates[-1].decode(value)
 
     def check(self) -> None:
         """Raise SpecError unless the parts go together and the run can be built."""
@@ -210,8 +232,8 @@ class Spec(Generic[_Parts]):
         """Return a copy with these settings changed. A new part or budget brings its defaults."""
         used = {name: value for name, value in self.given.items() if name not in self.unused}
         _check_budget(changes)
-        spec, given = object.__new__(type(self)), {**used, **changes}
-        spec._build(self.budget_values(given) | given, given)
+        spec = object.__new__(type(self))
+        spec._resolve({**used, **changes})
         vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
         spec.file_contents.update(self.file_contents)
         is_same_code = spec.plugin_parts == self.plugin_parts
@@ -220,7 +242,8 @@ class Spec(Generic[_Parts]):
 
     def present_digest(self) -> str | None:
         """That of the outside parts' code as it is now, if the run has any such parts."""
-        return digest_of(parts) if (parts := list(self.plugin_parts.values())) else None
+        parts = tuple(self.plugin_parts.values())
+        return registry.code_digest(parts) if parts else None
 
     def with_digest(self: _Spec, digest: str | None) -> _Spec:
         """The same settings, as a run of the code that has this digest."""
@@ -235,7 +258,7 @@ class Spec(Generic[_Parts]):
         """This run as it was stored before runs recorded their plugins' code."""
         named = {(kind, self.settings[kind]) for kind in self.plugin_parts}
         # Under one of gridood's own names, a config without a digest means gridood's own part.
-        has_new_names = named and named.isdisjoint(registry.OWN_NAMES)
+        has_new_names = named and named.isdisjoint(registry.OWN_PARTS)
         return self.with_digest(UNRECORDED) if has_new_names else self
 
     def _record(self, digest: str | None) -> None:
@@ -289,12 +312,7 @@ class Spec(Generic[_Parts]):
 
         An outside part's own settings are left out unless asked for, as their defaults may change.
         """
-        declared = {
-            name: setting.encode(setting.default)
-            for group in vars(self.parts).values()
-            if of_plugins or not registry.is_plugin(type(group))
-            for name, setting in settings_of(type(group)).items()
-        }
+        declared = _defaults_of(self.plugin_parts.values()) if of_plugins else {}
         return declared | self.budget_values(self.settings)
 
     @property
@@ -321,9 +339,11 @@ class Spec(Generic[_Parts]):
         return " and ".join(named) or "a part that a plugin replaced"
 
     def __getattr__(self, name: str) -> Any:
-        for values in (vars(self).get("settings", {}), self.format_1):
-            if name in values:
-                return values[name]
+        """A setting that the run does not use reads as its default."""
+        if name in (settings := vars(self).get("settings", {})):
+            return settings[name]
+        if name in (defaults := self.declared_defaults()):
+            return defaults[name]
         raise AttributeError(f"this spec has no setting {name!r}")
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -361,6 +381,24 @@ def _unpickled(
     spec = kind.stored(settings)
     vars(spec)["given"] = {name: value for name, value in given.items() if name in settings}
     return spec
+
+
+def _defaults_of(groups: Iterable[type]) -> dict[str, Any]:
+    settings = (setting for group in groups for setting in settings_of(group).values())
+    return {setting.name: setting.encode(setting.default) for setting in settings}
+
+
+def _own_groups(spec_type: type[Spec[Any]]) -> list[type]:
+    """Every group of settings that gridood itself brings to a study."""
+    bases = spec_type.groups()
+    parts = [p for p in registry.OWN_PARTS.values() if issubclass(p, tuple(bases.values()))]
+    return [*bases.values(), *parts]
+
+
+@functools.cache
+def _declared_defaults(spec_type: Any) -> dict[str, Any]:
+    basics = {"budget": DEFAULT_BUDGET, "seed": SEED.default, **spec_type.default_parts}
+    return basics | _defaults_of(_own_groups(spec_type))
 
 
 @functools.cache

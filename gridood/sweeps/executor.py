@@ -14,7 +14,7 @@ from gridood.runs.api import retest
 from gridood.runs.checkpoints import CHECKPOINT_FILE
 from gridood.runs.folder import run_in_folder, sweep_folder
 from gridood.runs.loading import load
-from gridood.runs.plugin_digest import digest_of
+from gridood.runs.registry import code_digest
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
 from gridood.runs.study import study_of
@@ -24,7 +24,7 @@ from gridood.sweeps.store import Store
 Folders = Mapping[Spec[Any], Path]
 _MAX_COUNT = 1024
 # A worker's runs may change what a plugin holds, so it is taken before the first of them.
-_digest_on_loading = functools.cache(digest_of)
+_digest_on_loading = functools.cache(code_digest)
 
 
 class Executor(ABC):

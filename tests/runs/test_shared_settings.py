@@ -29,6 +29,17 @@ def test_a_default_is_not_lost_to_a_part_that_the_run_does_not_have():
     assert stored_spec(spec.config) == spec != spec.replace(smoothing=10)
 
 
+def test_gridoods_default_applies_to_a_setting_that_the_run_shares_with_its_part():
+    @gridood.register("method", "mine")
+    class Mine(parts.Method):
+        forget_bias: float = 3.0
+        fixed_band: bool = False
+
+    method = gridood.spec("analogy", method="mine").parts.method
+    assert method.forget_bias == gridood.spec("analogy").forget_bias
+    assert method.fixed_band is False
+
+
 def test_a_plugin_that_reuses_a_name_leaves_other_runs_readable():
     specs = gridood.spec("analogy"), gridood.spec("analogy", code="smoothed", method="none")
 

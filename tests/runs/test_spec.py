@@ -101,8 +101,8 @@ def test_every_spelling_of_a_value_is_one_run(name, spellings):
         ({"layers": 0}, "layers: expected a value from 1"),
         ({"stpes": 3}, r"did you mean steps\?\), got 'stpes'"),
         ({"hebbian_share": 0.1}, "only settings that task analogy has"),
-        ({"method": "dp"}, "method: expected dpp or none"),
-        ({"method": ["dpp"]}, "method: expected dpp or none"),
+        ({"method": "dp"}, "method: expected dpp or "),
+        ({"method": ["dpp"]}, "method: expected dpp or "),
         ({"budget": "slow"}, "budget: expected smoke or quick or paper"),
         (
             {"reasoner": "transformer", "hidden_size": 4096, "layers": 64, "heads": 64}
@@ -136,11 +136,19 @@ def test_a_setting_that_is_newer_than_format_1_is_spelt_out_only_if_it_was_chang
 
 
 @pytest.mark.parametrize("task", ["analogy", "binding"])
-def test_a_fields_default_is_what_format_1_means_by_a_missing_key(task):
+def test_a_setting_has_one_default_which_is_what_format_1_means_by_a_missing_key(task):
     kind = spec_type_of(task)
+    defaults = kind.declared_defaults()
+    assert {name: defaults[name] for name in kind.format_1} == kind.format_1
     declared = [s for *_, owner in kind.owners() for s in settings_of(owner).values()]
-    assert {s.name for s in declared} | {"budget", "seed", *kind.kinds()} >= kind.format_1.keys()
-    assert [s.name for s in declared if s.default != kind.format_1.get(s.name, s.default)] == []
+    assert [s.name for s in declared if s.encode(s.default) != defaults[s.name]] == []
+
+
+def test_a_setting_of_a_part_that_the_run_lacks_reads_as_its_default():
+    spec = gridood.spec("analogy")
+    assert (spec.layers, spec.encoder_gain) == (6, 1)
+    with pytest.raises(AttributeError, match="no setting 'hebbian_share'"):
+        _ = spec.hebbian_share
 
 
 def test_folder_names_never_change():

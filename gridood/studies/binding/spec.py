@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gridood.runs.spec import Preset, Spec
 from gridood.studies.binding.format_1 import FORMAT_1
@@ -41,6 +42,7 @@ class Parts:
 
 class BindingSpec(Spec[Parts]):
     layout = Parts
+    default_parts: ClassVar = {"task": "binding", "rule": "leabra"}
     format_1 = FORMAT_1
     presets = PRESETS
     label_parts = ("rule",)

@@ -59,7 +59,7 @@ class CodePart(Part, ABC):
             spec.require("readout", lambda readout: readout.takes_learned_codes, "code")
         if code.extent is not None:
             for name in ("dimensions", "shift", "scale", "space_size", "spread", "foils"):
-                spec.require_value(name, spec.format_1[name], "code")
+                spec.require_value(name, spec.declared_defaults()[name], "code")
         if not self.has_rates:
             for kind in ("method", "readout"):
                 spec.require(kind, lambda part: not part.needs_rates, "code")

@@ -1,6 +1,6 @@
 """The settings that the smoke, quick and paper budgets stand for.
 
-They are changes to format 1's defaults, which are the quick analogy run. Later lines win.
+They are changes to the fields' defaults, which are the quick analogy run. Later lines win.
 """
 
 import math

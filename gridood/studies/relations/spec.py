@@ -50,6 +50,13 @@ class Parts:
 
 class RelationsSpec(Spec[Parts]):
     layout = Parts
+    default_parts: ClassVar = {
+        "task": "analogy",
+        "reasoner": "lstm",
+        "method": "dpp",
+        "code": "grid",
+        "readout": "choice",
+    }
     format_1 = FORMAT_1
     presets = PRESETS
     label_parts = ("reasoner", "method")

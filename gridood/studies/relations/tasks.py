@@ -13,7 +13,7 @@ from pydantic import Field
 from gridood.errors import SpecError
 from gridood.ops.reach import MAX_COORDINATE
 from gridood.runs.registry import register
-from gridood.runs.settings import HIDDEN, TAKES_MEMORY, Paths, settings_of
+from gridood.runs.settings import HIDDEN, TAKES_MEMORY, Paths, hidden_settings
 from gridood.runs.spec import AnyTask
 from gridood.tasks import analogy, arithmetic, rotation
 from gridood.tasks.foils import MAX_REGION_POINTS, NEAR
@@ -143,13 +143,8 @@ class TaskPart(AnyTask, ABC):
 
     def unused(self) -> Iterable[str]:
         # A run without files does not record the settings that only files bring.
-        return [
-            name
-            for name in settings_of(TaskPart)
-            if name not in self.spec.format_1
-            and name not in self.spec.given
-            and not getattr(self, name)
-        ]
+        filled_in = [name for name in hidden_settings(TaskPart) if name != "data_sha256"]
+        return self.left_alone("test_data", *filled_in)
 
     def derived(self) -> Iterable[str]:
         return (*super().derived(), *self.decided_by_files)

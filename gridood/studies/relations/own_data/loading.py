@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gridood.errors import DataError, UnusedSettingWarning
+from gridood.runs.settings import hidden_settings
 from gridood.studies.relations.own_data.file_foils import FileRows, box_of, sample_of
 from gridood.studies.relations.own_data.region_fit import region_settings
 from gridood.studies.relations.own_data.stand_ins import (
@@ -126,7 +127,8 @@ def _with_training_file(spec: RelationsSpec, stored: StoredProblems, found: str)
 
 def _decided(spec: RelationsSpec, values: dict[str, Any]) -> RelationsSpec:
     """The spec with these values, and a record of those that nobody asked for."""
-    unasked = [n for n in values if n in spec.format_1 and spec.given.get(n) != values[n]]
+    flags = [name for name in values if name not in hidden_settings(type(spec.parts.task))]
+    unasked = [name for name in flags if spec.given.get(name) != values[name]]
     names = dict.fromkeys([*spec.parts.task.decided_by_files, *unasked])
     return spec.replace(**values, decided_by_files=list(names))
 

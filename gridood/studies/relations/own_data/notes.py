@@ -74,7 +74,9 @@ def _on_training_file(spec: RelationsSpec, task: FileTask) -> Iterator[str]:
 def _on_region(spec: RelationsSpec, task: FileTask, sample: Problems) -> Iterator[str]:
     name, box, kind = spec.data, task.fitted, task.kind
     assert box is not None
-    if spec.parts.task.region_origin or set(box.high) != {spec.format_1["region_size"] - 1}:
+    if spec.parts.task.region_origin or set(box.high) != {
+        spec.declared_defaults()["region_size"] - 1
+    }:
         yield f"the training region is {box}, where the points of {name} lie"
     if (least := min(filter(None, task.box.spans))) * _UNLIKE < max(task.box.spans):
         yield (

@@ -41,7 +41,7 @@ def region_settings(spec: RelationsSpec, points: Box) -> dict[str, Any]:
     is_plain = (
         not box.floats
         and box.side == asked
-        and (asked == spec.format_1["region_size"] or _fills(points, asked))
+        and (asked == spec.declared_defaults()["region_size"] or _fills(points, asked))
     )
     if "ladder" in spec.settings and "ladder" not in spec.given and not is_plain:
         changes["ladder"] = "fit"
