@@ -8,7 +8,7 @@ from gridood._runtime.text import format_value
 from gridood.report.curves import Curve
 from gridood.report.formats import with_picture
 from gridood.report.overlay import draw_overlay
-from gridood.report.page import Section
+from gridood.report.page import Entry
 from gridood.report.style import png
 from gridood.report.trend import draw_trend, numbers_of
 from gridood.runs.spec import Spec
@@ -26,9 +26,9 @@ _UNUSED_CAPTION = " A level line without markers is a condition that does not us
 _Seeds = list[Spec[Any]]  # the runs of one condition
 
 
-def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) -> list[Section]:
+def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) -> list[Entry]:
     """A section for each sweep under the folder, and then for the other runs of each task."""
-    sections: list[Section] = []
+    sections: list[Entry] = []
     names = {"sweep": 0, "other": 0}
 
     def add(stem: str, heading: str, conditions: list[_Seeds], sweep: Manifest | None) -> None:
@@ -38,7 +38,7 @@ def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) 
             if not sweep and len(group) == 1 and not more:
                 label, picture = curves[0].folders[first.seed], store.runs[first].plot()
                 status = f"{first.budget} budget, in no figure"
-                sections.append(Section(label, f"Run {label}", status, png(picture), curves))
+                sections.append(Entry(label, f"Run {label}", status, png(picture), curves))
                 continue
             names[stem] += 1
             name = stem if names[stem] == 1 else f"{stem}-{names[stem]}"
@@ -52,7 +52,7 @@ def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) 
             if sweep and (absent := len(sweep.conditions) - len(conditions)):
                 status += f"; {absent} more condition(s) without a result"
             trends = list(_trends(name, f"{heading}: {first.task}", curves, named))
-            section = Section(
+            section = Entry(
                 name, title, status, None, curves, caption=_CAPTION, more_pictures=trends
             )
             sections.append(with_picture(section, draw_overlay(title, curves)))
@@ -67,7 +67,7 @@ def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) 
 
 def _trends(
     stem: str, heading: str, curves: Sequence[Curve], named: Sequence[str]
-) -> Iterator[Section]:
+) -> Iterator[Entry]:
     """A picture for each varied number, with a line for each value of the other settings."""
     scored = [curve for curve in curves if curve.runs]
     for setting in named:
@@ -80,7 +80,7 @@ def _trends(
         if any(len(line) > 1 for line in lines.values()):
             name, title = f"{stem}-by-{setting.replace('_', '-')}", f"{heading} against {setting}"
             caption = _TREND_CAPTION.format(setting) + _UNUSED_CAPTION * (None in numbers)
-            section = Section(name, title, "", None, caption=caption)
+            section = Entry(name, title, "", None, caption=caption)
             yield with_picture(section, draw_trend(title, setting, lines))
 
 

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from gridood.report.files import SOFTWARE
-from gridood.report.page import Section
+from gridood.report.page import Entry
 from gridood.report.style import png
 
 _METADATA = {
@@ -16,7 +16,7 @@ _METADATA = {
 }
 
 
-def with_picture(section: Section, figure: Figure) -> Section:
+def with_picture(section: Entry, figure: Figure) -> Entry:
     """The section with this figure in every format."""
     image = png(figure)
     figure.set_layout_engine(None)  # Laying out is most of the cost, and once is enough.

@@ -34,7 +34,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Section:
+class Entry:
     name: str
     title: str
     status: str
@@ -46,15 +46,15 @@ class Section:
     command: str = ""  # that makes the figure
     vectors: Mapping[str, bytes] = field(default_factory=dict)  # the picture again, by suffix
     notes: Sequence[str] = ()  # what must be known to read its scores
-    more_pictures: Sequence["Section"] = ()  # of the same runs; each has a name and a caption
+    more_pictures: Sequence["Entry"] = ()  # of the same runs; each has a name and a caption
 
     @property
-    def pictures(self) -> list["Section"]:
+    def pictures(self) -> list["Entry"]:
         return [section for section in (self, *self.more_pictures) if section.image]
 
 
 def render_page(
-    sections: Sequence[Section], budget: str, notes: Sequence[str] = (), preface: str = ""
+    sections: Sequence[Entry], budget: str, notes: Sequence[str] = (), preface: str = ""
 ) -> str:
     page, title = Element("html", lang="en"), f"gridood: {budget} budget"
     head, body = SubElement(page, "head"), SubElement(page, "body")
@@ -86,7 +86,7 @@ def render_page(
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
-def _add_section(parent: Element, section: Section) -> None:
+def _add_section(parent: Element, section: Entry) -> None:
     _add(parent, "h2", section.title)
     _add(parent, "p", section.status, "status")
     for picture in section.pictures:
@@ -116,7 +116,7 @@ def _add_claims(claims: Element, verdicts: Sequence[Verdict]) -> None:
         _add(item, "span", verdict.evidence, "evidence")
 
 
-def _add_origins(parent: Element, section: Section) -> None:
+def _add_origins(parent: Element, section: Entry) -> None:
     facts = SubElement(parent, "dl")
     if section.command:
         _add(facts, "dt", "Command")

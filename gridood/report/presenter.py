@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 from gridood._runtime.progress import Progress
 from gridood._runtime.text import printable
 from gridood.errors import RunError
-from gridood.runs.exhibits import Exhibit
+from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun, spec_of
 from gridood.runs.results import Result, Score
 from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, spec_type_of
@@ -106,9 +106,9 @@ class Presenter(Generic[_Spec]):
         """The picture of the run. matplotlib is slow to import, so import it only here."""
         raise RunError(f"the study of task {self.spec.task} draws no plot")
 
-    def exhibits(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Exhibit]:
+    def sections(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Section]:
         """The sections of the run's page, from at most this many problems of each split."""
-        return [Exhibit("The run", "This study shows only its plot.", [self.draw()])]
+        return [Section("The run", "This study shows only its plot.", [self.draw()])]
 
     # What follows from those.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from gridood._runtime.text import cell_text, format_value
-from gridood.report.page import Section
+from gridood.report.page import Entry
 from gridood.report.presenter import presenter_of
 from gridood.runs.results import Score
 
@@ -15,7 +15,7 @@ COLUMNS = ("figure", "line", "chosen", *_SETTINGS, "bands", "seed", "split", "k"
 _FLAGS = ("outside", "under_trained")
 
 
-def render_table(sections: Sequence[Section]) -> str:
+def render_table(sections: Sequence[Entry]) -> str:
     """A run that is in no figure has its folder there, and a column for each varied setting."""
     curves = [(section.name, curve) for section in sections for curve in section.curves]
     varied = list(dict.fromkeys(n for _, c in curves for n in c.settings if n not in _SETTINGS))

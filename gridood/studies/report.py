@@ -10,7 +10,7 @@ from gridood.report.files import PAGE_FILE, TABLE_FILE, write_beside_others
 from gridood.report.findings import find_curves, judge, judge_figure
 from gridood.report.formats import with_picture
 from gridood.report.notes import notes_of
-from gridood.report.page import Section, render_page
+from gridood.report.page import Entry, render_page
 from gridood.report.plans import FigurePlan, conditions_in
 from gridood.report.table import render_table
 from gridood.runs.spec import BUDGETS
@@ -36,7 +36,7 @@ _PREFACE = (
 
 @dataclass(frozen=True)
 class Report:
-    sections: list[Section]
+    sections: list[Entry]
     notes: list[str]  # what was left out or written under another name, and why
     page: Path
     table: Path
@@ -102,7 +102,7 @@ def make_report(
     return Report(sections, notes, folder / names[PAGE_FILE], folder / names[TABLE_FILE])
 
 
-def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str) -> Section:
+def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str) -> Entry:
     title = f"Figure {name}. {plan.title}" if name.isdigit() else plan.title
     curves = find_curves(plan, store.runs)
     finished = sum(curve.finished for curve in curves)
@@ -110,7 +110,7 @@ def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str)
     named = "" if recipe == STANDARD else f", {recipe} recipe"
     status = f"{budget} budget{named}, {finished} of {planned} runs"
     status += ", incomplete" if 0 < finished < planned else ""
-    section = Section(
+    section = Entry(
         name,
         title,
         status,
@@ -130,11 +130,11 @@ def _command(name: str, budget: str, recipe: str = STANDARD) -> str:
     return shlex.join(["gridood", "reproduce", name, "--budget", budget, *named])
 
 
-def _without_runs(name: str, title: str, caption: str, status: str, budget: str) -> Section:
-    return Section(name, title, status, None, caption=caption, command=_command(name, budget))
+def _without_runs(name: str, title: str, caption: str, status: str, budget: str) -> Entry:
+    return Entry(name, title, status, None, caption=caption, command=_command(name, budget))
 
 
-def _scene_table(budget: str) -> Section:
+def _scene_table(budget: str) -> Entry:
     section = _without_runs(
         scene_table.NAME, scene_table.TITLE, scene_table.CAPTION, "computed", budget
     )
@@ -142,7 +142,7 @@ def _scene_table(budget: str) -> Section:
     return with_picture(replace(section, verdicts=scene_table.verdicts()), figure)
 
 
-def _surveys(folder: Path, budget: str) -> Iterator[Section]:
+def _surveys(folder: Path, budget: str) -> Iterator[Entry]:
     if not (path := survey_path(folder, budget)).exists():
         return
     survey = read_survey(path)

@@ -17,7 +17,7 @@ import gridood
 from gridood._runtime.progress import silent
 from gridood.cli import main
 from gridood.report.presenter import presenter_of
-from gridood.runs.exhibits import Gallery, Table
+from gridood.report.sections import Gallery, Table
 from gridood.runs.loading import open_run
 from gridood.studies.relations.insides.maps import Bins
 
@@ -47,7 +47,7 @@ def exhibits(run, problems=40):
     opened = open_run(run, "cpu")
     return {
         shown.title: shown
-        for shown in presenter_of(opened.result).exhibits(opened, problems, silent)
+        for shown in presenter_of(opened.result).sections(opened, problems, silent)
     }
 
 

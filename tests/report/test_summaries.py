@@ -10,7 +10,7 @@ import gridood
 from gridood.cli.display import print_result
 from gridood.report.curves import Curve
 from gridood.report.overlay import draw_overlay
-from gridood.report.page import Section
+from gridood.report.page import Entry
 from gridood.report.presenter import presenter_of
 from gridood.report.score_table import mean_scores, score_rows
 from gridood.report.table import render_table
@@ -35,7 +35,7 @@ def made_up(spec, inside=(), trained=0.99):
 
 
 def csv_rows(*curves):
-    return list(csv.DictReader(io.StringIO(render_table([Section("", "", "", None, curves)]))))
+    return list(csv.DictReader(io.StringIO(render_table([Entry("", "", "", None, curves)]))))
 
 
 def legend(figure):

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from gridood._runtime.progress import Progress
 from gridood.report.presenter import Presenter, format_score, register_presenter
-from gridood.runs.exhibits import Exhibit
+from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Score
 from gridood.studies.binding.spec import BindingSpec
@@ -62,7 +62,7 @@ class BindingPresenter(Presenter[BindingSpec]):
 
         return draw_run(self.result)
 
-    def exhibits(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Exhibit]:
-        from gridood.studies.binding.exhibits import exhibits
+    def sections(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Section]:
+        from gridood.studies.binding.sections import sections
 
-        return exhibits(self.result)
+        return sections(self.result)

@@ -71,4 +71,4 @@ def inspect(
 
 @literal_text
 def _page_of(run: OpenedRun, problems: int, progress: Progress) -> str:
-    return render(run, presenter_of(run.result).exhibits(run, problems, progress))
+    return render(run, presenter_of(run.result).sections(run, problems, progress))

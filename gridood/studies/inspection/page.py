@@ -1,4 +1,4 @@
-"""A run's exhibits as HTML. All text is escaped by the serialiser."""
+"""A run's sections as HTML. All text is escaped by the serialiser."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ from gridood._runtime.text import format_value, printable
 from gridood.report.page_style import STYLE
 from gridood.report.presenter import presenter_of
 from gridood.report.style import ACCENT, png
-from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
+from gridood.report.sections import Section, Gallery, Table, Tile
 from gridood.runs.loading import OpenedRun
 
 _NO_DATA = "#e3e5e8"
@@ -37,7 +37,7 @@ _PIXELS_PER_INCH = 96
 _SHRINKS_TO = 0.55
 
 
-def render(run: OpenedRun, exhibits: Iterable[Exhibit]) -> str:
+def render(run: OpenedRun, sections: Iterable[Section]) -> str:
     page, title = Element("html", lang="en"), presenter_of(run.result).title()
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
@@ -46,7 +46,7 @@ def render(run: OpenedRun, exhibits: Iterable[Exhibit]) -> str:
     SubElement(head, "style").text = STYLE + _STYLE
     _add(body, "h1", title)
     contents = SubElement(body, "nav")
-    for place, exhibit in enumerate((_scores(run), *exhibits)):
+    for place, exhibit in enumerate((_scores(run), *sections)):
         _add(contents, "a", exhibit.title).set("href", f"#section-{place}")
         _add_exhibit(SubElement(body, "section", id=f"section-{place}"), exhibit)
     details = SubElement(body, "details", style="margin-top: 2em")
@@ -56,19 +56,19 @@ def render(run: OpenedRun, exhibits: Iterable[Exhibit]) -> str:
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
-def _scores(run: OpenedRun) -> Exhibit:
+def _scores(run: OpenedRun) -> Section:
     if not run.result.scores:
-        return Exhibit("Scores", f"There are none: {run.why_no_model}.")
+        return Section("Scores", f"There are none: {run.why_no_model}.")
     columns = [
         column for column in zip(*presenter_of(run.result).rows(), strict=True) if any(column[1:])
     ]
     table = Table(list(zip(*columns, strict=True)))
-    return Exhibit(
+    return Section(
         "Scores", "The run's stored scores.", [table, *presenter_of(run.result).note_lines()]
     )
 
 
-def _add_exhibit(parent: Element, exhibit: Exhibit) -> None:
+def _add_exhibit(parent: Element, exhibit: Section) -> None:
     _add(parent, "h2", exhibit.title)
     _add(parent, "p", exhibit.caption)
     for item in exhibit.items:

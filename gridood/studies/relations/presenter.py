@@ -12,7 +12,7 @@ from gridood._runtime.progress import Progress
 from gridood._runtime.text import printable
 from gridood.errors import DataError, RunError
 from gridood.report.presenter import Presenter, format_score, register_presenter
-from gridood.runs.exhibits import Exhibit
+from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Score
 from gridood.studies.relations.bands import BandChoice, tied_bands
@@ -123,10 +123,10 @@ class RelationsPresenter(Presenter[RelationsSpec]):
 
         return draw_run(self.result)
 
-    def exhibits(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Exhibit]:
-        from gridood.studies.relations.insides.exhibits import exhibits
+    def sections(self, run: OpenedRun, problems: int, progress: Progress) -> Iterable[Section]:
+        from gridood.studies.relations.insides.sections import sections
 
-        return exhibits(run, problems, progress)
+        return sections(run, problems, progress)
 
     @functools.cached_property
     def _operation_splits(self) -> list[str]:

@@ -14,7 +14,7 @@ from gridood.report.files import write_beside_others
 from gridood.report.findings import find_curves, judge_figure
 from gridood.report.formats import with_picture
 from gridood.report.lines import line_styles
-from gridood.report.page import Section, render_page
+from gridood.report.page import Entry, render_page
 from gridood.report.page_style import STYLE
 from gridood.report.plans import COMPARISON, FigurePlan, Line, runs_needed
 from gridood.report.score_table import mean_scores
@@ -141,7 +141,7 @@ def test_vector_files_keep_text_repeat_their_bytes_and_spare_a_users_own(tmp_pat
     def files():
         figure = style.new_figure(2, 2)
         figure.add_subplot(title="λ & <b>", xticks=[], yticks=[]).plot([0, 1], marker="o")
-        vectors = with_picture(Section("", "", "", None), figure).vectors
+        vectors = with_picture(Entry("", "", "", None), figure).vectors
         return {f"figure.{suffix}": contents for suffix, contents in vectors.items()}
 
     first = files()
@@ -161,7 +161,7 @@ def test_the_page_says_where_its_runs_came_from():
         made_up(ANALOGY.replace(seed=seed, steps=7), versions=versions, hardware="a <CPU>")
         for seed, versions in enumerate(({"torch": "2"}, {"torch": "2", "commit": "abc"}))
     )
-    page = render_page([Section("3", "", "", None, [Curve("a", runs)])], "quick")
+    page = render_page([Entry("3", "", "", None, [Curve("a", runs)])], "quick")
     assert "<dd>not recorded (1 of 2 runs); abc (1 of 2 runs)</dd>" in page
     assert ("<dd>torch 2</dd>" in page, "<dd>a &lt;CPU&gt;</dd>" in page) == (True, True)
     assert " --steps 7" in page.partition("<code>gridood run analogy")[2]

@@ -1,1 +1,1 @@
-"""What a trained model does with each problem, and why: as data, and as exhibits of a page."""
+"""What a trained model does with each problem, and why: as data, and as sections of a page."""

@@ -18,11 +18,11 @@ from gridood.tasks.problems import Problems, term_names
 CHOICE = "choice"
 _BYTES_PER_CHUNK = 2**25
 # Given a reasoner, its inputs and its tokens' names, returns values (B, C, ...) and their labels.
-Look = Callable[[Reasoner, Tensor, Tensor, Sequence[str]], tuple[Tensor, Sequence[str]]]
+TraceFn = Callable[[Reasoner, Tensor, Tensor, Sequence[str]], tuple[Tensor, Sequence[str]]]
 
 
 @dataclass(frozen=True)
-class Sight:
+class Trace:
     """What was seen of N problems. The read-out made R sequences of each, most often one."""
 
     values: Tensor  # (N, R, C, ...)
@@ -39,7 +39,7 @@ def point_names(count: int) -> tuple[str, ...]:
 def states_by_step(
     reasoner: Reasoner, context: Tensor, choices: Tensor, tokens: Sequence[str]
 ) -> tuple[Tensor, Sequence[str]]:
-    """A `Look` that gives (B, C, steps, H)."""
+    """A `TraceFn` that gives (B, C, steps, H)."""
     # A subclass with a `forward` of its own is not described by the `trace` that it inherits.
     nearest = next(c for c in type(reasoner).__mro__ if vars(c).keys() & {"forward", "trace"})
     trace = type(reasoner).trace if "trace" in vars(nearest) else Reasoner.trace
@@ -50,31 +50,31 @@ def states_by_step(
 class Probe:
     """By default the read-out asks as it does in training, and with `as_tested`, as in a test."""
 
-    def __init__(self, model: Model, look: Look, as_tested: bool = False) -> None:
-        self._model, self._look, self._as_tested = model, look, as_tested
+    def __init__(self, model: Model, trace_fn: TraceFn, as_tested: bool = False) -> None:
+        self._model, self._trace_fn, self._as_tested = model, trace_fn, as_tested
         self._chunk = 0
         self._calls: list[int] = []  # the size of each call to the reasoner, for one problem
 
-    def __call__(self, problems: Problems) -> Iterator[Sight]:
+    def __call__(self, problems: Problems) -> Iterator[Trace]:
         """The problems in order, in pieces of a bounded size."""
         self._chunk = self._chunk or self._chunk_size(problems)
         for start in range(0, len(problems.correct), self._chunk):
             part = rows_of(problems, slice(start, start + self._chunk))
             count, recorder = len(part.correct), self._record(part)
             if count == 1 or self._is_batched(recorder, count):
-                yield recorder.sight(count)
+                yield recorder.traced(count)
             else:
                 rows = (rows_of(part, slice(row, row + 1)) for row in range(count))
-                yield from (self._record(row).sight(1) for row in rows)
+                yield from (self._record(row).traced(1) for row in rows)
 
     def _chunk_size(self, problems: Problems) -> int:
         """1 unless the read-out keeps each problem's sequences together in its batches."""
         alone = self._record(rows_of(problems, slice(1)))
-        first, self._calls = alone.sight(1), [len(call) for call in alone.values]
+        first, self._calls = alone.traced(1), [len(call) for call in alone.values]
         if len(problems.correct) == 1:
             return 1
         pair = self._record(rows_of(problems, slice(2)))
-        if not (self._is_batched(pair, 2) and torch.equal(pair.sight(2).points[:1], first.points)):
+        if not (self._is_batched(pair, 2) and torch.equal(pair.traced(2).points[:1], first.points)):
             return 1
         at_once = problems_at_once(self._model.device, first.values.shape[1:3].numel())
         return max(1, min(at_once, _BYTES_PER_CHUNK // first.values.nbytes))
@@ -85,7 +85,7 @@ class Probe:
     def _record(self, problems: Problems) -> "_Recorder":
         network, readout = self._model.network, self._model.readout
         names = (*point_names(problems.context.shape[1])[:-1], CHOICE)
-        with _Recorder(network, self._look, names).installed() as recorder:
+        with _Recorder(network, self._trace_fn, names).installed() as recorder:
             (readout.scores if self._as_tested else readout.loss)(network, problems)
         return recorder
 
@@ -93,11 +93,11 @@ class Probe:
 class _Recorder(Reasoner):
     """Stands in for a network's reasoner. A hook would miss the calls to `gated`."""
 
-    def __init__(self, network: Network, look: Look, names: Sequence[str]) -> None:
+    def __init__(self, network: Network, trace_fn: TraceFn, names: Sequence[str]) -> None:
         super().__init__()
         self.inner = network.reasoner
         self.width, self.takes_float64 = self.inner.width, self.inner.takes_float64
-        self._networks, self._look, self._names = [network], look, names  # no submodule
+        self._networks, self._trace_fn, self._names = [network], trace_fn, names  # no submodule
         self.values: list[Tensor] = []
         self.points: list[Tensor] = []
         self.labels: tuple[str, ...] = ()
@@ -113,7 +113,7 @@ class _Recorder(Reasoner):
         finally:
             network.reasoner = self.inner
 
-    def sight(self, count: int) -> Sight:
+    def traced(self, count: int) -> Trace:
         """Of `count` problems, each of whose sequences lie together in every call."""
         if len({call.shape[1:] for call in self.values}) != 1:
             raise RunError("this read-out does not give the reasoner sequences of one shape")
@@ -121,14 +121,14 @@ class _Recorder(Reasoner):
             torch.cat([call.unflatten(0, (count, -1)) for call in calls], dim=1)
             for calls in (self.values, self.points)
         )
-        return Sight(values, self.labels, points, self.tokens)
+        return Trace(values, self.labels, points, self.tokens)
 
     def forward(self, context: Tensor, choices: Tensor) -> Tensor:
         # A read-out that needs no choices offers the context's last point as the only one.
         length = context.shape[2] + 1
         fits = len(self._names) - 1 <= length <= len(self._names)
         self.tokens = tuple(self._names[:length] if fits else point_names(length - 1))
-        values, labels = self._look(self.inner, context, choices, self.tokens)
+        values, labels = self._trace_fn(self.inner, context, choices, self.tokens)
         self.values.append(values)
         self.labels = tuple(labels)
         return self.inner(context, choices)

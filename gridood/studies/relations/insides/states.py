@@ -10,7 +10,7 @@ from torch import Tensor
 from gridood.errors import RunError, SpecError
 from gridood.nn.reasoner import Reasoner
 from gridood.runs.loading import ModelOrFolder
-from gridood.studies.relations.insides.probe import Look, Probe, states_by_step
+from gridood.studies.relations.insides.probe import TraceFn, Probe, states_by_step
 from gridood.studies.relations.insides.selection import Selection, select
 
 _MOST_BYTES = 2**32
@@ -103,19 +103,19 @@ def attention_weights(
 
 
 def _gather(
-    selection: Selection, look: Look, as_tested: bool, *axes: str
+    selection: Selection, trace_fn: TraceFn, as_tested: bool, *axes: str
 ) -> tuple[Tensor, tuple[str, ...], tuple[str, ...]]:
-    probe, values, done = Probe(selection.model, look, as_tested), torch.empty(0), 0
+    probe, values, done = Probe(selection.model, trace_fn, as_tested), torch.empty(0), 0
     with selection.testing():
         for chunk in selection.chunks():
-            for sight in probe(chunk.problems):
-                count, sequences = sight.values.shape[:2]
+            for trace in probe(chunk.problems):
+                count, sequences = trace.values.shape[:2]
                 if not done or sequences > values.shape[1]:
-                    earlier, values = values, _room_for(len(selection), sight.values)
+                    earlier, values = values, _room_for(len(selection), trace.values)
                     if done:
                         values[:done, : earlier.shape[1]] = earlier[:done]
-                values[done : done + count, :sequences] = sight.values
-                done, labels = done + count, sight.labels
+                values[done : done + count, :sequences] = trace.values
+                done, labels = done + count, trace.labels
     if values.shape[1] == 1:
         return values[:, 0], labels, ("problem", "choice", *axes)
     return values, labels, ("problem", "sequence", "choice", *axes)

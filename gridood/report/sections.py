@@ -34,7 +34,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Section:
     """A section of the page. Its caption says how to read it, or why there is nothing to show."""
 
     title: str

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood._runtime.progress import Progress
-from gridood.runs.exhibits import Exhibit, Gallery, Tile
+from gridood.report.sections import Section, Gallery, Tile
 from gridood.studies.relations.insides.maps import Bins, projection_note
 from gridood.studies.relations.insides.predictions import predicted_points
 from gridood.studies.relations.insides.selection import Selection
@@ -32,7 +32,7 @@ def splits_to_map(splits: Iterable[Split]) -> list[Split]:
     return list(dict.fromkeys(end for own in by_name.values() for end in (own[0], own[-1])))
 
 
-def errors(selection: Selection, progress: Progress, notes: Iterable[str]) -> Iterator[Exhibit]:
+def errors(selection: Selection, progress: Progress, notes: Iterable[str]) -> Iterator[Section]:
     marked, metric = _mark(selection, progress), selection.model.readout.metric
     name, style = ("error", ".1%") if metric == "accuracy" else (metric, ".3g")
     tiles = []
@@ -51,11 +51,11 @@ def errors(selection: Selection, progress: Progress, notes: Iterable[str]) -> It
         f"{projection_note(dimensions)}"
     )
     gallery = Gallery(f"The {name} by the answer's position", tiles, ends, (low, high), "YlOrRd")
-    yield Exhibit(ERRORS, caption, [gallery, *notes])
+    yield Section(ERRORS, caption, [gallery, *notes])
     yield _misses(marked, dimensions)
 
 
-def _misses(marked: dict[Split, _Marked], dimensions: int) -> Exhibit:
+def _misses(marked: dict[Split, _Marked], dimensions: int) -> Section:
     tiles = []
     for split, own in marked.items():
         if len(own.misses):
@@ -64,14 +64,14 @@ def _misses(marked: dict[Split, _Marked], dimensions: int) -> Exhibit:
             notes = [f"{len(own.misses):,} wrong", *bins.spans]
             tiles.append(Tile(counts / counts.max(), _label(split), notes))
     if not tiles:
-        return Exhibit(MISSES, "The model gave the right answer to all of these problems.")
+        return Section(MISSES, "The model gave the right answer to all of these problems.")
     caption = (
         "Each map counts the wrong answers by where they lie from the right one, which is at the "
         "centre. A spot there means near misses. Spots on a lattice mean points that the cells "
         f"cannot tell apart, and a broad cloud means guessing. {projection_note(dimensions)}"
     )
     gallery = Gallery("Wrong answers by their step", tiles, ("none", "the most"), (0, 1), "Blues")
-    return Exhibit(MISSES, caption, [gallery])
+    return Section(MISSES, caption, [gallery])
 
 
 def _mark(selection: Selection, progress: Progress) -> dict[Split, _Marked]:

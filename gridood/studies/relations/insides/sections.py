@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from gridood._runtime.progress import Progress
 from gridood.errors import DataError, RunError
-from gridood.runs.exhibits import Exhibit
+from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun
-from gridood.studies.relations.insides import cell_exhibits as cells
-from gridood.studies.relations.insides import error_exhibits as mistakes
-from gridood.studies.relations.insides import reasoner_exhibits as reasoner
+from gridood.studies.relations.insides import cell_sections as cells
+from gridood.studies.relations.insides import error_sections as mistakes
+from gridood.studies.relations.insides import reasoner_sections as reasoner
 from gridood.studies.relations.insides.gates import gates_of
 from gridood.studies.relations.insides.selection import Selection, every_split
 from gridood.tasks.problems import TRAIN, VALIDATION, Split
@@ -17,14 +17,14 @@ from gridood.tasks.problems import TRAIN, VALIDATION, Split
 _NEED_PROBLEMS = (reasoner.TUNING, mistakes.ERRORS)
 
 
-def exhibits(run: OpenedRun, problems: int, progress: Progress) -> Iterator[Exhibit]:
+def sections(run: OpenedRun, problems: int, progress: Progress) -> Iterator[Section]:
     yield cells.band_scores(run)
     try:
         gates = gates_of(run, progress)
         yield cells.gate_values(run, gates)
     except (RunError, DataError) as error:
         gates = None
-        yield Exhibit(cells.GATES, f"There are none to show: {error}.")
+        yield Section(cells.GATES, f"There are none to show: {error}.")
     if run.model is None:
         yield from _left_out((cells.RATE_MAPS, *_NEED_PROBLEMS), run.why_no_model)
         return
@@ -54,5 +54,5 @@ def exhibits(run: OpenedRun, problems: int, progress: Progress) -> Iterator[Exhi
     yield from found
 
 
-def _left_out(titles: tuple[str, ...], why: str) -> Iterator[Exhibit]:
-    return (Exhibit(title, f"This is left out: {why}.") for title in titles)
+def _left_out(titles: tuple[str, ...], why: str) -> Iterator[Section]:
+    return (Section(title, f"This is left out: {why}.") for title in titles)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gridood.report.curves import Curve
-from gridood.runs.exhibits import Exhibit, Table
+from gridood.report.sections import Section, Table
 from gridood.runs.results import Result
 from gridood.studies.binding.figures.plots import draw_run
 from gridood.studies.binding.figures.unit_plots import draw_units
@@ -11,13 +11,13 @@ from gridood.studies.binding.figures.unit_plots import draw_units
 _UNITS, _ERRORS = "Tuning of the hidden units", "Where the errors lie"
 
 
-def exhibits(result: Result) -> Iterator[Exhibit]:
-    yield Exhibit(
+def sections(result: Result) -> Iterator[Section]:
+    yield Section(
         "Bands, gates and cells", "A binding run has no spatial code, and so none of these."
     )
     if not result.scores:
-        yield Exhibit(_UNITS, "This is left out, since training diverged.")
-        yield Exhibit(_ERRORS, "This is the validation error until then.", [draw_run(result)])
+        yield Section(_UNITS, "This is left out, since training diverged.")
+        yield Section(_ERRORS, "This is the validation error until then.", [draw_run(result)])
         return
     yield _units(result)
     errors = result.details["errors"]
@@ -31,12 +31,12 @@ def exhibits(result: Result) -> Iterator[Exhibit]:
         "table adds the kinds of display: whether the two objects share a feature, and whether the "
         "same display was trained with agent and patient swapped."
     )
-    yield Exhibit(_ERRORS, caption, [draw_run(result), Table([["error", *errors], *rows])])
+    yield Section(_ERRORS, caption, [draw_run(result), Table([["error", *errors], *rows])])
 
 
-def _units(result: Result) -> Exhibit:
+def _units(result: Result) -> Section:
     if not result.details.get("hidden_units"):
-        return Exhibit(
+        return Section(
             _UNITS,
             "This is left out: the run has too few training items to tell a unit's tuning from "
             "noise. Raise --agent-locations or --patients.",
@@ -47,4 +47,4 @@ def _units(result: Result) -> Exhibit:
         "of them explain. The bars count the units of each kind, before and after training. A "
         "conjunctive unit is one that pairs explain much better than any one attribute."
     )
-    return Exhibit(_UNITS, caption, [draw_units("Hidden units", [Curve("", (result,))])])
+    return Section(_UNITS, caption, [draw_units("Hidden units", [Curve("", (result,))])])

@@ -13,7 +13,7 @@ from gridood._runtime.text import printable
 from gridood.nn.model import Model
 from gridood.report.presenter import presenter_of
 from gridood.report.style import MUTED, ORANGE, draw_band_scores, new_figure
-from gridood.runs.exhibits import Exhibit, Gallery, Tile
+from gridood.report.sections import Section, Gallery, Tile
 from gridood.runs.loading import OpenedRun
 from gridood.studies.relations.insides.gates import Gates, cell_numbers
 from gridood.studies.relations.insides.maps import spans
@@ -36,12 +36,12 @@ def _band_name(run: OpenedRun, band: int) -> str:
     return printable(names[band]) if names else str(band)
 
 
-def band_scores(run: OpenedRun) -> Exhibit:
+def band_scores(run: OpenedRun) -> Section:
     result, title = run.result, "The bands' scores"
     named = ", ".join(_band_name(run, band) for band in result.bands)
     if not result.band_scores:
         seen = f"band{'s' * (len(result.bands) > 1)} {named}"
-        return Exhibit(title, f"Method {run.spec.method} scores no bands. The reasoner saw {seen}.")
+        return Section(title, f"Method {run.spec.method} scores no bands. The reasoner saw {seen}.")
     names = [printable(name) for name in result.details.get("band_names", ())]
     figure = new_figure(6, 2.7 + min(4, 0.05 * max(map(len, names), default=0)))
     panel = figure.subplots()
@@ -61,10 +61,10 @@ def band_scores(run: OpenedRun) -> Exhibit:
     if tolerance := run.spec.settings.get("band_tolerance"):
         outcome = "one reasoner serves them all" if shared else "the finest of them wins"
         caption += f" Bands within {100 * tolerance:g}% of the best tie, and {outcome}."
-    return Exhibit(title, caption, [figure])
+    return Section(title, caption, [figure])
 
 
-def gate_values(run: OpenedRun, gates: Gates) -> Exhibit:
+def gate_values(run: OpenedRun, gates: Gates) -> Section:
     caption = f"{_KINDS[gates.kind]} A row is a band and a column is a cell; dark is open."
     if gates.bands != gates.chosen:
         caption += " The chosen bands are outlined."
@@ -74,7 +74,7 @@ def gate_values(run: OpenedRun, gates: Gates) -> Exhibit:
         caption += f" Take care: {gates.mismatch}."
     elif gates.refitted:
         caption += " The run lacks them, so they were refitted, and gave its stored scores."
-    return Exhibit(GATES, caption, [_draw_gates(run, gates)])
+    return Section(GATES, caption, [_draw_gates(run, gates)])
 
 
 def _draw_gates(run: OpenedRun, gates: Gates) -> Figure:
@@ -96,10 +96,10 @@ def _draw_gates(run: OpenedRun, gates: Gates) -> Figure:
     return figure
 
 
-def rate_maps(run: OpenedRun, gates: Gates | None) -> Exhibit:
+def rate_maps(run: OpenedRun, gates: Gates | None) -> Section:
     title, model = RATE_MAPS, run.model
     if not run.spec.parts.code.has_rates:
-        return Exhibit(title, f"Code {run.spec.code} has no cells: it passes on the coordinates.")
+        return Section(title, f"Code {run.spec.code} has no cells: it passes on the coordinates.")
     low, high = _box(model.task, model.device)
     points, shape = _slice(low, high)
     numbers = cell_numbers(run)[run.result.bands]
@@ -126,7 +126,7 @@ def rate_maps(run: OpenedRun, gates: Gates | None) -> Exhibit:
         caption += " This code was trained with the task, so its cells are learned features."
     if len(low) > 2:
         caption += " A map is a slice along the first two axes, through the region's centre."
-    return Exhibit(title, caption, galleries)
+    return Section(title, caption, galleries)
 
 
 def _box(task: Task, device: torch.device) -> tuple[Tensor, Tensor]:

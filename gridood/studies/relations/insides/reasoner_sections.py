@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from gridood.nn.reasoner import Reasoner
-from gridood.runs.exhibits import Exhibit, Gallery, Table, Tile
+from gridood.report.sections import Section, Gallery, Table, Tile
 from gridood.studies.relations.batches import rows_of
 from gridood.studies.relations.insides.maps import Bins, projection_note
-from gridood.studies.relations.insides.probe import CHOICE, Probe, Sight, states_by_step
+from gridood.studies.relations.insides.probe import CHOICE, Probe, Trace, states_by_step
 from gridood.studies.relations.insides.selection import Selection
 from gridood.studies.relations.insides.states import attention_weights
 from gridood.tasks.problems import Problems
@@ -18,26 +18,26 @@ TUNING, ATTENTION = "Tuning of the hidden units", "The reasoner's attention"
 _UNITS, _PER_BIN, _MOST_BINS, _PROBLEMS_FOR_ATTENTION = 6, 6, 32, 256
 
 
-def tuning(selection: Selection, most_sequences: int) -> Exhibit:
+def tuning(selection: Selection, most_sequences: int) -> Section:
     model = selection.model
     if next(model.network.reasoner.parameters(), None) is None:
-        return Exhibit(TUNING, "This reasoner has no weights, and so no hidden units.")
-    sight, problems = _sample(selection, most_sequences)
+        return Section(TUNING, "This reasoner has no weights, and so no hidden units.")
+    trace, problems = _sample(selection, most_sequences)
     galleries = []
     for place, name in enumerate(model.task.operations or ("",)):
         own = torch.ones_like(problems.correct, dtype=torch.bool)
         if problems.operation is not None:
             own = problems.operation == place
         if own.any():
-            part = Sight(sight.values[own], sight.labels, sight.points[own], sight.tokens)
+            part = Trace(trace.values[own], trace.labels, trace.points[own], trace.tokens)
             galleries += _tuning_maps(part, problems.take(own.nonzero()[:, 0]), name)
     caption = (
         "Each map is one unit's mean state, by the quantity in its heading, over "
         f"{len(problems.correct):,} training and validation problems. The best-tuned units are "
         "shown. R² is the share of a unit's variance that its map explains: near 0, the map is "
-        f"noise. {projection_note(sight.points.shape[-1])}"
+        f"noise. {projection_note(trace.points.shape[-1])}"
     )
-    return Exhibit(TUNING, caption, galleries)
+    return Section(TUNING, caption, galleries)
 
 
 def _two_states(
@@ -49,37 +49,37 @@ def _two_states(
     return values[:, :, [before, -1]], (steps[before], steps[-1])
 
 
-def _sample(selection: Selection, most_sequences: int) -> tuple[Sight, Problems]:
+def _sample(selection: Selection, most_sequences: int) -> tuple[Trace, Problems]:
     """What the probe sees of the first problems, on the CPU."""
-    sights, parts, sequences = [], [], 0
-    for sight, problems in _sights(selection, Probe(selection.model, _two_states)):
-        sights.append(sight)
+    traces, parts, sequences = [], [], 0
+    for trace, problems in _traces(selection, Probe(selection.model, _two_states)):
+        traces.append(trace)
         parts.append(problems)
-        if (sequences := sequences + sight.values.shape[:2].numel()) >= most_sequences:
+        if (sequences := sequences + trace.values.shape[:2].numel()) >= most_sequences:
             break
-    values, points = (torch.cat([vars(s)[n].cpu() for s in sights]) for n in ("values", "points"))
+    values, points = (torch.cat([vars(s)[n].cpu() for s in traces]) for n in ("values", "points"))
     members = (name for name, member in vars(parts[0]).items() if member is not None)
     joined = {name: torch.cat([vars(part)[name].cpu() for part in parts]) for name in members}
-    return Sight(values, sight.labels, points, sight.tokens), Problems(**joined)
+    return Trace(values, trace.labels, points, trace.tokens), Problems(**joined)
 
 
-def _sights(selection: Selection, probe: Probe) -> Iterator[tuple[Sight, Problems]]:
+def _traces(selection: Selection, probe: Probe) -> Iterator[tuple[Trace, Problems]]:
     for chunk in selection.chunks():
         start = 0
-        for sight in probe(chunk.problems):
-            yield sight, rows_of(chunk.problems, slice(start, start := start + len(sight.values)))
+        for trace in probe(chunk.problems):
+            yield trace, rows_of(chunk.problems, slice(start, start := start + len(trace.values)))
 
 
-def _tuning_maps(sight: Sight, problems: Problems, operation: str) -> list[Gallery]:
-    states, points = sight.values.flatten(0, 1), sight.points.flatten(0, 1)
-    rows, tokens = torch.arange(len(states)), [name for name in sight.tokens if name != CHOICE]
+def _tuning_maps(trace: Trace, problems: Problems, operation: str) -> list[Gallery]:
+    states, points = trace.values.flatten(0, 1), trace.points.flatten(0, 1)
+    rows, tokens = torch.arange(len(states)), [name for name in trace.tokens if name != CHOICE]
     context, choices = points[:, : len(tokens)], points[:, len(tokens) :]
-    correct = problems.correct.repeat_interleave(sight.values.shape[1])
+    correct = problems.correct.repeat_interleave(trace.values.shape[1])
     is_offered = choices.shape[1] == problems.choices.shape[1]
     early = states[rows, correct if is_offered else 0, 0]  # (n, H)
     when = "The last state"
-    if sight.labels[0] != sight.labels[1]:
-        when = f"The state after {sight.labels[0]}"
+    if trace.labels[0] != trace.labels[1]:
+        when = f"The state after {trace.labels[0]}"
     elif is_offered:
         when += ", given the right choice"
     when = f"{operation}: {when.replace('T', 't', 1)}" if operation else when
@@ -93,7 +93,7 @@ def _tuning_maps(sight: Sight, problems: Problems, operation: str) -> list[Galle
 
     answers = choices[rows, correct] if is_offered else problems.answers
     by_axis = problems.context.mT[..., None]
-    if not is_offered and torch.equal(by_axis, sight.points):  # Each axis is read as a sequence.
+    if not is_offered and torch.equal(by_axis, trace.points):  # Each axis is read as a sequence.
         answers = answers.reshape(-1, 1)
     if answers.shape == context[:, 0].shape:
         galleries.append(_best_units(f"{when}, by the answer's position", answers, early)[1])
@@ -117,13 +117,13 @@ def _best_units(
     return float(shares.mean()), Gallery(f"{heading} ({', '.join(bins.spans)})", tiles, ends)
 
 
-def attention(selection: Selection) -> Exhibit:
+def attention(selection: Selection) -> Section:
     if type(selection.model.network.reasoner).attention_maps is Reasoner.attention_maps:
-        return Exhibit(ATTENTION, "This reasoner has no attention between tokens.")
+        return Section(ATTENTION, "This reasoner has no attention between tokens.")
     parts, count = [], 0
-    for sight, _ in _sights(selection, Probe(selection.model, attention_weights)):
-        parts.append(sight.values[..., 0, :].mean((1, 2)))  # (n, layers, heads, L)
-        if (count := count + len(sight.values)) >= _PROBLEMS_FOR_ATTENTION:
+    for trace, _ in _traces(selection, Probe(selection.model, attention_weights)):
+        parts.append(trace.values[..., 0, :].mean((1, 2)))  # (n, layers, heads, L)
+        if (count := count + len(trace.values)) >= _PROBLEMS_FOR_ATTENTION:
             break
     rows = [
         [str(layer), str(head), *(f"{weight:.0%}" for weight in weights)]
@@ -131,8 +131,8 @@ def attention(selection: Selection) -> Exhibit:
         for head, weights in enumerate(heads, start=1)
     ]
     caption = (
-        f"How the {sight.labels[0]} token divides its attention among the tokens, in each layer "
+        f"How the {trace.labels[0]} token divides its attention among the tokens, in each layer "
         f"and head. It is the mean over {count:,} problems and their choices, and a row sums to "
         "100%."
     )
-    return Exhibit(ATTENTION, caption, [Table([["layer", "head", *sight.labels], *rows])])
+    return Section(ATTENTION, caption, [Table([["layer", "head", *trace.labels], *rows])])
