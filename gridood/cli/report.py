@@ -8,7 +8,7 @@ from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
-from gridood.report.score_table import mean_scores
+from gridood.report.tables import mean_scores
 from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.studies.catalogue import reported_budgets
@@ -66,16 +66,16 @@ def show_report(
 def print_report(report: "Report", only: Collection[str] = ()) -> None:
     for note in report.notes:
         tell(note)
-    for section in report.sections:
-        if section.name in only or not only:
+    for entry in report.entries:
+        if entry.name in only or not only:
             say("")
-            say(f"{section.title} ({section.status})")
-            for verdict in section.verdicts:
+            say(f"{entry.title} ({entry.status})")
+            for verdict in entry.verdicts:
                 say(f"  {verdict.status:13}  {verdict.claim}. {verdict.evidence}")
-            for curve in section.curves:
+            for curve in entry.curves:
                 if curve.folders:
                     say(f"  {curve.flagged_name}: {_scores(curve)}")
-            for note in section.notes:
+            for note in entry.notes:
                 say(f"  {note}.")
     files = f"{report.page.name}, {report.table.name} and the figures"
     say("")

@@ -10,7 +10,7 @@ from gridood._runtime.progress import show_progress
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.errors import RunError
-from gridood.report.commands import command_of
+from gridood.report.entries import command_of
 from gridood.runs.spec import Spec
 from gridood.sweeps.executor import Executor, Folders
 from gridood.sweeps.launch import choose_executor

@@ -11,6 +11,8 @@ from gridood._runtime.text import listed
 
 # Line label -> split -> the mean over seeds in each test region.
 Evidence = Mapping[str, Mapping[str, Sequence[float]]]
+# The statuses of a verdict.
+HELD, NOT_HELD, UNDER_TRAINED, NOT_RUN = "held", "not held", "under-trained", "not run"
 
 
 @dataclass(frozen=True)
@@ -145,3 +147,19 @@ class Claim:
         if math.isinf(self.high):
             return f"at least {self.show(self.low)}"
         return f"from {self.show(self.low)} to {self.show(self.high)}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    test: str
+    status: str
+    ours: str = ""
+    note: str = ""
+    source: str = ""
+
+    @property
+    def evidence(self) -> str:
+        """Our number, how it was tested and any note, in sentences."""
+        ours = f"Ours is {self.ours}." if self.ours else ""
+        return " ".join(filter(None, (ours, f"To hold, {self.test}.", self.note)))

@@ -7,19 +7,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gridood.report.canvas import literal_text, panel_grid
 from gridood.report.criteria import is_variant
 from gridood.report.curves import Curve, Summary, shared_regions
-from gridood.report.lines import (
+from gridood.report.style import (
     blind_entry,
     dodge,
     draw_blind,
+    draw_metric_axis,
+    draw_stated,
     legend_below,
     legend_label,
     line_styles,
     seeds_in_words,
+    shade_training,
+    stated_entries,
 )
-from gridood.report.marks import draw_stated, stated_entries
-from gridood.report.style import draw_metric_axis, literal_text, new_figure, shade_training
 
 # Where the training and validation scores stand, left of region 1.
 _TRAINING_REGION = {"train": -1.6, "validation": -0.3}
@@ -31,11 +34,7 @@ _FEW_REGIONS = 3
 def draw_comparison(title: str, curves: Sequence[Curve]) -> Figure:
     regions, styles = shared_regions(curves), line_styles(curves)
     columns = len(regions) if len(regions) < 4 else 2
-    rows = -(-len(regions) // columns)
-    figure = new_figure(max(7, 4.7 * columns), 0.4 + 3.3 * rows)
-    panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
-    for spare in panels[len(regions) :]:
-        spare.remove()
+    figure, panels = panel_grid(len(regions), columns, panel_width=4.7, row_height=3.3, margin=0.4)
     for place, (split, ks) in enumerate(regions.items()):
         _draw_panel(panels[place], curves, styles, split, ks)
         if place % columns:

@@ -1,16 +1,18 @@
 """The runs of sweeps, and others that are in no figure: seeds pooled, and conditions compared."""
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from gridood._runtime.text import format_value
+from gridood.report.canvas import picture_of, png
+from gridood.report.condition_plots import draw_overlay, draw_trend
 from gridood.report.curves import Curve
-from gridood.report.formats import with_picture
-from gridood.report.overlay import draw_overlay
-from gridood.report.page import Entry
-from gridood.report.style import png
-from gridood.report.trend import draw_trend, numbers_of
+from gridood.report.entries import Entry
+from gridood.report.sections import Picture
+from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
 from gridood.sweeps.store import Manifest, Store, condition_of
 
@@ -26,62 +28,96 @@ _UNUSED_CAPTION = " A level line without markers is a condition that does not us
 _Seeds = list[Spec[Any]]  # the runs of one condition
 
 
-def condition_sections(folder: Path, store: Store, others: Iterable[Spec[Any]]) -> list[Entry]:
-    """A section for each sweep under the folder, and then for the other runs of each task."""
-    sections: list[Entry] = []
-    names = {"sweep": 0, "other": 0}
-
-    def add(stem: str, heading: str, conditions: list[_Seeds], sweep: Manifest | None) -> None:
-        for group in (groups := _comparable(store, conditions)):
-            curves = list(_curves(folder, store, group, sweep))
-            (first, *more), finished = group[0], sum(map(len, group))
-            if not sweep and len(group) == 1 and not more:
-                label, picture = curves[0].folders[first.seed], store.runs[first].plot()
-                status = f"{first.budget} budget, in no figure"
-                sections.append(Entry(label, f"Run {label}", status, png(picture), curves))
-                continue
-            names[stem] += 1
-            name = stem if names[stem] == 1 else f"{stem}-{names[stem]}"
-            named = _named([seeds[0] for seeds in group], sweep)
-            title = f"{heading}: {first.task}" + f" by {', '.join(named)}" * bool(named)
-            if sum(other[0][0].task == first.task for other in groups) > 1:
-                title += f", in {next(curve.metric for curve in curves if curve.runs)}"
-            status = f"{len(group)} condition(s), {finished} run(s)"
-            if diverged := sum(len(curve.diverged) for curve in curves):
-                status += f", {diverged} diverged"
-            if sweep and (absent := len(sweep.conditions) - len(conditions)):
-                status += f"; {absent} more condition(s) without a result"
-            trends = list(_trends(name, f"{heading}: {first.task}", curves, named))
-            section = Entry(
-                name, title, status, None, curves, caption=_CAPTION, more_pictures=trends
-            )
-            sections.append(with_picture(section, draw_overlay(title, curves)))
-
+def condition_entries(folder: Path, store: Store, others: Iterable[Spec[Any]]) -> list[Entry]:
+    """An entry for each sweep under the folder, and then for the other runs of each task."""
+    entries: list[Entry] = []
+    sweep_names, other_names = _numbered("sweep"), _numbered("other")
     stored = _by_condition(store.runs)
     for place, sweep in store.sweeps.items():
         heading = "Sweep" if place == folder else f"Sweep ./{place.relative_to(folder)}"
-        add("sweep", heading, [stored[c] for c in sweep.conditions if c in stored], sweep)
-    add("other", "Runs in no figure", sorted(_by_condition(others).values(), key=_order), None)
-    return sections
+        conditions = [stored[condition] for condition in sweep.conditions if condition in stored]
+        entries += _entries(folder, store, conditions, sweep, heading, sweep_names)
+    conditions = sorted(_by_condition(others).values(), key=_order)
+    return [*entries, *_entries(folder, store, conditions, None, "Runs in no figure", other_names)]
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}-{number}" for number in itertools.count(2))
+
+
+def _entries(
+    folder: Path,
+    store: Store,
+    conditions: list[_Seeds],
+    sweep: Manifest | None,
+    heading: str,
+    names: Iterator[str],
+) -> Iterator[Entry]:
+    groups = _comparable(store, conditions)
+    for group in groups:
+        curves = list(_curves(folder, store, group, sweep))
+        first, finished = group[0][0], sum(map(len, group))
+        if not sweep and finished == 1:
+            name = curves[0].folders[first.seed]
+            # It has no name of its own, since the run's folder has this picture already.
+            picture = Picture("", f"Run {name}", "", {"png": png(store.runs[first].plot())})
+            status = f"{first.budget} budget, in no figure"
+            yield Entry(name, picture.title, status, [picture], curves)
+            continue
+        name, named = next(names), _named([seeds[0] for seeds in group], sweep)
+        subject = f"{heading}: {first.task}"
+        title = f"{subject} by {', '.join(named)}" if named else subject
+        if sum(other[0][0].task == first.task for other in groups) > 1:
+            title += f", in {next(curve.metric for curve in curves if curve.runs)}"
+        status = f"{len(group)} condition(s), {finished} run(s)"
+        if diverged := sum(len(curve.diverged) for curve in curves):
+            status += f", {diverged} diverged"
+        if sweep and (absent := len(sweep.conditions) - len(conditions)):
+            status += f"; {absent} more condition(s) without a result"
+        overlay = picture_of(draw_overlay(title, curves), name, title, _CAPTION)
+        yield Entry(name, title, status, [overlay, *_trends(name, subject, curves, named)], curves)
 
 
 def _trends(
     stem: str, heading: str, curves: Sequence[Curve], named: Sequence[str]
-) -> Iterator[Entry]:
+) -> Iterator[Picture]:
     """A picture for each varied number, with a line for each value of the other settings."""
     scored = [curve for curve in curves if curve.runs]
     for setting in named:
-        others, numbers = [name for name in named if name != setting], numbers_of(setting, scored)
+        others, numbers = [name for name in named if name != setting], _numbers_of(setting, scored)
         lines: dict[str, dict[float | None, Curve]] = {}
         for curve, number in zip(scored, numbers, strict=False):
             label = _label(curve.spec, others) or curve.spec.settings[curve.spec.known_by[-1]]
-            aids = curve.name.removeprefix(curve.label)
-            lines.setdefault(label + aids, {})[number] = curve
+            suffixes = curve.name.removeprefix(curve.label)
+            lines.setdefault(label + suffixes, {})[number] = curve
         if any(len(line) > 1 for line in lines.values()):
             name, title = f"{stem}-by-{setting.replace('_', '-')}", f"{heading} against {setting}"
-            caption = _TREND_CAPTION.format(setting) + _UNUSED_CAPTION * (None in numbers)
-            section = Entry(name, title, "", None, caption=caption)
-            yield with_picture(section, draw_trend(title, setting, lines))
+            caption = _TREND_CAPTION.format(setting)
+            if None in numbers:
+                caption += _UNUSED_CAPTION
+            yield picture_of(draw_trend(title, setting, lines), name, title, caption)
+
+
+def _numbers_of(name: str, curves: Sequence[Curve]) -> list[float | None]:
+    """Each curve's value of a setting, or nothing unless it takes several numbers and no words."""
+    values = [_value(curve.spec, name) for curve in curves]
+    if any(isinstance(value, bool) for value in values):
+        return []
+    try:
+        numbers = [None if value is None else float(value) for value in values]
+    except (TypeError, ValueError):
+        return []
+    found = {number for number in numbers if number is not None}
+    return numbers if len(found) > 1 and all(map(math.isfinite, found)) else []
+
+
+def _value(spec: Spec[Any], name: str) -> Any:
+    """A run records some settings only if it was given them, as it does a test noise of 0."""
+    for group in () if name in spec.settings else vars(spec.parts).values():
+        if name in settings_of(type(group)):
+            return spec.replace(**{name: getattr(group, name)}).settings.get(name)
+    return spec.settings.get(name)
 
 
 def _by_condition(specs: Iterable[Spec[Any]]) -> dict[str, _Seeds]:

@@ -83,7 +83,9 @@ def for_lines(claims: Iterable[Claim], labels: Collection[str]) -> tuple[Claim, 
         own = claim.quantity
         endings = [label.removeprefix(line) for line in own.lines for label in labels]
         for ending in ["", *(end for end in endings if end.startswith(_VARIANT))]:
-            first, *others = (line + ending * (line + ending in labels) for line in own.lines)
+            first, *others = (
+                line + ending if line + ending in labels else line for line in own.lines
+            )
             quantity = replace(own, line=first)
             if isinstance(quantity, Lead):
                 quantity = replace(quantity, others=tuple(others))

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from gridood.report.claims import UNDER_TRAINED
 from gridood.report.presenter import Presenter, presenter_of
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec, stored_spec
-
-UNDER_TRAINED = "under-trained"
 
 
 @dataclass(frozen=True)

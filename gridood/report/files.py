@@ -13,7 +13,6 @@ from gridood._runtime.files import write_files
 from gridood.errors import RunError
 
 PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
-SOFTWARE = "gridood"  # in a picture's metadata
 # Beside the files: for each of their names, who wrote it last, and the checksum that it had.
 _RECORDS, _RECORD_FILE = ".gridood", "written.json"
 

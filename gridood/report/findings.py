@@ -7,9 +7,20 @@ from statistics import fmean
 from typing import Any
 
 from gridood._runtime.text import listed
-from gridood.report.claims import Claim, Evidence, Highest, Lowest, Mean, Times
+from gridood.report.claims import (
+    HELD,
+    NOT_HELD,
+    NOT_RUN,
+    UNDER_TRAINED,
+    Claim,
+    Evidence,
+    Highest,
+    Lowest,
+    Mean,
+    Times,
+    Verdict,
+)
 from gridood.report.curves import Curve, shared_regions
-from gridood.report.page import HELD, NOT_HELD, NOT_RUN, UNDER_TRAINED, Verdict
 from gridood.report.plans import FigurePlan, Line
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec

@@ -47,7 +47,7 @@ class FigurePlan:
     seeds: int  # every candidate is run with the seeds from 0 up to this
     claims: tuple[Claim, ...] = ()
     caption: str = ""  # what the experiment is
-    plot: Plot = COMPARISON
+    plot: Plot = field(default=COMPARISON, compare=False)
 
 
 def conditions_in(plans: Iterable[FigurePlan]) -> set[str]:

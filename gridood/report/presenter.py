@@ -77,6 +77,11 @@ class Presenter(Generic[_Spec]):
         """The numbers that go into a report's table."""
         return self.result.scores
 
+    @property
+    def breakdowns(self) -> Mapping[str, Mapping[str, float]]:
+        """Shares for further tables in a report, by the table's heading and then by column."""
+        return {}
+
     def repeats_training(self, split: str, k: int | None) -> bool:
         """Whether this test region lies in the training range, and so belongs in no mean."""
         return False

@@ -1,32 +1,28 @@
-"""What all the plots share."""
+"""What the plots share: their axes, the styles of their lines, and their legends."""
 
-import io
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
-from gridood.report.files import SOFTWARE
-from gridood.report.fonts import legible, with_fonts
+from gridood.report.claims import UNDER_TRAINED
+from gridood.report.curves import Curve
+from gridood.report.palette import MUTED, PALETTE, SHADE, SLATE
 from gridood.report.presenter import presenter_of, presenter_type_of
 from gridood.runs.results import Result
 
-MUTED = "#b4b9c0"
-# Okabe and Ito's colours and three of Tol's, which people with colour blindness can tell apart.
-BLUE, ORANGE, GREEN, PINK, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"
-SKY, BLACK, WINE, OLIVE, INDIGO = "#56b4e9", "#000000", "#882255", "#999933", "#332288"
-PALETTE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, BLACK, WINE, OLIVE, INDIGO)
-ACCENT = BLUE
-SHADE = "#eef0f3"  # behind what lies in the training range
-BLIND_STYLE: dict[str, Any] = {"color": "#555b63", "ls": ":", "marker": "x", "ms": 4}
+BLIND_STYLE: dict[str, Any] = {"color": SLATE, "ls": ":", "marker": "x", "ms": 4}
 BLIND_STYLE["label"] = "blind: from the choices alone"
-# A decorator for plots that show users' words, in which a pair of $ must not start a formula.
-literal_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
+_MARKERS = "osD^vPX<>"
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+_STAR: dict[str, Any] = {"marker": "*", "markersize": 11, "mec": "black", "mew": 0.5, "ls": "none"}
+_BAR: dict[str, Any] = {"linewidth": 3.5, "solid_capstyle": "butt"}
 
 
 def colour_of(config: Mapping[str, Any]) -> str:
@@ -37,17 +33,6 @@ def colour_of(config: Mapping[str, Any]) -> str:
             return colours[config[part]]
     name = str(config.get(presenter.spec_type.known_by[-1]))
     return PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
-
-
-def new_figure(width: float, height: float) -> Figure:
-    # A bare Figure needs no display and leaves pyplot's global state alone.
-    return Figure(figsize=(width, height), dpi=130, layout="constrained")
-
-
-def png(figure: Figure) -> bytes:
-    image = io.BytesIO()
-    with_fonts(figure).savefig(image, format="png", metadata={"Software": SOFTWARE})
-    return image.getvalue()
 
 
 def draw_metric_axis(panel: Axes, result: Result, split: str = "") -> None:
@@ -77,7 +62,8 @@ def draw_region_axis(panel: Axes, result: Result, regions: Sequence[int]) -> Non
     shown: list[int] = []
     for k in regions:  # Labels that would collide are left out.
         near = shown and math.log(k / shown[-1]) < math.log(regions[-1] / regions[0]) / 12
-        shown += [] if near else [k]
+        if not near:
+            shown.append(k)
     panel.set_xticks(shown, map(_as_power, shown))
 
 
@@ -100,7 +86,7 @@ def shade_training(panel: Axes, left: float, right: float, height: float, turn: 
         va="center",
         rotation=turn,
         fontsize=8,
-        color="#555b63",
+        color=SLATE,
         zorder=1,
     )
 
@@ -112,20 +98,105 @@ def shade_regions(panel: Axes, regions: Iterable[int], result: Result) -> None:
         panel.axvspan(*ends, color=SHADE, linewidth=0, zorder=0)
 
 
-def draw_band_scores(
-    panel: Axes,
-    scores: list[float],
-    chosen: list[int],
-    labels: list[str] | None = None,
-    shared: Sequence[int] = (),
+def line_style(place: int, colour: str | None = None) -> dict[str, Any]:
+    """Marker and dashes differ too, so that a line can be followed without its colour."""
+    marker = _MARKERS[place % len(_MARKERS)]
+    return {
+        "color": colour or PALETTE[place % len(PALETTE)],
+        "marker": marker,
+        "linestyle": _DASHES[place % len(_DASHES)],
+        "markersize": 3.6 if marker == "D" else 4.4,
+        "linewidth": 1.4,
+    }
+
+
+def line_styles(curves: Sequence[Curve]) -> list[dict[str, Any]]:
+    """A line has its part's colour, or a free one if an earlier line has taken that."""
+    wishes = [colour_of(curve.runs[0].config) for curve in curves]
+    free = [colour for colour in PALETTE if colour not in wishes]
+    return [
+        line_style(place, free.pop(0) if wish in wishes[:place] and free else wish)
+        for place, wish in enumerate(wishes)
+    ]
+
+
+def dodge(place: int, count: int, width: float = 0.75) -> float:
+    """A shift along the x axis, so that lines with equal values do not hide each other."""
+    return (place - (count - 1) / 2) * min(0.16, width / count)
+
+
+def legend_label(curve: Curve, curves: Sequence[Curve]) -> str:
+    notes = [f"n = {len(curve.runs)}"] if len({len(c.runs) for c in curves}) > 1 else []
+    if not curve.learned:
+        notes.append(UNDER_TRAINED)
+    return f"{curve.name} ({', '.join(notes)})" if notes else curve.name
+
+
+def draw_blind(panel: Axes, curves: Sequence[Curve], split: str) -> None:
+    """What the choices alone give away in each region, once for the curves that agree on it."""
+    baselines = {
+        tuple(
+            (k, blind.mean)
+            for k in curve.regions.get(split, ())
+            if (blind := curve.blind(split, k))
+        )
+        for curve in curves
+    }
+    for points in sorted(filter(None, baselines)):
+        panel.plot(*zip(*points, strict=True), **BLIND_STYLE)
+
+
+def blind_entry(figure: Figure) -> list[tuple[Line2D, str]]:
+    """For the legend, if any panel has a blind baseline."""
+    label, lines = BLIND_STYLE["label"], (line for panel in figure.axes for line in panel.lines)
+    return [(line, label) for line in lines if line.get_label() == label][:1]
+
+
+def seeds_in_words(curves: Sequence[Curve]) -> str:
+    counts = {len(curve.runs) for curve in curves}
+    if counts == {1}:
+        return "one seed"
+    return f"mean ± SEM of {counts.pop() if len(counts) == 1 else 'n'} seeds"
+
+
+def legend_below(
+    figure: Figure, entries: Sequence[tuple[Artist | tuple[Artist, ...], str]], title: str
 ) -> None:
-    """The `shared` bands, which one reasoner serves, are marked in place of the chosen ones."""
-    chosen, labels = list(shared) or chosen, list(map(legible, labels or ()))
-    bands = range(len(scores))
-    panel.bar(bands, scores, color=[ACCENT if band in chosen else MUTED for band in bands])
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    names = ", ".join(labels[band] if labels else str(band) for band in chosen)
-    if labels:
-        panel.set_xticks(bands, labels, rotation=45, ha="right", rotation_mode="anchor")
-    title = f"bands {shared[0]} to {shared[-1]} share one reasoner" if shared else ""
-    panel.set(title=title or f"band {names} chosen", xlabel="band", ylabel="gated log-det")
+    """As many columns as fit the figure's width. The figure grows to make room."""
+    width, height = figure.get_size_inches()
+    widest = 0.75 + max(len(label) for _, label in entries) / 14
+    rows = -(-len(entries) // max(1, int(width / widest)))
+    figure.set_size_inches(width, height + 0.22 * (rows + 1))
+    figure.legend(
+        *zip(*entries, strict=True),
+        loc="outside lower center",
+        ncols=-(-len(entries) // rows),
+        title=title,
+        frameon=False,
+        handlelength=3,
+        columnspacing=1.5,
+        fontsize=9.5,
+        title_fontsize=9.5,
+    )
+
+
+def draw_stated(
+    panel: Axes, at: float, stated: tuple[float, float], colour: str, across: bool = False
+) -> None:
+    """The paper's number as a star, or its range as a bar. With `across`, values lie along x."""
+    low, high = stated
+    values, style = ([low], _STAR) if low == high else ([low, high], _BAR)
+    places = [at] * len(values)
+    x, y = (values, places) if across else (places, values)
+    panel.plot(x, y, color=colour, clip_on=False, zorder=4, **style)
+
+
+def stated_entries(found: list[tuple[float, float]]) -> list[tuple[Line2D, str]]:
+    """For the legend."""
+    entries = []
+    if any(low == high for low, high in found):
+        entries.append((Line2D([], [], color="white", **_STAR), "the paper's value"))
+    if any(low != high for low, high in found):
+        bar = Line2D([], [], color="black", marker="|", markersize=11, mew=3.5, ls="none")
+        entries.append((bar, "the paper's range"))
+    return entries

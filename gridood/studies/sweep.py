@@ -166,7 +166,7 @@ def sweep(
     page = None
     if not dry_run:
         report, failures = run_grid(grid, folder, executor, progress)
-        for note in (*report.notes, *(note for s in report.sections for note in s.notes)):
+        for note in (*report.notes, *(note for s in report.entries for note in s.notes)):
             warnings.warn(note, stacklevel=2)
         if failures:
             listed = "".join(f"\n{failure}" for failure in failures)

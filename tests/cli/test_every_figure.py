@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridood.cli import main, reproduce
-from gridood.report import formats
+from gridood.report import canvas
 from gridood.report.plans import runs_needed
 from gridood.runs.results import Result
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
@@ -64,8 +64,8 @@ def _cheaply(monkeypatch):
     monkeypatch.setattr(Result, "plot", once_for_each(kind_of_run, Result.plot, lambda _: blank))
     stand_ins = {"png": drawn_without_layout, "_vector_files": lambda _: {"svg": b"-", "pdf": b"-"}}
     for name, stand_in in stand_ins.items():
-        render = once_for_each(lambda figure: len(figure.axes), getattr(formats, name), stand_in)
-        monkeypatch.setattr(formats, name, render)
+        render = once_for_each(lambda figure: len(figure.axes), getattr(canvas, name), stand_in)
+        monkeypatch.setattr(canvas, name, render)
 
 
 @pytest.mark.slow

@@ -8,13 +8,10 @@ import pytest
 
 import gridood
 from gridood.cli.display import print_result
+from gridood.report.condition_plots import draw_overlay, draw_trend
 from gridood.report.curves import Curve
-from gridood.report.overlay import draw_overlay
-from gridood.report.page import Entry
 from gridood.report.presenter import presenter_of
-from gridood.report.score_table import mean_scores, score_rows
-from gridood.report.table import render_table
-from gridood.report.trend import draw_trend
+from gridood.report.tables import mean_scores, render_csv, score_rows
 from gridood.runs.results import Result, Score, Validation
 from gridood.studies.relations.figures.extensions import draw_tests
 from gridood.studies.sweep import SweepResult
@@ -35,7 +32,7 @@ def made_up(spec, inside=(), trained=0.99):
 
 
 def csv_rows(*curves):
-    return list(csv.DictReader(io.StringIO(render_table([Entry("", "", "", None, curves)]))))
+    return list(csv.DictReader(io.StringIO(render_csv([("", curve) for curve in curves]))))
 
 
 def legend(figure):

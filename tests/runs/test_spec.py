@@ -7,7 +7,7 @@ import pytest
 
 import gridood
 from gridood import SpecError, UnusedSettingWarning
-from gridood.report.commands import command_of
+from gridood.report.entries import command_of
 from gridood.runs.folder import default_folder, sweep_folder
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import spec_type_of, stored_spec

@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 
 from gridood._runtime.progress import Progress
+from gridood.report import palette
 from gridood.report.presenter import Presenter, format_score, register_presenter
 from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun
@@ -22,11 +23,11 @@ class BindingPresenter(Presenter[BindingSpec]):
     spec_type = BindingSpec
     colours: ClassVar = {
         "rule": {
-            "leabra": "#0072b2",
-            "chl": "#e69f00",
-            "almeida-pineda": "#009e73",
-            "almeida-pineda-symmetric": "#cc79a7",
-            "backprop": "#999933",
+            "leabra": palette.BLUE,
+            "chl": palette.ORANGE,
+            "almeida-pineda": palette.GREEN,
+            "almeida-pineda-symmetric": palette.PINK,
+            "backprop": palette.OLIVE,
         }
     }
 
@@ -41,6 +42,19 @@ class BindingPresenter(Presenter[BindingSpec]):
             for split, errors in self.result.details.get("errors", {}).items()
             for part, value in errors.items()
         ]
+
+    @property
+    def breakdowns(self) -> dict[str, dict[str, float]]:
+        details, splits = self.result.details, self.result.by_split()
+        return {
+            f"{split} error": {
+                **details["errors"][split],
+                "winner-take-k error": 1 - splits[split][1].value,
+                "displays trained swapped": details["trained_swapped"][split],
+            }
+            for split in ("familiar", "novel")
+            if split in details.get("errors", {})
+        }
 
     def printout(self) -> Iterator[Table]:
         splits, errors = self.result.by_split(), self.result.details["errors"]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from rich import box
@@ -11,12 +11,12 @@ from rich.table import Table
 from gridood._runtime.progress import Progress
 from gridood._runtime.text import printable
 from gridood.errors import DataError, RunError
+from gridood.report import palette
 from gridood.report.presenter import Presenter, format_score, register_presenter
 from gridood.report.sections import Section
 from gridood.runs.loading import OpenedRun
 from gridood.runs.results import Score
 from gridood.studies.relations.bands import BandChoice, tied_bands
-from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.own_data.notes import on_unfitted_result
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.study import blind_scores
@@ -32,7 +32,38 @@ _SPLIT_OF_OPERATION = {"add": "addition", "multiply": "multiplication"}
 @register_presenter
 class RelationsPresenter(Presenter[RelationsSpec]):
     spec_type = RelationsSpec
-    colours = COLOURS
+    # The methods of Figure 3 have the paper's hues.
+    colours: ClassVar = {
+        "reasoner": {"linear": palette.OLIVE},
+        "code": {
+            "one-hot": palette.SKY,
+            "smoothed": palette.BLACK,
+            "one-hot-encoded": palette.ORANGE,
+            "smoothed-encoded": palette.GREEN,
+            "learned": palette.WINE,
+            "place-learned": palette.SKY,
+            "place": palette.RED,
+            "band": palette.ORANGE,
+            "sinusoid": palette.GREEN,
+            "fourier": palette.PINK,
+            "raw": palette.BLACK,
+        },
+        "readout": {"vote": palette.ORANGE, "exact": palette.GREEN},
+        "method": {
+            "dpp": palette.BLUE,
+            "none": palette.PINK,
+            "tcn": palette.ORANGE,
+            "dropout": palette.GREEN,
+            "l1": palette.RED,
+            "band-attention": palette.GREEN,
+            "one-step": palette.WINE,
+            "one-step-bands": palette.WINE,
+            "fixed-band": palette.BLACK,
+            "random-band": palette.OLIVE,
+            "greedy": palette.INDIGO,
+            "greedy-cells": palette.SKY,
+        },
+    }
 
     @property
     def chance(self) -> float | None:

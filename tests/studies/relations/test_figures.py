@@ -9,12 +9,12 @@ from gridood.cli import main
 from gridood.report.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
 from gridood.report.comparison import draw_comparison
 from gridood.report.findings import find_curves, judge_figure
+from gridood.report.palette import BLUE
 from gridood.report.plans import runs_needed
 from gridood.runs import results
 from gridood.runs.folder import sweep_folder
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.colours import COLOURS
 from gridood.studies.relations.figures.controls import control_plans
 from gridood.studies.relations.figures.paper import figure_plans
 from gridood.studies.relations.figures.recipes import SCOPES
@@ -178,7 +178,7 @@ def test_the_plot_shows_mean_sem_chance_and_the_methods_colour():
     assert list(line.get_ydata()) == pytest.approx([0.7, 0.7])
     sem = (0.14 / 2 / 3) ** 0.5
     assert bars.get_segments()[-1][:, 1] == pytest.approx([0.7 - sem, 0.7 + sem])
-    assert line.get_color() == COLOURS["method"]["dpp"]
+    assert line.get_color() == BLUE
     assert set(panel.lines[-1].get_ydata()) == {1 / 7}
 
 
@@ -198,7 +198,7 @@ def test_a_report_needs_only_result_files_and_keeps_text_as_text(tmp_path, capsy
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert '"not-held">not held</span><span>With DPP-A, the transformer is near perfect' in page
     assert "Ours is 97.0%." in page
-    assert "That is a worse score than the paper's." in page
+    assert "That is a worse score than the paper&#39;s." in page
     assert "<code>gridood reproduce 4 --budget quick</code>" in page
     assert "3 of 6 runs, incomplete" in page
     assert ("&lt;i&gt;mine" in page, "&lt;b&gt;broken" in page) == (True, True)

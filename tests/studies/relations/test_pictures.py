@@ -5,19 +5,18 @@ from dataclasses import replace
 import pytest
 
 import gridood
-from gridood.report import style
+from gridood.report.canvas import new_figure, picture_of
 from gridood.report.claims import Lead
 from gridood.report.comparison import draw_comparison
 from gridood.report.criteria import ahead, near_perfect
 from gridood.report.curves import Curve
+from gridood.report.entries import Entry, render_report
 from gridood.report.files import write_beside_others
 from gridood.report.findings import find_curves, judge_figure
-from gridood.report.formats import with_picture
-from gridood.report.lines import line_styles
-from gridood.report.page import Entry, render_page
-from gridood.report.page_style import STYLE
+from gridood.report.palette import PALETTE
 from gridood.report.plans import COMPARISON, FigurePlan, Line, runs_needed
-from gridood.report.score_table import mean_scores
+from gridood.report.style import line_styles
+from gridood.report.tables import mean_scores
 from gridood.runs.results import Result, Score
 from gridood.runs.study import study_of
 from gridood.studies.catalogue import all_plans
@@ -108,8 +107,8 @@ def test_a_warp_is_named_and_the_papers_value_is_marked():
 def test_the_lines_of_a_figure_differ_in_colour_and_in_form(name):
     styles = line_styles([curve(line.candidates[0]) for line in PLANS[name].lines])
     colours = {s["color"] for s in styles}
-    assert colours <= set(style.PALETTE)
-    assert len(colours) == min(len(styles), len(style.PALETTE))
+    assert colours <= set(PALETTE)
+    assert len(colours) == min(len(styles), len(PALETTE))
     assert len({(s["marker"], s["linestyle"]) for s in styles}) == len(styles)
 
 
@@ -139,9 +138,9 @@ def test_the_far_figure_gives_the_farthest_region():
 
 def test_vector_files_keep_text_repeat_their_bytes_and_spare_a_users_own(tmp_path):
     def files():
-        figure = style.new_figure(2, 2)
+        figure = new_figure(2, 2)
         figure.add_subplot(title="λ & <b>", xticks=[], yticks=[]).plot([0, 1], marker="o")
-        vectors = with_picture(Entry("", "", "", None), figure).vectors
+        vectors = picture_of(figure, "", "", "").files
         return {f"figure.{suffix}": contents for suffix, contents in vectors.items()}
 
     first = files()
@@ -151,9 +150,9 @@ def test_vector_files_keep_text_repeat_their_bytes_and_spare_a_users_own(tmp_pat
     for _ in range(2):
         assert write_beside_others(tmp_path, first, "report") == {name: name for name in first}
     for name in first:
-        style.new_figure(1, 1).savefig(tmp_path / name)
+        new_figure(1, 1).savefig(tmp_path / name)
     names = write_beside_others(tmp_path, first, "report")
-    assert set(names.values()) == {"figure-gridood.svg", "figure-gridood.pdf"}
+    assert set(names.values()) == {f"figure-gridood.{end}" for end in ("png", "svg", "pdf")}
 
 
 def test_the_page_says_where_its_runs_came_from():
@@ -161,8 +160,8 @@ def test_the_page_says_where_its_runs_came_from():
         made_up(ANALOGY.replace(seed=seed, steps=7), versions=versions, hardware="a <CPU>")
         for seed, versions in enumerate(({"torch": "2"}, {"torch": "2", "commit": "abc"}))
     )
-    page = render_page([Entry("3", "", "", None, [Curve("a", runs)])], "quick")
+    page = render_report("", [Entry("3", "", "", curves=[Curve("a", runs)])])
     assert "<dd>not recorded (1 of 2 runs); abc (1 of 2 runs)</dd>" in page
     assert ("<dd>torch 2</dd>" in page, "<dd>a &lt;CPU&gt;</dd>" in page) == (True, True)
     assert " --steps 7" in page.partition("<code>gridood run analogy")[2]
-    assert STYLE in page
+    assert "section > dl {" in page  # The style sheet is no text to escape.

@@ -14,7 +14,7 @@ from gridood.cli.display import print_result
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.nn import phase_vote
 from gridood.report.curves import Curve
-from gridood.report.score_table import score_rows
+from gridood.report.tables import score_rows
 from gridood.studies.relations.evaluation import evaluate
 from gridood.sweeps.store import read_store
 from gridood.tasks.problems import TRAIN, Split

@@ -8,11 +8,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from gridood.report.canvas import new_figure
 from gridood.report.curves import Curve, summarize
-from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
-from gridood.report.marks import draw_stated, stated_entries
 from gridood.report.presenter import presenter_of
-from gridood.report.style import colour_of, new_figure
+from gridood.report.style import (
+    colour_of,
+    dodge,
+    draw_stated,
+    legend_below,
+    line_style,
+    seeds_in_words,
+    stated_entries,
+)
 from gridood.runs.results import Result
 
 _TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
@@ -131,23 +138,6 @@ def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
 
 def _row_label(curve: Curve) -> str:
     return curve.label if curve.learned else f"{curve.label}\n(under-trained)"
-
-
-def error_tables(curves: Sequence[Curve]) -> list[list[list[str]]]:
-    """For each test, the lines' errors by question and display. Empty for other kinds of run."""
-    curves = [curve for curve in curves if curve.runs and "errors" in curve.runs[0].details]
-    tables = []
-    for split in _TESTS if curves else ():
-        found = [[run.details["errors"][split] for run in curve.runs] for curve in curves]
-        parts = list(dict.fromkeys(part for runs in found for errors in runs for part in errors))
-        rows = [[f"{split} error", *parts, "winner-take-k error", "displays trained swapped"]]
-        for curve, runs in zip(curves, found, strict=True):
-            columns = [[errors[part] for errors in runs if part in errors] for part in parts]
-            columns.append([1 - run.by_split()[split][1].value for run in curve.runs])
-            columns.append([run.details["trained_swapped"][split] for run in curve.runs])
-            rows.append([curve.label, *(f"{summarize(c).mean:.1%}" if c else "" for c in columns)])
-        tables.append(rows)
-    return tables
 
 
 def _error_axis(panel: Axes) -> None:

@@ -2,8 +2,9 @@
 
 from matplotlib.figure import Figure
 
-from gridood.report.page import HELD, NOT_HELD, Verdict
-from gridood.report.style import MUTED, new_figure
+from gridood.report.canvas import new_figure
+from gridood.report.claims import HELD, NOT_HELD, Verdict
+from gridood.report.palette import MUTED
 from gridood.studies.binding import scenes
 
 NAME = "binding-table-1"

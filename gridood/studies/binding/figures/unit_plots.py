@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gridood.report.canvas import new_figure
 from gridood.report.curves import Curve, summarize
-from gridood.report.lines import seeds_in_words
-from gridood.report.style import MUTED, PALETTE, new_figure
+from gridood.report.palette import MUTED, PALETTE
+from gridood.report.style import seeds_in_words
 
 _CHOSEN_AS = ("most conjunctive", "next most conjunctive", "best for location", "best for object")
 _SHADES: dict[str, Any] = {
@@ -90,7 +91,7 @@ def _draw_weights(
         for i, label in enumerate(labels):
             at = (side + columns + x + i + 0.5, 1.2)
             panel.text(
-                *at, label, fontsize=7, ha="center", va="top", rotation=90 * (len(label) > 1)
+                *at, label, fontsize=7, ha="center", va="top", rotation=90 if len(label) > 1 else 0
             )
     for cell, features in enumerate(np.reshape(weights["input"], (side * side, -1))):
         row, column = divmod(cell, side)

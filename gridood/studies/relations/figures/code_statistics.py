@@ -18,13 +18,13 @@ from gridood._runtime.files import write_files
 from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
+from gridood.report.canvas import new_figure
 from gridood.report.claims import Claim, Mean, Ratio
 from gridood.report.criteria import about, cited
-from gridood.report.lines import legend_below, line_style
-from gridood.report.marks import draw_stated, stated_entries
-from gridood.report.style import draw_band_scores, new_figure
+from gridood.report.style import draw_stated, legend_below, line_style, stated_entries
 from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
+from gridood.studies.relations.figures.run_plot import draw_band_scores
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, Problems
 from gridood.tasks.task import Task

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gridood.report.curves import UNDER_TRAINED, Curve, Summary, shared_regions
-from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
+from gridood.report.canvas import new_figure
+from gridood.report.claims import UNDER_TRAINED
+from gridood.report.curves import Curve, Summary, shared_regions
 from gridood.report.plans import FigurePlan, Plot
-from gridood.report.style import draw_metric_axis, new_figure
+from gridood.report.style import dodge, draw_metric_axis, legend_below, line_style, seeds_in_words
 from gridood.studies.relations.figures.lines import DPP, GRID, NONE, Lines
 from gridood.studies.relations.figures.paper import paper_plan, transformer_claims, unattended_grid
 from gridood.studies.relations.figures.recipes import LONG, STANDARD, scope_of

@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from gridood.report.canvas import new_figure
 from gridood.report.claims import Claim, Lowest
 from gridood.report.curves import Curve, Summary, shared_regions
-from gridood.report.lines import legend_label, seeds_in_words
 from gridood.report.plans import FigurePlan, Line, Plot
-from gridood.report.style import BLIND_STYLE, new_figure
+from gridood.report.style import BLIND_STYLE, legend_label, seeds_in_words
 from gridood.studies.relations.figures.lines import DPP
 from gridood.studies.relations.figures.recipes import SCOPES
 from gridood.studies.relations.spec import RelationsSpec

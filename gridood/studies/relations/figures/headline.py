@@ -6,10 +6,17 @@ from dataclasses import replace
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gridood.report.canvas import new_figure
 from gridood.report.curves import Curve, shared_regions
-from gridood.report.lines import legend_below, legend_label, line_styles, seeds_in_words
 from gridood.report.plans import FigurePlan, Plot
-from gridood.report.style import draw_metric_axis, new_figure, shade_training
+from gridood.report.style import (
+    draw_metric_axis,
+    legend_below,
+    legend_label,
+    line_styles,
+    seeds_in_words,
+    shade_training,
+)
 from gridood.studies.relations.figures.lines import DPP, DROPOUT, NONE, TCN
 from gridood.studies.relations.figures.paper import ANALOGY_TASK
 

@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gridood.report.canvas import new_figure
 from gridood.report.claims import Claim, Lowest
 from gridood.report.curves import Curve
-from gridood.report.lines import dodge, legend_below, line_style, seeds_in_words
+from gridood.report.palette import MUTED
 from gridood.report.plans import FigurePlan, Line, Plot
 from gridood.report.style import (
-    MUTED,
+    dodge,
     draw_metric_axis,
     draw_region_axis,
-    new_figure,
+    legend_below,
+    line_style,
+    seeds_in_words,
     shade_regions,
 )
 from gridood.studies.relations.figures.recipes import SCOPES

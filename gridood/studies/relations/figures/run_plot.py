@@ -1,23 +1,21 @@
 """The picture of one run: its band scores, its learning curve and its test regions."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gridood.report.fonts import legible, with_fonts
+from gridood.report.canvas import legible, literal_text, new_figure, with_fonts
+from gridood.report.palette import BLUE, MUTED
 from gridood.report.presenter import Presenter, presenter_of
 from gridood.report.style import (
     BLIND_STYLE,
-    MUTED,
     colour_of,
-    draw_band_scores,
     draw_metric_axis,
     draw_region_axis,
-    literal_text,
-    new_figure,
     shade_regions,
 )
 from gridood.runs.results import Result, Score
@@ -101,10 +99,9 @@ def _draw_files(panel: Axes, run: Presenter[Any], scores: list[Score]) -> None:
     facts = [result.details["test_files"][score.split] for score in scores]
     overlaps = [bool(file.get("inside") or file["repeated"]) for file in facts]
     places, values = range(len(scores)), [score.value for score in scores]
-    hatches = ["//" * overlap for overlap in overlaps]
     bars = panel.bar(places, values, 0.6, color=colour_of(result.config), edgecolor="white")
-    for bar, hatch in zip(bars, hatches, strict=True):
-        bar.set_hatch(hatch)
+    for bar, overlap in zip(bars, overlaps, strict=True):
+        bar.set_hatch("//" if overlap else "")
     style = ".1%" if scores[0].metric == "accuracy" else ".3g"
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     labels = [f"{value:{style}}" for value in values]
@@ -115,4 +112,25 @@ def _draw_files(panel: Axes, run: Presenter[Any], scores: list[Score]) -> None:
         panel.hlines(chances, starts, ends, MUTED, "dashed")
     names = [textwrap.fill(legible(score.split), 18, max_lines=3) for score in scores]
     panel.set_xticks(places, names, rotation=0 if len(scores) < 3 else 45, fontsize=8)
-    panel.set(title="test files", xlabel="hatched: overlaps the training data" * any(overlaps))
+    panel.set_title("test files")
+    if any(overlaps):
+        panel.set_xlabel("hatched: overlaps the training data")
+
+
+def draw_band_scores(
+    panel: Axes,
+    scores: list[float],
+    chosen: list[int],
+    labels: list[str] | None = None,
+    shared: Sequence[int] = (),
+) -> None:
+    """The `shared` bands, which one reasoner serves, are marked in place of the chosen ones."""
+    chosen, labels = list(shared) or chosen, list(map(legible, labels or ()))
+    bands = range(len(scores))
+    panel.bar(bands, scores, color=[BLUE if band in chosen else MUTED for band in bands])
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    names = ", ".join(labels[band] if labels else str(band) for band in chosen)
+    if labels:
+        panel.set_xticks(bands, labels, rotation=45, ha="right", rotation_mode="anchor")
+    title = f"bands {shared[0]} to {shared[-1]} share one reasoner" if shared else ""
+    panel.set(title=title or f"band {names} chosen", xlabel="band", ylabel="gated log-det")

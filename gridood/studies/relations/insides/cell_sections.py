@@ -9,12 +9,13 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from gridood._runtime.text import printable
 from gridood.nn.model import Model
+from gridood.report.canvas import legible, new_figure
+from gridood.report.palette import MUTED, ORANGE
 from gridood.report.presenter import presenter_of
-from gridood.report.style import MUTED, ORANGE, draw_band_scores, new_figure
-from gridood.report.sections import Section, Gallery, Tile
+from gridood.report.sections import Gallery, Section, Tile
 from gridood.runs.loading import OpenedRun
+from gridood.studies.relations.figures.run_plot import draw_band_scores
 from gridood.studies.relations.insides.gates import Gates, cell_numbers
 from gridood.studies.relations.insides.maps import spans
 from gridood.tasks.task import Task
@@ -33,16 +34,16 @@ _KINDS = {
 
 def _band_name(run: OpenedRun, band: int) -> str:
     names = run.result.details.get("band_names")
-    return printable(names[band]) if names else str(band)
+    return names[band] if names else str(band)
 
 
 def band_scores(run: OpenedRun) -> Section:
     result, title = run.result, "The bands' scores"
     named = ", ".join(_band_name(run, band) for band in result.bands)
     if not result.band_scores:
-        seen = f"band{'s' * (len(result.bands) > 1)} {named}"
+        seen = f"bands {named}" if len(result.bands) > 1 else f"band {named}"
         return Section(title, f"Method {run.spec.method} scores no bands. The reasoner saw {seen}.")
-    names = [printable(name) for name in result.details.get("band_names", ())]
+    names = result.details.get("band_names", [])
     figure = new_figure(6, 2.7 + min(4, 0.05 * max(map(len, names), default=0)))
     panel = figure.subplots()
     shared = presenter_of(result).shared_bands
@@ -89,7 +90,7 @@ def _draw_gates(run: OpenedRun, gates: Gates) -> Figure:
             box = Rectangle((-0.5, row - 0.5), cells, 1, fill=False, ec=ORANGE, lw=2)
             panel.add_patch(box).set(clip_on=False, zorder=3)
     rows = range(0, bands, 1 + bands // 20)
-    panel.set_yticks(rows, [_band_name(run, gates.bands[row]) for row in rows])
+    panel.set_yticks(rows, [legible(_band_name(run, gates.bands[row])) for row in rows])
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.set(xlabel="place in the band", ylabel="band", facecolor=MUTED)
     figure.colorbar(image, label="gate", aspect=max(6, min(20, 2 * bands)))

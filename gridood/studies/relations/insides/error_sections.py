@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood._runtime.progress import Progress
-from gridood.report.sections import Section, Gallery, Tile
+from gridood.report.sections import Gallery, Section, Tile
 from gridood.studies.relations.insides.maps import Bins, projection_note
 from gridood.studies.relations.insides.predictions import predicted_points
 from gridood.studies.relations.insides.selection import Selection

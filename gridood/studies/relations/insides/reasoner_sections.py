@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gridood.nn.reasoner import Reasoner
-from gridood.report.sections import Section, Gallery, Table, Tile
+from gridood.report.sections import Gallery, Section, Table, Tile
 from gridood.studies.relations.batches import rows_of
 from gridood.studies.relations.insides.maps import Bins, projection_note
 from gridood.studies.relations.insides.probe import CHOICE, Probe, Trace, states_by_step

@@ -10,7 +10,7 @@ from torch import Tensor
 from gridood.errors import RunError, SpecError
 from gridood.nn.reasoner import Reasoner
 from gridood.runs.loading import ModelOrFolder
-from gridood.studies.relations.insides.probe import TraceFn, Probe, states_by_step
+from gridood.studies.relations.insides.probe import Probe, TraceFn, states_by_step
 from gridood.studies.relations.insides.selection import Selection, select
 
 _MOST_BYTES = 2**32

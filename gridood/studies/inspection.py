@@ -2,23 +2,26 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from gridood._runtime.files import folder_from
 from gridood._runtime.progress import Progress
+from gridood._runtime.text import format_value
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
+from gridood.report.canvas import literal_text
 from gridood.report.files import write_beside_others
-from gridood.report.presenter import presenter_of
-from gridood.report.style import literal_text
+from gridood.report.page import render_page
+from gridood.report.presenter import Presenter, presenter_of
+from gridood.report.sections import Folded, Section, Table
 from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.runs.settings import whole_number
 from gridood.runs.spec import digest
-from gridood.studies.inspection.page import render
 
 PAGE_FILE = "inspect.html"
 PROBLEMS = 2000
@@ -71,4 +74,16 @@ def inspect(
 
 @literal_text
 def _page_of(run: OpenedRun, problems: int, progress: Progress) -> str:
-    return render(run, presenter_of(run.result).sections(run, problems, progress))
+    presenter = presenter_of(run.result)
+    sections = [_scores(run, presenter), *presenter.sections(run, problems, progress)]
+    rows = [(name, format_value(value)) for name, value in run.spec.settings.items()]
+    settings = Folded("The run's settings", Table([("setting", "value"), *rows]))
+    return render_page("inspect.html", presenter.title(), sections, settings=settings)
+
+
+def _scores(run: OpenedRun, presenter: Presenter[Any]) -> Section:
+    if not run.result.scores:
+        return Section("Scores", f"There are none: {run.why_no_model}.")
+    columns = [column for column in zip(*presenter.rows(), strict=True) if any(column[1:])]
+    table = Table(list(zip(*columns, strict=True)))
+    return Section("Scores", "The run's stored scores.", [table, *presenter.note_lines()])
