@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,11 +16,13 @@ import torch
 import gridood
 from gridood import ops
 from gridood._runtime.devices import describe_hardware, resolve_device
-from gridood.studies.binding.evaluation import mark
-from gridood.studies.binding.loop import Training, epoch_batches
+from gridood.studies.binding.evaluation import find_mistakes
 from gridood.studies.binding.model import BindingModel
-from gridood.studies.binding.reference import TrialByTrialLeabra
-from gridood.studies.binding.trials import LAYERS, Trials
+from gridood.studies.binding.network import LAYERS, Trials
+from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/studies/binding"))
+from leabra_reference import TrialByTrialLeabra
 
 TARGET = 30
 REFERENCE, FULL, FAST, PLAIN = "reference", "batched", "--settling fast", "batched, plain PyTorch"
@@ -56,9 +59,12 @@ def agreement(model: BindingModel, trials: Trials) -> dict[str, float]:
     """The share of trials that each way of settling marks right or wrong as the reference does."""
     phases = TrialByTrialLeabra(model).learn(trials, 0)
     answers = np.block([[minus.activities[name] for name in LAYERS] for minus, _ in phases])
-    expected = mark(model.layout, trials, torch.tensor(answers, device=model.device))[0]
+    expected = find_mistakes(model.layout, trials, torch.tensor(answers, device=model.device))[0]
     models = {FULL: model, FAST: copy_of(model, settling="fast")}
-    found = {name: mark(model.layout, trials, m(trials).senders)[0] for name, m in models.items()}
+    found = {
+        name: find_mistakes(model.layout, trials, m(trials).senders)[0]
+        for name, m in models.items()
+    }
     return {name: float((marks == expected).double().mean()) for name, marks in found.items()}
 
 
@@ -74,8 +80,8 @@ def main() -> None:
     clock = time.process_time if device.type == "cpu" else time.perf_counter
 
     model = BindingModel(gridood.spec("binding", seed=100)).to(device)
-    training = Training(model)
-    training.finish()
+    training = BindingTrainer(model)
+    training.train()
     numbers = torch.arange(1024, device=device)
     agreed = agreement(model, model.layout.numbered(training.splits["validation"], numbers))
     if agreed[FULL] < 0.99:

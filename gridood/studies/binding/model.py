@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gridood.studies.binding.network import Network, State
+from gridood.studies.binding.network import QUESTIONS, Layout, Network, State, Trials
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import AGENT, AGENT_CELL, PATIENT, PATIENT_CELL, draw_splits
-from gridood.studies.binding.trials import QUESTIONS, Layout, Trials
 
 _TRIALS_AT_ONCE = 512
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -36,8 +35,9 @@ class BindingModel(nn.Module):
     def splits(self) -> dict[str, Tensor]:
         """The items (N, 4) that this spec trains, validates and tests on."""
         spec = self.spec
-        counts = (spec.agent_locations, spec.patients, spec.test_items)
-        drawn = draw_splits(spec.world, spec.seed, *counts)
+        drawn = draw_splits(
+            spec.world, spec.seed, spec.agent_locations, spec.patients, spec.test_items
+        )
         return {split: items.to(self.device) for split, items in drawn.items()}
 
     def forward(self, trials: Trials) -> State:

@@ -22,7 +22,7 @@ _MANY_REPEATS = 0.05
 @torch.random.fork_rng(devices=[])
 def check_repeatable(spec: RelationsSpec, task: Task) -> None:
     """Training makes problems in blocks of any size, and a resumed run makes them again."""
-    if "task" not in spec.outside_parts:
+    if "task" not in spec.plugin_parts:
         return
     rebuilt = task if spec.data else spec.parts.task.build()
     for split in (TRAIN, VALIDATION, *(s for s in rebuilt.test_splits if s in task.test_splits)):
@@ -48,7 +48,7 @@ def check_repeatable(spec: RelationsSpec, task: Task) -> None:
 
 def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
     """Seek the first problems of validation and of each test among so many training problems."""
-    if "task" not in spec.outside_parts or spec.data:  # A file's repeats are in its notes.
+    if "task" not in spec.plugin_parts or spec.data:  # A file's repeats are in its notes.
         return
     held_out = (VALIDATION, *spec.parts.task.build().test_splits)
     samples = {
@@ -58,14 +58,14 @@ def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
     # Where the context is a dummy, as in finding the odd one out, the choices are the problem.
     contexts = samples[VALIDATION].context
     with_choices = bool((contexts == contexts[0]).all())
-    marks = [_marks(problems, with_choices) for problems in samples.values()]
-    sought = torch.cat(marks)
+    hashes = [_hashes(problems, with_choices) for problems in samples.values()]
+    sought = torch.cat(hashes)
     found = torch.zeros_like(sought, dtype=torch.bool)
     count, block = min(searched, spec.train_problems), problems_per_block(task, _CPU)
     for start in range(0, count, block):
         trained = task.problems(TRAIN, torch.arange(start, min(start + block, count)))
-        found |= torch.isin(sought, _marks(trained, with_choices))
-    for split, repeats in zip(samples, found.split(list(map(len, marks))), strict=True):
+        found |= torch.isin(sought, _hashes(trained, with_choices))
+    for split, repeats in zip(samples, found.split(list(map(len, hashes))), strict=True):
         if (share := repeats.double().mean()) >= _MANY_REPEATS:
             raise SpecError(
                 "task",
@@ -78,7 +78,7 @@ def check_held_out(spec: RelationsSpec, task: Task, searched: int) -> None:
 @torch.random.fork_rng(devices=[])
 def check_fixed(spec: RelationsSpec, code: Code, task: Task) -> None:
     """After `fit`: the cells that are scored or regressed on must be those that training sees."""
-    if "code" not in spec.outside_parts:
+    if "code" not in spec.plugin_parts:
         return
     if type(code).fit is not Code.fit and type(code).adopt is Code.adopt:
         expected = "one that defines `adopt` beside `fit`, or else training sees the unfitted cells"
@@ -132,12 +132,12 @@ def _equal(first: Problems, second: Problems) -> bool:
     )
 
 
-def _marks(problems: Problems, with_choices: bool) -> Tensor:
+def _hashes(problems: Problems, with_choices: bool) -> Tensor:
     """A number (N,) for each problem, whatever its foils."""
     given = problems.choices.sort(dim=1).values if with_choices else problems.context
     points = torch.cat((given, problems.answers[:, None]), dim=1).flatten(1).double()
-    marks = hash_rows(0, points.contiguous().view(torch.int64))
-    return marks if problems.operation is None else marks ^ problems.operation
+    hashes = hash_rows(0, points.contiguous().view(torch.int64))
+    return hashes if problems.operation is None else hashes ^ problems.operation
 
 
 def _named(split: Split) -> str:
