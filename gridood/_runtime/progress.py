@@ -9,6 +9,7 @@ from typing import Protocol
 import rich.progress
 from rich.console import Console
 
+from gridood._runtime import ranks
 from gridood._runtime.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
@@ -40,6 +41,13 @@ def show_progress() -> Iterator[Progress]:
         refresh_per_second=4,
     ) as bars:
         yield _Bars(bars)
+
+
+def reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
+    """What the `progress` argument of a public call stands for. Only the first rank shows it."""
+    if callable(progress):
+        return contextlib.nullcontext(progress)
+    return show_progress() if progress and ranks.is_first() else contextlib.nullcontext(silent)
 
 
 class _Bars:

@@ -27,6 +27,11 @@ def launched() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if given else 1
 
 
+def is_first() -> bool:
+    """Known from the environment, so also before the ranks have met."""
+    return launched() == 1 or os.environ["RANK"] == "0"
+
+
 @contextlib.contextmanager
 def joined(device: torch.device) -> Iterator[None]:
     """Share the work inside with the other processes of torchrun, if there are any."""

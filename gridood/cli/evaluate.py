@@ -3,8 +3,7 @@
 from gridood._runtime import ranks
 from gridood._runtime.text import flag_of
 from gridood.cli import parsing
-from gridood.cli.display import print_result
-from gridood.cli.output import say
+from gridood.cli.run import print_result
 from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
 from gridood.runs import results
 from gridood.runs.api import evaluate
@@ -38,9 +37,7 @@ def main(arguments: list[str]) -> None:
         progress=True,
         **parse_settings(texts, trained.settings),
     )
-    print_result(result)
-    if flags.out:
-        say(f"In {flags.out}: {', '.join(results.files_in_the_way(flags.out))}")
+    print_result(result, flags.out)
 
 
 def _parser() -> parsing.Parser:

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -24,10 +23,9 @@ def tell(message: str) -> None:
 
 
 def is_first_rank() -> bool:
-    """Known from the environment, so also before the ranks have met."""
-    from gridood._runtime import ranks
+    from gridood._runtime import ranks  # It imports torch.
 
-    return ranks.launched() == 1 or os.environ["RANK"] == "0"
+    return ranks.is_first()
 
 
 def escape_what_cannot_be_encoded() -> None:

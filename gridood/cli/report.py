@@ -1,7 +1,6 @@
 """`gridood report`."""
 
 from collections.abc import Collection
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridood.cli import parsing
@@ -13,7 +12,7 @@ from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.studies.catalogue import reported_budgets
 from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
-from gridood.sweeps.store import Store, read_store
+from gridood.sweeps.store import read_store
 
 if TYPE_CHECKING:
     from gridood.studies.report import Report
@@ -34,7 +33,9 @@ def main(arguments: list[str]) -> None:
         for message in store.unreadable[1:]:
             tell(f"left out: {message}")
         raise RunError(f"{flags.folder} holds no readable {wanted}{reason}")
-    show_report(flags.folder, store, found[-1], recipe=flags.recipe)
+    from gridood.studies.report import make_report  # matplotlib is slow to import
+
+    print_report(make_report(flags.folder, store, found[-1], recipe=flags.recipe))
 
 
 def check_budget(budget: str) -> None:
@@ -52,15 +53,6 @@ def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: s
         "the sizes of `gridood run` and tries more values, which takes several times as long as "
         "standard, the default. long trains one seed for six times the steps.",
     )
-
-
-def show_report(
-    folder: Path, store: Store, budget: str, only: Collection[str] = (), recipe: str = STANDARD
-) -> None:
-    """Write the whole report, and print the verdicts of the figures named, or of all drawn."""
-    from gridood.studies.report import make_report  # matplotlib is slow to import
-
-    print_report(make_report(folder, store, budget, only, recipe), only)
 
 
 def print_report(report: "Report", only: Collection[str] = ()) -> None:

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gridood._runtime.progress import show_progress
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
-from gridood.cli.report import add_recipe_flags, show_report
+from gridood.cli.report import add_recipe_flags, print_report
 from gridood.cli.sweep_flags import add_executor_flags, executor_of, list_runs, refuse_failures
 from gridood.report.plans import runs_needed
-from gridood.runs import results
 from gridood.runs.plugins import load_plugins
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans, recipe_notes
-from gridood.studies.relations.figures import code_statistics
-from gridood.sweeps.executor import check_count, unfinished
+from gridood.studies.reproduce import reproduce
+from gridood.sweeps.executor import check_count
+from gridood.sweeps.launch import unfinished
 from gridood.sweeps.store import read_store
 
 _GROUPS = ("binding", "beyond", "raven")
@@ -37,15 +36,8 @@ def main(arguments: list[str]) -> None:
     if flags.dry_run or flags.estimate:
         list_runs(flags, needed, missing)
         return
-    with results.claim_folder(folder):
-        path = code_statistics.survey_path(folder, budget)
-        with show_progress() as progress:
-            if code_statistics.SURVEY_PLANS.keys() & names and not path.exists():
-                code_statistics.write_survey(
-                    path, code_statistics.take_survey(code_statistics.survey_spec(budget), progress)
-                )
-            failures = executor.run(missing, progress) if missing else []
-        show_report(folder, read_store(folder), budget, names, recipe)
+    report, failures = reproduce(names, needed, folder, executor, budget=budget, recipe=recipe)
+    print_report(report, names)
     refuse_failures(failures)
 
 

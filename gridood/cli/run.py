@@ -1,21 +1,27 @@
 """`gridood run`."""
 
 import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from gridood._runtime import ranks
+import torch
+from rich.console import Console
+
 from gridood._runtime.devices import describe_hardware, out_of_memory_hint, rank_device
-from gridood._runtime.progress import show_progress, silent
+from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.text import flag_of
 from gridood.cli import parsing
-from gridood.cli.display import print_result
-from gridood.cli.output import say
+from gridood.cli.output import is_first_rank, say
 from gridood.cli.spec_flags import parse_run, run_parser
+from gridood.report.presenter import presenter_of
 from gridood.runs import results
-from gridood.runs.folder import default_folder, run_in_folder
+from gridood.runs.folder import default_folder
 from gridood.runs.loading import with_stored_files
+from gridood.runs.results import Result
 from gridood.runs.spec import Spec, resolve
-from gridood.runs.study import study_of
+from gridood.runs.start import start_run
 
 
 def main(arguments: list[str]) -> None:
@@ -23,36 +29,51 @@ def main(arguments: list[str]) -> None:
     spec = resolve(with_stored_files(given, flags.out))
     device = rank_device(flags.device)
     spec.warn_of_unused()
-    spec, inputs = study_of(spec).read_inputs(spec)
-    folder = flags.out or default_folder(spec)
+    with out_of_memory_hint(memory_cure(spec)), _progress_under_heading(spec, device) as progress:
+        outcome = start_run(
+            spec,
+            flags.out or default_folder,
+            device,
+            progress,
+            overwrite=flags.overwrite,
+            checkpoint_seconds=flags.checkpoint_seconds,
+            tensorboard=flags.tensorboard,
+        )
+    if outcome.model is None:
+        say(f"{outcome.folder} already holds this run. Pass --overwrite to train it again.")
+    outcome.result.refuse_if_diverged()
+    print_result(outcome.result, outcome.folder)
 
-    with ranks.joined(device), contextlib.ExitStack() as display:
-        progress = silent
 
-        def start() -> None:
-            nonlocal progress
+def print_result(result: Result, folder: Path | None) -> None:
+    """Every score and note, and then the files that the run was saved in."""
+    if not is_first_rank():
+        return
+    presenter = presenter_of(result)
+    for item in (*presenter.printout(), *presenter.note_lines()):
+        if isinstance(item, str):
+            print(item)  # rich would wrap a long line.
+        else:
+            Console(markup=False, emoji=False).print(item)
+    if folder:
+        say(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
+
+
+@contextlib.contextmanager
+def _progress_under_heading(spec: Spec[Any], device: torch.device) -> Iterator[Progress]:
+    """It shows nothing until its first report, so a run that is finished or refused has none."""
+    with contextlib.ExitStack() as display:
+
+        @functools.cache
+        def begun() -> Progress:
             part = spec.label_parts[-1]
             say(
                 f"{spec.task}: {part} {spec.settings[part]}, {spec.budget} budget, "
                 f"seed {spec.seed}, on {describe_hardware(device)}"
             )
-            if ranks.rank() == 0:
-                progress = display.enter_context(show_progress())
+            return display.enter_context(reporting(True))
 
-        with out_of_memory_hint(memory_cure(spec)):
-            outcome = run_in_folder(
-                *(spec, inputs, folder, device),
-                lambda *report, **note: progress(*report, **note),
-                overwrite=flags.overwrite,
-                checkpoint_seconds=flags.checkpoint_seconds,
-                tensorboard=flags.tensorboard,
-                on_start=start,
-            )
-    if outcome.model is None:
-        say(f"{folder} already holds this run. Pass --overwrite to train it again.")
-    outcome.result.refuse_if_diverged()
-    print_result(outcome.result)
-    say(f"In {folder}: {', '.join(results.files_in_the_way(folder))}")
+        yield lambda *report, **note: begun()(*report, **note)
 
 
 def memory_cure(spec: Spec[Any]) -> str:

@@ -12,8 +12,8 @@ from gridood.cli.sweep_flags import add_executor_flags, executor_of, list_runs, 
 from gridood.errors import SpecError
 from gridood.runs.config_files import read_config
 from gridood.studies.sweep import run_grid
-from gridood.sweeps.executor import unfinished
 from gridood.sweeps.grid import plan_grid
+from gridood.sweeps.launch import unfinished
 from gridood.sweeps.store import read_store
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gridood._runtime import ranks
 from gridood._runtime.progress import show_progress
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
@@ -36,12 +35,14 @@ def add_executor_flags(parser: parsing.Parser) -> None:
 
 
 def executor_of(flags: argparse.Namespace, folder: Path) -> Executor:
-    if ranks.launched() > 1:
-        raise parsing.UsageError("this command starts its own workers: run it without torchrun")
-    if flags.cluster is None and (flags.sbatch or flags.minutes != Cluster.minutes):
-        raise parsing.UsageError("--sbatch and --minutes need --cluster slurm")
-    options = flags.device, flags.workers, flags.cluster, flags.minutes, flags.sbatch
-    return choose_executor(folder, *options)
+    return choose_executor(
+        folder,
+        device=flags.device,
+        workers=flags.workers,
+        cluster=flags.cluster,
+        minutes=flags.minutes,
+        sbatch=flags.sbatch,
+    )
 
 
 def list_runs(flags: argparse.Namespace, needed: Sequence[Spec[Any]], missing: Folders) -> None:

@@ -1,34 +1,27 @@
 """`gridood.spec`, `gridood.run` and `gridood.evaluate`."""
 
-import contextlib
-import dataclasses
 import os
-import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from gridood._runtime import ranks
 from gridood._runtime.devices import rank_device
 from gridood._runtime.files import folder_from
-from gridood._runtime.progress import Progress, show_progress, silent
+from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.torch_modes import torch_defaults
-from gridood.errors import RunError, SpecError
-from gridood.ops import usage
-from gridood.runs import folder as folders
+from gridood.errors import SpecError
 from gridood.runs.config_files import read_config
 from gridood.runs.loading import edited_since, load, spec_of, trained_model, with_stored_files
 from gridood.runs.plugins import Plugins
 from gridood.runs.results import Result
-from gridood.runs.runner import Callback, execute, provenance
+from gridood.runs.runner import Callback
 from gridood.runs.spec import Spec, resolve
+from gridood.runs.start import retest, start_run
 from gridood.runs.study import study_of
 
 _Path = str | os.PathLike[str]
-_HINT = "choose another folder, or pass overwrite=True to replace it"
 
 
 def spec(task: str | None = None, *, config: _Path | None = None, **settings: Any) -> Spec[Any]:
@@ -104,26 +97,26 @@ def run(
     config.check()
     config.warn_of_unused(stacklevel=3)  # those that `replace` brought
     # In a notebook, a value that a part reads may have changed since the spec was made.
-    config, inputs = study_of(config).read_inputs(config.with_digest(config.present_digest()))
-
-    model: nn.Module | None
-    with ranks.joined(place), reporting(progress) as report:
-        if folder is None:
-            model, result = execute(config, inputs, place, report, callback=callback)
-        else:
-            outcome = folders.run_in_folder(
-                *(config, inputs, folder, place, report),
-                overwrite=overwrite,
-                checkpoint_seconds=checkpoint_seconds,
-                callback=callback,
-                tensorboard=tensorboard,
-                hint=_HINT,
-            )
-            result = outcome.result
-            model = load(folder, place) if outcome.model is None else outcome.model
-    result.refuse_if_diverged()
-    vars(model)["result"] = result
-    return model.eval(), result
+    config = config.with_digest(config.present_digest())
+    with reporting(progress) as report:
+        outcome = start_run(
+            config,
+            folder,
+            place,
+            report,
+            overwrite=overwrite,
+            checkpoint_seconds=checkpoint_seconds,
+            tensorboard=tensorboard,
+            callback=callback,
+            hint="choose another folder, or pass overwrite=True to replace it",
+        )
+    outcome.result.refuse_if_diverged()
+    model = outcome.model
+    if model is None:
+        assert folder is not None
+        model = load(folder, place)
+    vars(model)["result"] = outcome.result
+    return model.eval(), outcome.result
 
 
 @torch_defaults()
@@ -172,44 +165,8 @@ def evaluate(
     if edited_since(trained):
         # The scores are those of neither version's run.
         tested = tested.with_digest(f"{trained.plugin_digest} then {trained.present_digest()}")
-    return retest(tested, inputs, model, folder, progress, overwrite)
-
-
-@torch_defaults()
-@usage.recording()
-def retest(
-    tested: Spec[Any],
-    inputs: Any,
-    model: Any,
-    folder: Path | None,
-    progress: bool | Progress,
-    overwrite: bool = False,
-) -> Result:
-    """The result of a spec that differs from the model's own only in how it is tested."""
-    started = time.perf_counter()
-    study_of(tested).check_parts(tested, inputs)
-    with folders.claimed(folder) if folder else contextlib.nullcontext():
-        stored = None
-        if folder and not overwrite:
-            with folders.suggesting(folders.HINT):
-                folders.checkpoints_of(tested, folder).load()
-                stored = folders.finished_result(folder, tested)
-        with reporting(progress) as report:
-            scores, details = study_of(tested).test(tested, inputs, model, report)
-        if stored:
-            # The model may have been changed since, and the stored run holds its training time.
-            if stored.scores != scores:
-                raise RunError(f"{folder} holds this run with other scores; {folders.HINT}")
-            return stored
-        result = dataclasses.replace(
-            model.result,
-            **provenance(tested, model.device),
-            scores=scores,
-            details=details,
-            backends=usage.backends_called(),
-            wall_seconds=round(time.perf_counter() - started, 2),
-        )
-        return folders.save(folder, model, result) if folder else result
+    with reporting(progress) as report:
+        return retest(tested, inputs, model, folder, report, overwrite=overwrite)
 
 
 def with_test_settings(trained: Spec[Any], test_settings: Mapping[str, Any]) -> Spec[Any]:
@@ -223,9 +180,3 @@ def with_test_settings(trained: Spec[Any], test_settings: Mapping[str, Any]) -> 
     tested = trained.replace(**test_settings, **dict.fromkeys(stale, ()))
     tested.check()
     return tested
-
-
-def reporting(progress: bool | Progress) -> contextlib.AbstractContextManager[Progress]:
-    if callable(progress):
-        return contextlib.nullcontext(progress)
-    return show_progress() if progress and ranks.rank() == 0 else contextlib.nullcontext(silent)

@@ -142,7 +142,9 @@ def read_result_file(path: Path) -> Result:
         if version <= FORMAT:
             return _decoder(Result).validate_python(document)
     except ValidationError as error:
-        raise RunError(f"{path} is damaged: {_first_fault(error)}") from error
+        fault = error.errors()[0]
+        place = ".".join(map(str, ("result", *fault["loc"])))
+        raise RunError(f"{path} is damaged: {place}: {fault['msg']}") from error
     except (ValueError, RecursionError) as error:
         raise RunError(f"{path} is damaged: {error}") from error
     raise RunError(
@@ -204,13 +206,3 @@ class _Header:
 
 
 _decoder = functools.cache(TypeAdapter)
-
-
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    *path, last = steps = ["result", *fault["loc"]]
-    places = [f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps]
-    if fault["type"] == "missing":
-        return f"{''.join(places[: len(path)])[1:]} has no {last!r}"
-    wanted = fault["type"].partition("_")[0].replace("dataclass", "an object")
-    return f"{''.join(places)[1:]} should be {wanted}, not {type(fault['input']).__name__}"

@@ -50,7 +50,6 @@ def execute(
     """
     study, notes = study_of(spec), resumed.notes if resumed else {}
     started = time.perf_counter() - notes.get("seconds", 0)
-    study.check_device(spec, device)
     source_commit()  # It is read once, and the checkout may move on during a long run.
     trainer = study.start(spec, inputs, device, progress, resumed)
     if resumed:

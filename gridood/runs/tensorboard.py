@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gridood._runtime import ranks
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Result
@@ -17,17 +18,17 @@ _FOLDER, _SUFFIX = "tensorboard", ".gridood"
 _OUR_EVENTS = f"events.out.tfevents.*{_SUFFIX}"
 
 
-def require_package() -> None:
+def log_folder(folder: Path, spec: Spec[Any]) -> Path | None:
+    """One for each run, so that a run and the one that it overwrites never share a curve.
+
+    Only the first rank has one.
+    """
     if not importlib.util.find_spec("tensorboard"):
         raise RunError("logging for TensorBoard needs its package: pip install tensorboard")
-
-
-def log_folder(folder: Path, spec: Spec[Any]) -> Path:
-    """One for each run, so that a run and the one that it overwrites never share a curve."""
     path = folder / _FOLDER / digest(spec.identity)
     if os.fsencode(path).decode(errors="replace") != str(path):
         raise RunError(f"TensorBoard cannot write to {folder}, whose name is not UTF-8")
-    return path
+    return path if ranks.rank() == 0 else None
 
 
 def discard_others(folder: Path, spec: Spec[Any]) -> None:

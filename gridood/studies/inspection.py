@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from gridood._runtime.files import folder_from
-from gridood._runtime.progress import Progress
+from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.text import format_value
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
@@ -17,7 +17,6 @@ from gridood.report.files import write_beside_others
 from gridood.report.page import render_page
 from gridood.report.presenter import Presenter, presenter_of
 from gridood.report.sections import Folded, Section, Table
-from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.plugins import Plugins
 from gridood.runs.settings import whole_number

@@ -10,21 +10,19 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gridood._runtime.files import folder_from
-from gridood._runtime.progress import Progress
+from gridood._runtime.progress import Progress, reporting
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.report.presenter import presenter_of
 from gridood.runs import results
-from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
 from gridood.studies.catalogue import reported_budgets
-from gridood.sweeps.executor import Executor, unfinished
+from gridood.sweeps.executor import Executor
 from gridood.sweeps.grid import Grid, plan_grid
-from gridood.sweeps.launch import choose_executor
+from gridood.sweeps.launch import choose_executor, run_missing, unfinished
 from gridood.sweeps.local import ThisProcess
-from gridood.sweeps.retesting import in_rounds
 from gridood.sweeps.slurm import Cluster
 from gridood.sweeps.store import condition_of, extend_manifest, read_store
 
@@ -146,7 +144,9 @@ def sweep(
     elif task is not None:
         fixed["task"] = task
     folder, sbatch = folder_from(out), [sbatch] if isinstance(sbatch, str) else sbatch
-    executor = choose_executor(folder, str(device), workers, cluster, minutes, sbatch)
+    executor = choose_executor(
+        folder, device=str(device), workers=workers, cluster=cluster, minutes=minutes, sbatch=sbatch
+    )
 
     def settings_with(values: dict[str, Any]) -> dict[str, Any]:
         given = fixed | settings | values
@@ -186,11 +186,8 @@ def run_grid(
     with results.claim_folder(folder):
         runs, store = grid.runs, read_store(folder)
         extend_manifest(folder, grid.varied, map(store.as_stored, runs), grid.seeds)
-        failures = []
-        if missing := unfinished(folder, runs, store):
-            with reporting(progress) as show:
-                for together in in_rounds(missing):
-                    failures += executor.run(together, show)
+        with reporting(progress) as show:
+            failures = run_missing(runs, folder, executor, show)
         from gridood.studies.report import make_report  # matplotlib is slow to import
 
         store = read_store(folder)

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,14 @@ from gridood._runtime.devices import resolve_device
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError, SpecError
 from gridood.runs import results
-from gridood.runs.api import retest
 from gridood.runs.checkpoints import CHECKPOINT_FILE
-from gridood.runs.folder import run_in_folder, sweep_folder
 from gridood.runs.loading import load
 from gridood.runs.registry import code_digest
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
+from gridood.runs.start import retest, start_run
 from gridood.runs.study import study_of
 from gridood.sweeps.retesting import trained_beside
-from gridood.sweeps.store import Store
 
 Folders = Mapping[Spec[Any], Path]
 _MAX_COUNT = 1024
@@ -41,12 +39,6 @@ class Executor(ABC):
         """Do every run, whatever becomes of the others. Returns a message for each that failed."""
 
 
-def unfinished(folder: Path, specs: Iterable[Spec[Any]], store: Store) -> dict[Spec[Any], Path]:
-    """The folder of each run that is still to do. A result without its weights is finished."""
-    missing = (spec for spec in specs if store.as_stored(spec) not in store.runs)
-    return {spec: sweep_folder(folder, spec) for spec in missing}
-
-
 def refuse_edits(spec: Spec[Any]) -> None:
     """In a worker, which imports the plugins for itself, perhaps hours after the sweep began."""
     parts = tuple(spec.plugin_parts.values())
@@ -59,12 +51,13 @@ def refuse_edits(spec: Spec[Any]) -> None:
 
 def finish_in_sweep(spec: Spec[Any], folder: Path, device: str, progress: Progress) -> Result:
     """Do what is left of one run. One that diverges is a finding, and is stored like any other."""
-    spec, inputs = study_of(spec).read_inputs(spec)
-    place, hint = resolve_device(device), "move it away to start that run again"
+    place = resolve_device(device)
     begun = any((folder / name).exists() for name in (results.RESULT_FILE, CHECKPOINT_FILE))
     if spec.test_settings and not begun and (trained := trained_beside(spec, folder)):
+        spec, inputs = study_of(spec).read_inputs(spec)
         return retest(spec, inputs, load(trained, place), folder, progress, overwrite=True)
-    return run_in_folder(spec, inputs, folder, place, progress, hint=hint).result
+    hint = "move it away to start that run again"
+    return start_run(spec, folder, place, progress, hint=hint).result
 
 
 def check_count(name: str, count: object) -> None:

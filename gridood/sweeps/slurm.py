@@ -81,7 +81,37 @@ class Cluster(Executor):
             study_of(spec).check_device(spec, resolve_device(self.device))
 
     def run(self, folders: Folders, progress: Progress) -> list[str]:
-        return run_on_cluster(self, folders, progress)
+        def report(note: str = "") -> None:
+            done = sum((folder / results.RESULT_FILE).exists() for folder in folders.values())
+            progress("runs", done, len(folders), note)
+
+        def wait(busy: Callable[[], bool]) -> None:
+            while busy():
+                report()
+                time.sleep(_SECONDS_BETWEEN_LOOKS[self.kind])
+
+        stop = f"they outlive this command, and `scancel --name {self.job_name}` ends them"
+        if self.kind == "slurm" and _queued(self):
+            report(f"waiting for the jobs submitted earlier; {stop}")
+            wait(lambda: _queued(self, if_unknown=True))
+        jobs = [
+            Job(spec, folder.resolve(), self.device)
+            for spec, folder in folders.items()
+            if not _finished(spec, folder)
+        ]
+        if self.kind == "slurm":
+            submitted = _submit_arrays(self, jobs)
+            report(f"submitted {len(jobs)} job(s); {stop}")
+            wait(lambda: _queued(self, if_unknown=True))
+        else:
+            submitted = _run_locally(self, jobs, wait)
+        report("the jobs have ended")
+        pairs = zip(jobs, submitted, strict=True)
+        return [
+            f"{job.folder}: {_cause(sent)}"
+            for job, sent in pairs
+            if not _finished(job.spec, job.folder)
+        ]
 
     def options(self) -> dict[str, str | bool]:
         options: dict[str, str | bool] = {}
@@ -126,42 +156,6 @@ class Job:
 def _log(stage: str, done: int, total: int, note: str = "") -> None:
     if note:
         print(f"{stage} {done}/{total}  {note}", flush=True)
-
-
-def run_on_cluster(cluster: Cluster, folders: Folders, progress: Progress) -> list[str]:
-    """Do every run, whatever becomes of the others. Returns a message for each that failed."""
-
-    def report(note: str = "") -> None:
-        done = sum((folder / results.RESULT_FILE).exists() for folder in folders.values())
-        progress("runs", done, len(folders), note)
-
-    def wait(busy: Callable[[], bool]) -> None:
-        while busy():
-            report()
-            time.sleep(_SECONDS_BETWEEN_LOOKS[cluster.kind])
-
-    stop = f"they outlive this command, and `scancel --name {cluster.job_name}` ends them"
-    if cluster.kind == "slurm" and _queued(cluster):
-        report(f"waiting for the jobs submitted earlier; {stop}")
-        wait(lambda: _queued(cluster, if_unknown=True))
-    jobs = [
-        Job(spec, folder.resolve(), cluster.device)
-        for spec, folder in folders.items()
-        if not _finished(spec, folder)
-    ]
-    if cluster.kind == "slurm":
-        submitted = _submit_arrays(cluster, jobs)
-        report(f"submitted {len(jobs)} job(s); {stop}")
-        wait(lambda: _queued(cluster, if_unknown=True))
-    else:
-        submitted = _run_locally(cluster, jobs, wait)
-    report("the jobs have ended")
-    pairs = zip(jobs, submitted, strict=True)
-    return [
-        f"{job.folder}: {_cause(sent)}"
-        for job, sent in pairs
-        if not _finished(job.spec, job.folder)
-    ]
 
 
 def _submit_arrays(cluster: Cluster, jobs: list[Job]) -> list[Any]:

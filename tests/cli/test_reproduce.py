@@ -26,7 +26,8 @@ from gridood.studies.relations.figures.code_statistics import (
     take_survey,
 )
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.sweeps.executor import finish_in_sweep, unfinished
+from gridood.sweeps.executor import finish_in_sweep
+from gridood.sweeps.launch import unfinished
 from gridood.sweeps.store import read_store
 from gridood.tasks.arithmetic import Arithmetic
 from gridood.tasks.problems import TRAIN, Split
@@ -115,7 +116,7 @@ def test_a_group_stands_for_its_figures(group, capsys):
         ("reproduce 3 --device cuda:99", "--device"),
         ("reproduce 3 --recipe heavy", "--recipe: expected standard or full or long"),
         ("reproduce 3 --recipe full --budget paper", "expected standard at the paper budget"),
-        ("reproduce 3 --minutes 9", "need --cluster slurm"),
+        ("reproduce 3 --minutes 9", "--cluster: expected slurm, which --sbatch and --minutes"),
         ("reproduce 3 --out ''", "--out: expected the name of a folder"),
         ("report ''", "expected the name of a folder"),
         ("report nowhere", "nowhere is not a folder"),

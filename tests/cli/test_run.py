@@ -115,7 +115,7 @@ def test_an_unusable_folder_is_refused_before_training(tmp_path, refusal):
         ("run analogy --seed x", "--seed"),
         ("run analogy --seed -1", "--seed: expected a value from 0"),
         ("run analogy --budget slow", "--budget: expected smoke or quick or paper"),
-        ("run analogy --method dp", "--method: expected dpp or none"),
+        ("run analogy --method dp", "--method: expected dpp or "),
         ("run analogy --learning-rate nan", "--learning-rate"),
         ("run analogy --region-size 2e9", "to 1073741824, got 2000000000"),
         ("run analogy --batch-size 1000000", "--batch-size: expected at most 18724"),

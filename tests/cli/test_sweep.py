@@ -18,7 +18,7 @@ from gridood.parts import Method
 from gridood.runs.folder import sweep_folder
 from gridood.runs.spec import resolve
 from gridood.sweeps import local
-from gridood.sweeps.executor import unfinished
+from gridood.sweeps.launch import unfinished
 from gridood.sweeps.store import read_store
 
 ROOT = Path(__file__).parents[2]

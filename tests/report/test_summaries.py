@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import gridood
-from gridood.cli.display import print_result
+from gridood.cli.run import print_result
 from gridood.report.condition_plots import draw_overlay, draw_trend
 from gridood.report.curves import Curve
 from gridood.report.presenter import presenter_of

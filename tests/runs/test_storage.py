@@ -68,9 +68,12 @@ def test_pickled_weights_are_not_unpickled(folder):
     ("change", "message"),
     [
         (lambda r: (r.clear(), r.update(format=2)), "format 2, newer .* upgrade"),
-        (lambda r: r.pop("format"), "format should be int"),
-        (lambda r: r.pop("bands"), "has no 'bands'"),
-        (lambda r: r["scores"][3].update(value="x"), r"scores\[3\].value should be float"),
+        (lambda r: r.pop("format"), "format: Input should be a valid integer"),
+        (lambda r: r.pop("bands"), "bands: Field required"),
+        (
+            lambda r: r["scores"][3].update(value="x"),
+            r"scores.3.value: Input should be a valid number",
+        ),
         (lambda r: r.update(bands=[9]), "bands: expected"),
         (lambda r: r["config"].update(twist="log"), "newer gridood.*twist"),
         (lambda r: r["config"].update(reasoner="gru"), "newer gridood.*gru"),

@@ -107,7 +107,9 @@ def test_a_sweep_of_damage_trains_once(model, tmp_path, monkeypatch):
     monkeypatch.setattr(
         RelationsTrainer, "train", lambda *a, **k: trainings.append(1) or train(*a, **k)
     )
-    monkeypatch.setattr("gridood.studies.sweep.choose_executor", lambda *_: ThisProcess("cpu"))
+    monkeypatch.setattr(
+        "gridood.studies.sweep.choose_executor", lambda *_, **__: ThisProcess("cpu")
+    )
     vary = {"test_noise": [0.5, 0]}
     swept = gridood.sweep("analogy", vary, out=tmp_path, progress=False, **TINY, steps=120)
     noisy, clean = (result.scores for result in swept.results.values())

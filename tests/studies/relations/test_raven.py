@@ -10,7 +10,7 @@ import torch
 
 import gridood
 from gridood.cli import main
-from gridood.cli.display import print_result
+from gridood.cli.run import print_result
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.nn import phase_vote
 from gridood.report.curves import Curve

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from torch import Tensor
 
-from gridood._runtime.progress import Progress
+from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataError, RunError
-from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.plugins import Plugins
 from gridood.runs.study import study_of
