@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from gridood.errors import DataError, one_line
-from gridood.tasks.files.table import HeaderError, Table, listed, read_table
+from gridood.tasks.files.table import SEPARATORS, HeaderError, Table, find_table, listed
 
 _NAMES_A_ROW = re.compile(
     r"(?i:unnamed: \d+|#|no\.?|row|level_0|(.*[ _.-])?(id|idx|index|key))|.*[a-z](Id|ID)"
@@ -21,12 +22,16 @@ _ENOUGH_TO_BE_IDS = 20
 @dataclasses.dataclass(frozen=True)
 class Embeddings:
     values: np.ndarray  # (N, D). Those of a .npy file are mapped, not read.
-    notes: list[str]
+    notes: list[str]  # how the file was read, for the user to check
+    names: Sequence[str] = ()  # of a table: the columns that `values` holds
+    rows: Sequence[int] = ()  # and each item's row
     table: Table | None = None
-    names: Sequence[str] = ()  # the columns that `values` holds
+    scores: np.ndarray | None = None
 
-    def place_of(self, row: int) -> str:
-        return f"index {row}" if self.table is None else f"line {self.table.cells.index[row]}"
+    def place_of(self, index: int) -> str:
+        return (
+            f"index {index}" if self.table is None else f"index {index}, in row {self.rows[index]}"
+        )
 
 
 def is_array_file(path: Path) -> bool:
@@ -35,9 +40,11 @@ def is_array_file(path: Path) -> bool:
 
 def read_embeddings(
     path: Path,
+    *,
     header: bool | None = None,
     columns: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    score_column: str | None = None,
     like: Embeddings | None = None,
 ) -> Embeddings:
     """A table's features are `columns`, where A:B is a range, or else all that look like features.
@@ -49,23 +56,29 @@ def read_embeddings(
         values = _mapped(path)
         if values.ndim != 2 or not values.size:
             raise DataError(f"{path}: expected shape (items, dimensions), got {values.shape}")
-        counts = _counts_rows(values[:1000, 0])
-        return Embeddings(values, ["its first column counts the rows, and IS a feature"] * counts)
-    table = read_table(path, header)
+        if _counts_rows(values[:1000, 0]):
+            return Embeddings(values, ["its first column counts the rows, and IS a feature"])
+        return Embeddings(values, [])
+    table = find_table(path, header)
     other = like.table if like else None
-    if like and other and (table.names == other.names or (table.has_header and other.has_header)):
+    if like and other and (table.names == other.names or (table.header_row and other.header_row)):
         columns = like.names
-    ignored = _expanded(table, ignore)
+    if score_column and score_column not in table.names:
+        raise _no_column(table, score_column)
+    ignored = {*_expanded(table, ignore), score_column}
     names = [name for name in _expanded(table, columns) or table.names if name not in ignored]
-    left_out = [] if columns else _not_features(table, names)
+    cells, notes = _items(table)
+    left_out = [] if columns else _not_features(table, cells[names])
+    if left_out:
+        notes.append(f"without the id, text or empty column(s) {listed(left_out)}")
     if not (names := [name for name in names if name not in left_out]):
         raise DataError(f"{path}: no column of features is left among {listed(table.names)}")
-    features = [table.numbers(name) for name in names]
+    features = [table.numbers(cells[name]) for name in names]
     is_wide = like is not None and like.values.dtype == np.float64  # Equal rows must stay equal.
     dtype = np.float32 if not is_wide and all(map(_fits_float32, features)) else np.float64
     values = np.stack(features, 1, dtype=dtype)
-    notes = [f"without the id, text or empty column(s) {listed(left_out)}"] * bool(left_out)
-    return Embeddings(values, table.notes + notes, table, names)
+    scores = table.numbers(cells[score_column]) if score_column else None
+    return Embeddings(values, notes, names, cells.index, table, scores)
 
 
 def read_scores(path: Path, count: int) -> np.ndarray:
@@ -74,19 +87,37 @@ def read_scores(path: Path, count: int) -> np.ndarray:
         values = _mapped(path)
     else:
         try:
-            table = read_table(path)
+            table = find_table(path)
         except HeaderError:
-            table = read_table(path, header=False)
-        if not table.has_header and len(table.cells) == count + 1 and table.cells.iat[0, -1] == 0:
-            table = read_table(path, header=True)
-        names = [name for name in table.names if not table.is_text(name)]
+            table = find_table(path, header=False)
+        cells, _ = _items(table)
+        if not table.header_row and len(cells) == count + 1 and cells.iat[0, -1] == 0:
+            cells, _ = _items(table := find_table(path, header=True))
+        names = [n for n in cells if cells[n].notna().any() and not table.is_text(cells[n])]
         names = [name for name in names if not _NAMES_A_ROW.fullmatch(name)] or names
         if len(names) != 1:
             raise DataError(f"{path}: expected one column of scores, got {listed(table.names)}")
-        values = table.numbers(names[0])
+        values = table.numbers(cells[names[0]])
     if values.shape[1:] not in ((), (1,)) or not values.ndim:
         raise DataError(f"{path}: expected one score for each item, got shape {values.shape}")
     return values.astype(np.float64).reshape(-1)
+
+
+def _items(table: Table) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each item, and notes. As in pandas, only a blank line gets no index."""
+    cells = table.read()
+    notes = [f"separated by {SEPARATORS[table.separator]}"] if len(table.titles) > 1 else []
+    notes.append("with a header" if table.header_row else "with no header")
+    if above := (table.header_row or table.first_row) - 1:
+        notes.append(f"{above} row(s) of title skipped")
+    if cells.isna().all(axis=1).any():
+        blank = table.blank_lines()
+        cells = cells.drop(index=blank, errors="ignore")
+        if gaps := [row for row in blank if row < cells.index.max()]:
+            notes.append(f"{len(gaps):,} blank line(s) not counted, the first in row {gaps[0]}")
+    if cells.empty:
+        raise DataError(f"{table.path} has no rows below its header")
+    return cells, notes
 
 
 def _mapped(path: Path) -> np.ndarray:
@@ -110,10 +141,14 @@ def _expanded(table: Table, wanted: Sequence[str]) -> list[str]:
     for entry in wanted:
         ends = [entry] if entry in names else entry.split(":", 1)
         if unknown := [end for end in ends if end not in names]:
-            raise DataError(f"{table.path} has no column {unknown[0]!r}; it has {listed(names)}")
+            raise _no_column(table, unknown[0])
         start, stop = sorted(names.index(end) for end in (ends[0], ends[-1]))
         found += names[start : stop + 1]
     return list(dict.fromkeys(found))
+
+
+def _no_column(table: Table, name: str) -> DataError:
+    return DataError(f"{table.path} has no column {name!r}; it has {listed(table.names)}")
 
 
 def _fits_float32(column: np.ndarray) -> bool:
@@ -127,9 +162,11 @@ def _counts_rows(values: np.ndarray) -> bool:
     return len(values) > 2 and bool((np.diff(values.astype(np.float64)) == 1).all())
 
 
-def _not_features(table: Table, names: list[str]) -> list[str]:
-    plain = [name for name in names if _NAMES_A_ROW.fullmatch(name) or table.is_text(name)]
-    rest = {name: table.numbers(name) for name in names if name not in plain}
+def _not_features(table: Table, cells: pd.DataFrame) -> list[str]:
+    """The columns that plainly hold ids, text or nothing. One in doubt raises DataError."""
+    names = list(cells.columns)
+    plain = [name for name in names if _NAMES_A_ROW.fullmatch(name) or table.is_text(cells[name])]
+    rest = {name: table.numbers(cells[name]) for name in names if name not in plain}
     rest = {name: values[np.isfinite(values)] for name, values in rest.items()}
     whole = [name for name, values in rest.items() if (values % 1 == 0).all()]
     distinct = {name: len(np.unique(rest[name])) for name in whole}

@@ -33,8 +33,13 @@ def main(arguments: list[str]) -> None:
     device = resolve_device(flags.device)
     with show_progress() as progress:
         progress("reading", 0, 1)
-        ignore = [*flags.ignore, *filter(None, [flags.score_column])]
-        items = read_embeddings(flags.file, flags.header, flags.columns, ignore)
+        items = read_embeddings(
+            flags.file,
+            header=flags.header,
+            columns=flags.columns,
+            ignore=flags.ignore,
+            score_column=flags.score_column,
+        )
         scores, given = _scores(flags, items), _given(flags, items)
         progress("reading", 1, 1)
         _describe(flags.file, items, scores, flags.similarity)
@@ -121,10 +126,8 @@ def _check(parser: parsing.Parser, flags: argparse.Namespace, settings: dict[str
 
 
 def _scores(flags: argparse.Namespace, items: Embeddings) -> np.ndarray | None:
-    if flags.score_column and items.table:
-        return items.table.numbers(flags.score_column)
     if flags.scores is None:
-        return None
+        return items.scores
     scores = read_scores(flags.scores, len(items.values))
     if len(scores) != len(items.values):
         raise DataError(
@@ -137,7 +140,7 @@ def _scores(flags: argparse.Namespace, items: Embeddings) -> np.ndarray | None:
 def _given(flags: argparse.Namespace, items: Embeddings) -> np.ndarray | None:
     if flags.given is None:
         return None
-    given = read_embeddings(flags.given, flags.header, like=items)
+    given = read_embeddings(flags.given, header=flags.header, like=items)
     if given.values.shape[1] != items.values.shape[1]:
         raise DataError(
             f"{flags.given} has {given.values.shape[1]} features, but {flags.file} has "
@@ -151,7 +154,7 @@ def _describe(
     path: Path, items: Embeddings, scores: np.ndarray | None, similarity: str | None
 ) -> None:
     count, width = items.values.shape
-    names = f" ({listed(list(items.names))})" if items.names else ""
+    names = f" ({listed(items.names)})" if items.names else ""
     tell("; ".join([f"{path}: {count:,} rows of {width:,} features{names}", *items.notes]))
     usable = np.ones(count, bool) if scores is None else np.isfinite(scores)
     step = max(1, _NUMBERS_AT_ONCE // width)

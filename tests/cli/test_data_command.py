@@ -33,7 +33,7 @@ def data(words):
     ],
 )
 def test_the_file_holds_the_tasks_problems(task, settings, words, split, name, monkeypatch):
-    monkeypatch.setattr(files.samples, "problems_at_once", lambda *_: 7)
+    monkeypatch.setattr(files, "problems_at_once", lambda *_: 7)
     flags = " ".join(f"--{key} {value}" for key, value in settings.items())
     assert data(f"{task} {flags} --split {words} --count 20 --out {name}") == 0
     built = gridood.spec(task, **settings).parts.task.build()

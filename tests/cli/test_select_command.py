@@ -9,8 +9,8 @@ import torch
 
 from gridood import dpp
 from gridood.cli import main
-from gridood.cli.embeddings import read_embeddings
-from gridood.tasks.files.table import read_table
+from gridood.cli.embeddings import read_embeddings, read_scores
+from gridood.tasks.files.table import find_table
 
 VALUES = np.random.default_rng(0).normal(size=(30, 4)).round(4)
 SCORES = np.random.default_rng(1).normal(size=30).round(4)
@@ -53,8 +53,10 @@ FORMS = {
     "decimal commas": FRAME.to_csv(sep=";", decimal=",", index=False),
     "aligned": FRAME.to_string(index=False),
     "savetxt": "# a b c d\n" + PLAIN.replace(",", " "),
+    "UTF-16": NAMED.replace(",", "\t").encode("utf-16"),
+    "sentences": with_column("", [f"It is item {n} of many" for n in IDS], header=False, sep="\t"),
     "Windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
-    "empty rows": "\n" + NAMED.replace("\n", "\n\n,,,\n", 3) + "\n\n",
+    "blank lines": "\n" + NAMED.replace("\n", "\n\n  \n", 3) + "\n\n",
     "title": "Embeddings, second try\n\n" + NAMED,
     "padded title and no header": "Embeddings,,,\n" + PLAIN,
     "closing commas": NAMED.replace("\n", ",\n"),
@@ -114,12 +116,33 @@ def test_columns_in_doubt_can_be_named(picked):
 def test_skipped_rows_and_a_short_list_are_reported(picked):
     picks, err = picked(saved("id,x,y\n1,1.5,0\n2,nan,1\n\n3,0,2.5\n4,7\n"), "-k", 3)
     assert picks == [0, 2]
-    for part in ("column(s) id", "2 row(s)", "first is at line 3", "short, 2 of 3", "line 4"):
+    for part in ("column(s) id", "2 row(s)", "index 1, in row 3", "short, 2 of 3", "row 4"):
         assert part in err
 
 
 def test_a_first_row_without_numbers_keeps_its_index(picked):
     assert picked(saved("name,w,x,y,z\nnone yet,,,,\nb,1,2,3,4\n"), "-k", 1)[0] == [1]
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("gaps", [[0], [1, 2], [29]])
+def test_a_row_of_missing_values_keeps_its_index(header, gaps):
+    frame = FRAME.copy()
+    frame.loc[gaps] = np.nan
+    items = read_embeddings(Path(saved(frame.to_csv(index=False, header=header))))
+    np.testing.assert_allclose(items.values, frame, 1e-6)
+    scores = read_scores(Path(saved(frame["a"].to_csv(index=False, header=header))), 30)
+    np.testing.assert_array_equal(scores, frame["a"])
+
+
+def test_no_header_counts_a_first_row_that_could_be_a_title(picked):
+    assert picked(saved("first,,\nsecond,0.5,0.1\n"), "-k", 1, "--no-header")[0] == [1]
+
+
+def test_scores_with_unquoted_decimal_commas_are_not_cut_in_two(refusal):
+    scores = saved("score\n0,5\n1,25\n", "scores.csv")
+    message = refusal("select", saved("a,b\n0.5,1\n1,0.5\n"), "-k", 1, "--scores", scores)
+    assert "expected one column of scores" in message
 
 
 def test_a_table_is_float32_unless_that_blurs_a_column():
@@ -134,7 +157,7 @@ def test_a_table_is_float32_unless_that_blurs_a_column():
 def test_very_wide_rows():
     values = np.random.default_rng(0).normal(size=(3, 6000))
     np.savetxt("wide.csv", values, delimiter=",")
-    np.testing.assert_allclose(read_table(Path("wide.csv")).cells, values)
+    np.testing.assert_allclose(find_table(Path("wide.csv")).read(), values)
 
 
 def test_an_output_file_is_replaced_only_on_request(picked, refusal):
@@ -149,15 +172,17 @@ def test_an_output_file_is_replaced_only_on_request(picked, refusal):
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        ("", "", "found none"),
-        (NAMED.encode("utf-16"), "", "not UTF-8"),
-        (NAMED + "1,2,oops,4\n", "", "line 32, column c: expected a number, got 'oops'"),
-        ("0.5,oops,0.1,0.2\n" + PLAIN, "", "line 1, column 2"),
-        (NAMED + "1,2,3,4,5\n", "", "line 32: expected 4 columns"),
-        (NAMED + PLAIN * 3 + "1,2,3,4,5\n", "", "line 122"),
+        ("", "", "is empty"),
+        ("a,b\nc,d\n", "", "found none"),
+        ("a,b\n1,2\n".encode("utf-16") + bytes(2), "", "not a table in text"),
+        ("first,,\nsecond,0.5,0.1\n", "", "row 1: first could be a title or an item"),
+        (NAMED + "1,2,oops,4\n", "", "row 32, column c: expected a number, got 'oops'"),
+        ("0.5,oops,0.1,0.2\n" + PLAIN, "", "row 1, column 2"),
+        (NAMED + "1,2,3,4,5\n", "", "row 32: expected 4 columns"),
+        (NAMED + PLAIN * 3 + "1,2,3,4,5\n", "", "row 122"),
         (with_column("", IDS, header=False), "", "column 1 has whole numbers"),
         (with_column("score", SCORES), "", "column score is not named like a feature"),
-        ("0,1,2\n5,3,3\n5,1,3\n", "", "line 1: 0, 1, 2 could be a header"),
+        ("0,1,2\n5,3,3\n5,1,3\n", "", "row 1: 0, 1, 2 could be a header"),
         ("a;b\n1,234;5\n7;2,500\n", "", "decimals or thousands"),
         (NAMED, "--ignore e", "no column 'e'"),
         (NAMED, "-k 0", "-k: expected at least 1"),

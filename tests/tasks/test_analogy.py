@@ -44,6 +44,7 @@ def test_a_problem_depends_on_seed_split_and_index_alone():
 
 
 @pytest.mark.parametrize("side", [3, 10])
+@pytest.mark.slow
 def test_the_three_pools_share_no_pair_and_cover_all(side):
     task = Analogy(1, side)
 

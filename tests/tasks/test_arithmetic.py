@@ -40,6 +40,7 @@ def test_the_answer_is_right_and_all_choices_are_distinct_points_of_its_region(s
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_training_and_validation_share_no_problem_and_cover_all():
     task = Arithmetic(2, 7)
     train, validation = (distinct(task.problems(s, torch.arange(150_000))) for s in SPLITS[:2])

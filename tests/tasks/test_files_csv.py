@@ -31,7 +31,7 @@ def read(tmp_path):
 def _pieces(request, monkeypatch):
     if request.param == "in pieces":
         monkeypatch.setattr(table, "_CELLS_AT_ONCE", 1)
-        monkeypatch.setattr(table, "_SAMPLE_LINES", 4)
+        monkeypatch.setattr(table, "_SAMPLE_ROWS", 4)
 
 
 def points(stored):
@@ -48,6 +48,7 @@ def test_a_sheet_gives_the_same_problems_however_it_was_saved(path):
 
 FORMS = {
     "byte-order mark": "\ufeff" + CLEAN,
+    "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
     "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
     "old Mac line ends and a title": f"Title\n\n{CLEAN}".replace("\n", "\r"),
     "bars": CLEAN.replace(",", " | "),
@@ -140,19 +141,19 @@ def after_clean_rows(row, header=HEADER, rest=""):
     [
         (after_clean_rows("1,2,,4,5,6,7,8"), "row 6, column b_x: .* got an empty cell"),
         (after_clean_rows("1,2,3"), "row 6, column b_y: .* got an empty cell"),
-        (after_clean_rows("1,2,NaN,4,5,6,7,8"), "row 6, column b_x: .* got NaN"),
-        (after_clean_rows("1,2,-inf,4,5,6,7,8"), "row 6, column b_x: .* got -inf"),
-        (after_clean_rows("1,2,3e9,4,5,6,7,8"), r"row 6, column b_x: .*2\^31, got 3000000000"),
+        (after_clean_rows("1,2,NaN,4,5,6,7,8"), "row 6, column b_x: .* got 'NaN'"),
+        (after_clean_rows("1,2,-inf,4,5,6,7,8"), "row 6, column b_x: .* got '-inf'"),
+        (after_clean_rows("1,2,3e9,4,5,6,7,8"), r"row 6, column b_x: .*2\^31, got '3000000000"),
         (after_clean_rows("1,2,#REF!,4,5,6,7,8"), "row 6, column b_x: .* got '#REF!'"),
         (after_clean_rows("1,2,TRUE,4,5,6,7,8"), "row 6, column b_x: .* got '?T"),
         (after_clean_rows(HEADER), "row 6, column a_x: .* got 'a_x'"),
-        (after_clean_rows("1,5,2,3,4,5,6,7,8"), "row 6: expected the 8 columns .* decimal comma"),
-        (after_clean_rows("1,5,2,5,3,5,4,5,6,7,8"), "row 6: expected the 8 columns"),
+        (after_clean_rows("1,5,2,3,4,5,6,7,8"), "row 6: expected 8 columns, .* decimal comma"),
+        (after_clean_rows("1,5,2,5,3,5,4,5,6,7,8"), "row 6: expected 8 columns"),
         (after_clean_rows('1,2,"3,4,5,6,7,8'), "a quote that opens in row 6 is never closed"),
-        (f"{HEADER},note\n{FIRST},\n1,5,2,3,4,5,6,7,8,\n", "row 3: expected the 9 columns"),
-        (after_clean_rows(f"{SPLIT},", f"{HEADER},note", ","), "row 6: expected the 9 columns"),
-        (after_clean_rows(f"{SPLIT},,me", f"{HEADER},note,by", ",,"), "row 6: expected the 10 col"),
-        (after_clean_rows(f'{SPLIT},"a\nb"', f"{HEADER},note", ","), "row 6: expected the 9 col"),
+        (f"{HEADER},note\n{FIRST},\n1,5,2,3,4,5,6,7,8,\n", "row 3: expected 9 columns"),
+        (after_clean_rows(f"{SPLIT},", f"{HEADER},note", ","), "row 6: expected 9 columns"),
+        (after_clean_rows(f"{SPLIT},,me", f"{HEADER},note,by", ",,"), "row 6: expected 10 col"),
+        (after_clean_rows(f'{SPLIT},"a\nb"', f"{HEADER},note", ","), "row 6: expected 9 col"),
         (after_clean_rows(SPLIT, f"{HEADER},note"), "row 6: expected 8 cells, .* decimal comma"),
         (after_clean_rows(f"{FIRST},9", f"{HEADER},A_X", ",1"), "row 5: columns 1 and 9 both"),
         ("a;b;c;d\n1.5;2;3;4\n1.5;2;3;4\n\n1,5;2;3;4", "row 5, column a: .* mark '.', got '1,5'"),
@@ -189,7 +190,7 @@ def test_a_bad_row_is_named(read, text, message):
         (f"id,{HEADER}\n1,{FIRST}\n2,{SECOND}\nTotal,{SECOND}", "row 4, .* called 'Total'"),
         (f"Title\n{HEADER}", "no problems below its header in row 2"),
         (f"{HEADER}\n\n,,,\n", "no problems below its header in row 1"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("", "is empty"),
     ],
 )
 def test_a_bad_layout_is_named(read, text, message):

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import io
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -105,6 +106,14 @@ def test_points_on_a_line_need_no_axis():
         ({"C_choices": np.zeros((12, 4, 3))}, r"C_choices: expected shape \(12, C, 2\)"),
         ({"AB": np.zeros((12, 2, 9)), "C_choices": np.zeros((12, 4, 9))}, "8 dimensions, got 9"),
         ({"AB": np.array([[1], [1, 2]], object)}, "AB: .* got Python objects"),
+        ({"C_choices": ARRAYS["C_choices"][:11]}, r"C_choices: expected shape \(12, C, 2\)"),
+        ({"C_choices": ARRAYS["C_choices"][:, :1]}, "C_choices: expected at least 2 choices"),
+        ({"C_correct": np.arange(12) // 2}, "C_correct: .* 0 to 3, got 4 in row 8"),
+        ({"C_correct": -np.ones(12)}, "C_correct: .* got -1 in row 0"),
+        ({"AB": ARRAYS["AB"] * np.nan}, "AB: .* got nan in row 0"),
+        ({"AB": np.full((12, 2, 2), 2**64 - 1, np.uint64)}, r"AB: .*2\^31"),
+        ({"AB": ARRAYS["AB"].astype(str)}, "AB: expected an array of plain numbers"),
+        ({"one_hot": np.ones((12, 2))}, r"one_hot: .* got \[1, 1\] in row 0"),
         ({"AB": ARRAYS["AB"] + 0j}, "AB: .* got complex128"),
         ({"AB": with_value(ARRAYS["AB"], 11, np.inf)}, "AB: .* got inf in row 11"),
         ({"C_correct": with_value(ARRAYS["C_correct"], 7, 0.5)}, "0 to 3, got 0.5 in row 7"),
@@ -118,6 +127,20 @@ def test_a_bad_array_is_named(changes, message):
         read(**changes)
 
 
+def test_nothing_is_unpickled(tmp_path):
+    class MakesAFile:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "unpickled",)
+
+    np.savez("own.npz", **{**ARRAYS, "AB": np.array([MakesAFile()])})
+    with pytest.raises(DataError, match=r"AB: expected .* plain numbers"):
+        reread()
+    Path("own.npz").write_bytes(pickle.dumps(MakesAFile()))
+    with pytest.raises(DataError, match=r"not an \.npz file"):
+        reread()
+    assert not (tmp_path / "unpickled").exists()
+
+
 def test_too_many_problems_are_refused_from_the_headers_alone():
     with zipfile.ZipFile(OWN, "w") as archive:
         for key, shape in {"AB": (10**7 + 1, 2, 2), "C": (10**7 + 1, 2)}.items():
@@ -128,6 +151,7 @@ def test_too_many_problems_are_refused_from_the_headers_alone():
         read_file(OWN, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_damage_anywhere_gets_a_message_or_does_no_harm(save):
     save(OWN, **ARRAYS)
@@ -164,26 +188,23 @@ def flagged_as_encrypted():
     return whole[:start] + b"\1" + whole[start + 1 :]
 
 
+NOT_ONE, NO_ARRAYS = r"not an \.npz file from numpy\.savez", "holds no arrays; .* numpy.savez"
 OTHER_FILES = {
-    r"a \.npy file": saved_by(lambda file: np.save(file, ANSWERS)),
-    "a PyTorch file": saved_by(lambda file: torch.save(SUMS.context, file)),
-    "a pickle or an old PyTorch file": saved_by(
-        lambda file: torch.save(SUMS.context, file, _use_new_zipfile_serialization=False)
-    ),
-    "an Excel workbook": zipped("[Content_Types].xml", "xl/workbook.xml"),
-    "a zip archive of own.csv": zipped("own.csv"),
-    "encrypted": flagged_as_encrypted(),
-    "compressed": gzip.compress(b"a,b,c"),
-    "empty": b"",
+    "an array": (saved_by(lambda file: np.save(file, ANSWERS)), NOT_ONE),
+    "PyTorch's": (saved_by(lambda file: torch.save(SUMS.context, file)), NO_ARRAYS),
+    "a workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), NO_ARRAYS),
+    "encrypted": (flagged_as_encrypted(), "is encrypted"),
+    "compressed": (gzip.compress(b"a,b,c"), NOT_ONE),
 }
 
 
-@pytest.mark.parametrize("name", ["own.npz", "own.csv"])
 @pytest.mark.parametrize("kind", OTHER_FILES)
-def test_a_file_of_another_kind_is_called_what_it_is(kind, name):
-    Path(name).write_bytes(OTHER_FILES[kind])
-    with pytest.raises(DataError, match=f"{name} is {kind}"):
-        reread(Path(name))
+def test_a_file_of_another_kind_is_refused_under_either_name(kind):
+    contents, message = OTHER_FILES[kind]
+    for name, expected in {"own.npz": message, "own.csv": "is not a table in text"}.items():
+        Path(name).write_bytes(contents)
+        with pytest.raises(DataError, match=f"{name} .*{expected}"):
+            reread(Path(name))
 
 
 def test_a_folder_is_called_one():

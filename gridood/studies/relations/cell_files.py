@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gridood.errors import DataError, DataWarning
-from gridood.tasks.files.formats import is_archive
-from gridood.tasks.files.npz import opened_archive
+from gridood.tasks.files.npz import is_archive, opened_archive
 
 _KEYS, _OPTIONAL_KEYS = ["rates", "groups"], ["locations", "frequencies"]
 _AXES = (["x", "y", "z"], [f"x_{axis}" for axis in range(1, 10)])
@@ -19,7 +18,7 @@ _HEADER = "a header such as x,y,grid_1,grid_2,place_1, with GROUP_NUMBER for eac
 def read_cells(path: Path, most_rates: int) -> dict[str, np.ndarray]:
     """The arrays rates and groups, and any locations and frequencies. Raises DataError."""
     if not is_archive(path):
-        return _read_sheet(path)
+        return _read_sheet(path, most_rates)
     with opened_archive(path) as arrays:
         arrays.require(_KEYS)
         keys = [key for key in _KEYS + _OPTIONAL_KEYS if key in arrays]
@@ -33,12 +32,10 @@ def read_cells(path: Path, most_rates: int) -> dict[str, np.ndarray]:
         return {key: arrays.read(key, *shape) for key, (shape, _) in headers.items()}
 
 
-def _read_sheet(path: Path) -> dict[str, np.ndarray]:
-    from gridood.tasks.files.table import listed, read_table
+def _read_sheet(path: Path, most_rates: int) -> dict[str, np.ndarray]:
+    from gridood.tasks.files.table import find_table, listed
 
-    table = read_table(path)
-    if not table.has_header:
-        raise DataError(f"{path} has no header; expected {_HEADER}")
+    table = find_table(path, header=True)
     axes = _axes(path, table.names)
     others = [name for name in table.names if name not in axes]
     groups = _groups(others)
@@ -47,11 +44,18 @@ def _read_sheet(path: Path) -> dict[str, np.ndarray]:
     if extra := [name for name in others if name not in groups and not _is_unnamed(name)]:
         message = f"{path}: left out column {listed(extra)}, as a cell's is named GROUP_NUMBER"
         warnings.warn(message, DataWarning, stacklevel=2)
-    locations = np.stack([table.numbers(name) for name in axes], 1)
+    if table.count_rows(most := most_rates // len(groups)) > most:
+        raise DataError(
+            f"{path}: expected at most {most:,} rows of {len(groups):,} cells, got more"
+        )
+    cells = table.read().dropna(how="all")
+    if cells.empty:
+        raise DataError(f"{path} has no rows below its header")
+    locations = np.stack([table.numbers(cells[name]) for name in axes], 1)
     if len(bad := np.argwhere(~np.isfinite(locations))):
-        line, name = table.cells.index[bad[0, 0]], axes[bad[0, 1]]
-        raise DataError(f"{path}, line {line}, column {name}: expected a coordinate")
-    rates = np.stack([table.numbers(name) for name in groups], 1)
+        row, axis = bad[0]
+        raise DataError(f"{table.place(cells.index[row], axes[axis])}: expected a coordinate")
+    rates = np.stack([table.numbers(cells[name]) for name in groups], 1)
     if len(empty := np.flatnonzero(np.isnan(rates).all(0))):
         raise DataError(f"{path}: column {list(groups)[empty[0]]} has no rates; leave it out")
     return {"rates": rates, "groups": np.array(list(groups.values())), "locations": locations}

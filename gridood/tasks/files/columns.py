@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from gridood.errors import DataError
+from gridood.tasks.files.table import listed
 from gridood.tasks.problems import term_names
 
 OPERATION = "operation"
@@ -28,12 +29,6 @@ class Columns:
     are_foils: bool  # whether the answer is left out of `offered`
     operation: list[int]
 
-    @property
-    def width(self) -> int:
-        """Up to the last column that is used."""
-        points = (*self.terms, *self.offered, [self.operation])
-        return 1 + max(place for point in points for places in point for place in places)
-
 
 @dataclasses.dataclass(frozen=True)
 class _Coordinate:
@@ -42,12 +37,15 @@ class _Coordinate:
     is_joined: bool  # as in ax, which a word such as "by" also looks like
 
 
-def header_for(context_length: int, choices: int, dimensions: int) -> list[str]:
-    """The columns of coordinates, as gridood writes them."""
+def header_for(
+    context_length: int, choices: int, dimensions: int, has_operations: bool
+) -> list[str]:
+    """The columns, as gridood writes them."""
     points = [*term_names(context_length), *(f"{CHOICE}{n + 1}" for n in range(choices))]
     numbered = [str(axis + 1) for axis in range(dimensions)]
     axes = _LETTERED_AXES[:dimensions] if dimensions <= len(_LETTERED_AXES) else numbered
-    return [f"{point}_{axis}" for point in points for axis in axes]
+    titles = [f"{point}_{axis}" for point in points for axis in axes]
+    return [*titles, OPERATION] if has_operations else titles
 
 
 class Header:
@@ -64,8 +62,7 @@ class Header:
 
     @property
     def example(self) -> str:
-        names = header_for(len(self._terms) - 1, 0, 2) + [OPERATION] * self._has_operations
-        return ", ".join(names if len(names) <= 10 else [*names[:4], "...", *names[-3:]])
+        return listed(header_for(len(self._terms) - 1, 0, 2, self._has_operations))
 
     def is_known(self, title: str) -> bool:
         found = self._coordinate(title)
@@ -82,7 +79,7 @@ class Header:
             found = [places.get((point, axis), bare) for axis in axes]
             if not all(found):
                 name = f"{point}_{axes[found.index([])]}".removesuffix("_")
-                role = ", which is the answer" * (point == self._terms[-1])
+                role = ", which is the answer" if point == self._terms[-1] else ""
                 raise DataError(
                     f"{where}: there is no column {name}{role}; expected {self.example}"
                 )

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import torch
@@ -19,43 +18,42 @@ from gridood.tasks.files.stored import (
     check_size,
     find_answers,
     in_one_dtype,
+    opened_file,
     out_of_range,
     shown,
 )
 from gridood.tasks.problems import StoredProblems, term_names
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, tokenize.TokenError)
-# Other programs' files are zip archives too. Each is known by the end of a member's name.
-_OTHER_ARCHIVES = {
-    "/data.pkl": "a PyTorch file; save its tensors with numpy.savez",
-    "xl/workbook.xml": "an Excel workbook; save the sheet as CSV UTF-8",
-    "xl/workbook.bin": "an Excel workbook; save the sheet as CSV UTF-8",
-    "content.xml": "an OpenDocument file; save the sheet as CSV UTF-8",
-    ".iwa": "a Numbers document; export the sheet as CSV",
-}
+# What zipfile and NumPy raise for damage. RuntimeError is for a password or an unknown packing.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)
+_BAD_HEADER = (ValueError, SyntaxError, tokenize.TokenError)
 
 _Shape = tuple[int | str, ...]  # A name stands for any size.
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+@contextlib.contextmanager
+def opened_archive(path: Path) -> Iterator["Archive"]:
+    """Damage that comes to light inside the block is raised as DataError."""
+    with opened_file(path) as file:
+        try:
+            with zipfile.ZipFile(file) as members:
+                yield Archive(path, members)
+        except DataError:
+            raise
+        except (*_DAMAGE, *_BAD_HEADER) as error:
+            raise DataError(
+                f"{path} is truncated or damaged, or not an .npz file from numpy.savez: "
+                f"{one_line(error)}"
+            ) from error
 
 
 def read_npz(path: Path, context_length: int, operations: tuple[str, ...]) -> StoredProblems:
     with opened_archive(path) as arrays:
         return _problems(arrays, context_length, len(operations))
-
-
-@contextlib.contextmanager
-def opened_archive(path: Path) -> Iterator["_Arrays"]:
-    """Damage that comes to light inside the block is raised as DataError."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield _Arrays(path, archive)
-    except DataError:
-        raise
-    except OSError as error:  # as when a damaged offset points before the file's start
-        raise DataError(f"{path} is damaged or unreadable: {error.strerror or error}") from error
-    except NotImplementedError as error:
-        raise DataError(f"{path} is damaged, or packed in an unusual way: {error}") from error
-    except (*_DAMAGE, ValueError, SyntaxError) as error:
-        raise DataError(f"{path} is truncated or damaged: {one_line(error)}") from error
 
 
 def write_npz(path: Path, stored: StoredProblems, operations: tuple[str, ...]) -> None:
@@ -76,32 +74,26 @@ def _keys(context_length: int) -> tuple[str, str, str, str]:
     return "".join(context), answer, f"{answer}_choices", f"{answer}_correct"
 
 
-class _Arrays:
-    """The arrays of an archive. Their shapes are known without reading them."""
+class Archive:
+    """An .npz file. Unlike `numpy.load`, it gives an array's shape without reading the array."""
 
-    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
-        self.path, self._archive = path, archive
-        names = archive.namelist()
-        self._members = {n.removesuffix(".npy"): n for n in names if n.endswith(".npy")}
-        if names and not self._members:
-            known = (
-                kind for end, kind in _OTHER_ARCHIVES.items() for n in names if n.endswith(end)
-            )
-            kind = next(known, f"a zip archive of {names[0]}, with no arrays; unpack it")
-            raise DataError(f"{path} is {kind}")
+    def __init__(self, path: Path, members: zipfile.ZipFile) -> None:
+        self.path, self._members = path, members
+        self.keys = [n.removesuffix(".npy") for n in members.namelist() if n.endswith(".npy")]
+        if not self.keys:
+            raise DataError(f"{path} holds no arrays; save them under their keys with numpy.savez")
 
     def __contains__(self, key: str) -> bool:
-        return key in self._members
+        return key in self.keys
 
     def require(self, keys: list[str], remark: str = "") -> None:
         if missing := [key for key in keys if key not in self]:
             raise DataError(
-                f"{self.path} has no key {' or '.join(missing)}{remark}; "
-                f"its keys are {list(self._members)}"
+                f"{self.path} has no key {' or '.join(missing)}{remark}; its keys are {self.keys}"
             )
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype]:
-        with self._open(key) as member:
+        with self._members.open(f"{key}.npy") as member:
             old = np.lib.format.read_magic(member) == (1, 0)
             read = (
                 np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -120,11 +112,11 @@ class _Arrays:
                 isinstance(one, str) or one == size for one, size in zip(wanted, shape, strict=True)
             ):
                 return shape
-        text = ", ".join(map(str, allowed[0])) + "," * (len(allowed[0]) == 1)
-        raise DataError(f"{self.path}: {key}: expected shape ({text}), got {shape}")
+        expected = str(allowed[0]).replace("'", "")
+        raise DataError(f"{self.path}: {key}: expected shape {expected}, got {shape}")
 
     def read(self, key: str, *shape: int) -> np.ndarray:
-        with self._open(key) as member:
+        with self._members.open(f"{key}.npy") as member:
             values: np.ndarray = np.lib.format.read_array(member, allow_pickle=False)
             # The checksum is compared only at the member's end.
             if member.read(1):
@@ -149,18 +141,12 @@ class _Arrays:
                 f"got {found.removesuffix('.0')} in row {row}"
             )
 
-    def _open(self, key: str) -> IO[bytes]:
-        entry = self._archive.getinfo(self._members[key])
-        if entry.flag_bits & 1:
-            raise DataError(f"{self.path} is encrypted; save it again without a password")
-        return self._archive.open(entry)
 
-
-def _problems(arrays: _Arrays, length: int, operations: int) -> StoredProblems:
+def _problems(arrays: Archive, length: int, operations: int) -> StoredProblems:
     path, (given, answer, offered, right) = arrays.path, _keys(length)
     has_choices = offered in arrays or right in arrays
-    needed = [given, *["one_hot"] * bool(operations)]
-    arrays.require(needed + [offered] * has_choices)
+    is_needed = {given: True, "one_hot": operations > 0, offered: has_choices}
+    arrays.require([key for key in is_needed if is_needed[key]])
     if right not in arrays and answer not in arrays:
         arrays.require([right] if has_choices else [offered, right], f", nor the answers {answer}")
 
@@ -197,14 +183,14 @@ def _problems(arrays: _Arrays, length: int, operations: int) -> StoredProblems:
     return StoredProblems(**in_one_dtype(points), correct=indices, operation=operation)
 
 
-def _correct(arrays: _Arrays, key: str, count: int, choices: int) -> np.ndarray:
+def _correct(arrays: Archive, key: str, count: int, choices: int) -> np.ndarray:
     values = arrays.read(key, count)
     bad = ~np.isin(values, np.arange(choices))
     arrays.refuse_rows(key, bad, values, f"an index from 0 to {choices - 1}")
     return values.astype(np.int64)
 
 
-def _operation(arrays: _Arrays, count: int, operations: int) -> np.ndarray:
+def _operation(arrays: Archive, count: int, operations: int) -> np.ndarray:
     tags = arrays.read("one_hot", count, operations)
     bad = ((tags == 1).sum(1) != 1) | ((tags != 0).sum(1) != 1)
     arrays.refuse_rows("one_hot", bad, tags, "a single 1 among zeros")
@@ -212,7 +198,7 @@ def _operation(arrays: _Arrays, count: int, operations: int) -> np.ndarray:
     return operation
 
 
-def _check_answers(arrays: _Arrays, key: str, right: str, answers: np.ndarray) -> None:
+def _check_answers(arrays: Archive, key: str, right: str, answers: np.ndarray) -> None:
     """Answers that a file gives twice must agree. Any other array of that name is an extra."""
     shape, dtype = arrays.header(key) if key in arrays else ((), None)
     if shape != answers.shape or dtype is None or dtype.kind not in "biuf":

@@ -1,17 +1,18 @@
 """Problems in a table with one problem to a row, such as a spreadsheet's CSV."""
 
 import csv
-import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from gridood._runtime.text import cell_text
 from gridood.errors import DataError
-from gridood.tasks.files.columns import OPERATION, Columns, Header, header_for
+from gridood.tasks.files.columns import Columns, Header, header_for
 from gridood.tasks.files.stored import (
     blocks,
     check_size,
@@ -21,7 +22,7 @@ from gridood.tasks.files.stored import (
     out_of_range,
     shown,
 )
-from gridood.tasks.files.table import Table, find_named_table
+from gridood.tasks.files.table import Table, find_table
 from gridood.tasks.problems import StoredProblems
 from gridood.tasks.rng import random_words, stream_key
 
@@ -29,12 +30,13 @@ _OTHER_WORDS = {
     "add": ("+", "addition", "plus", "sum"),
     "multiply": ("*", "\N{MULTIPLICATION SIGN}", "x", "mul", "multiplication", "times", "product"),
 }
-_SUMMARY = r"\s*((grand |sub)?totals?|sum|mean|average):?\s*"
+_SUMMARY = r"((grand |sub)?totals?|sum|mean|average):?"
 
 
 def read_sheet(path: Path, context_length: int, operations: tuple[str, ...]) -> StoredProblems:
     header = Header(context_length, bool(operations))
-    if (table := find_named_table(path, header.is_known)) is None:
+    table = find_table(path, header=True, is_name=header.is_known)
+    if sum(map(header.is_known, table.titles)) < 2:
         raise DataError(f"{path}: expected a header such as {header.example}, and found none")
     where = f"{path}, row {table.header_row}"
     columns = header.columns(table.titles, where)
@@ -44,12 +46,11 @@ def read_sheet(path: Path, context_length: int, operations: tuple[str, ...]) -> 
     most = most_problems(*sizes)
     if (room := table.count_rows(most)) > most:
         raise DataError(f"{path}: expected at most {most:,} rows of this size, got more")
-    table.refuse_shifts_past(columns.width)
 
     arrays: dict[str, np.ndarray] = {}
     count = 0
-    for piece in table.pieces():
-        parts = _problems(piece, columns, operations, count)
+    for cells in table.read_in_pieces():
+        parts = _problems(table, cells, columns, operations, count)
         for name, values in parts.items():
             if name not in arrays:
                 arrays[name] = np.empty((room, *values.shape[1:]), values.dtype)
@@ -73,7 +74,7 @@ def write_sheet(
         choices = stored.choices.shape[1]
         # A table tells the right choice only by its value.
         find_answers(points[1][:, 0], points[2], lambda row: f"{path.name}, problem {row}")
-    titles = header_for(length, choices, dimensions) + [OPERATION] * (stored.operation is not None)
+    titles = header_for(length, choices, dimensions, stored.operation is not None)
     words = list(map(cell_text, operations))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
@@ -89,27 +90,26 @@ def write_sheet(
 
 
 def _problems(
-    piece: Table, columns: Columns, operations: tuple[str, ...], start: int
+    table: Table, cells: pd.DataFrame, columns: Columns, operations: tuple[str, ...], start: int
 ) -> dict[str, np.ndarray]:
     """The members of StoredProblems for a piece whose first problem has the index `start`."""
-    names = piece.names
     points = [*columns.terms, *columns.offered]
-    coordinates = [[names[place] for place in places] for point in points for places in point]
-    tags = [names[place] for place in columns.operation]
-    used = [*(name for repeats in coordinates for name in repeats), *tags]
-    piece = _without_empty_rows(piece, used)
-    _refuse_a_summary(piece, [name for name in names if name not in used], bool(operations))
+    coordinates = [places for point in points for places in point]
+    used = cells.columns[[*itertools.chain(*coordinates), *columns.operation]]
+    cells = _without_empty_rows(cells, used)
+    _refuse_a_summary(table, cells.drop(columns=used), bool(operations))
 
-    rows = piece.cells.index.to_numpy(np.int64)
-    values = np.stack([_agreed(piece, repeats, _coordinates) for repeats in coordinates], axis=1)
+    rows = cells.index.to_numpy(np.int64)
+    values = np.stack([_agreed(table, cells, places, _coordinates) for places in coordinates], 1)
     values = values.reshape(len(rows), len(points), len(points[0]))
     context, answers, offered = np.split(values, [len(columns.terms) - 1, len(columns.terms)], 1)
     parts = {"rows": rows, "context": context, "answers": answers[:, 0]}
-    if tags:
-        parts["operation"] = _agreed(piece, tags, functools.partial(_operations, operations))
+    if columns.operation:
+        read = functools.partial(_operations, operations=operations)
+        parts["operation"] = _agreed(table, cells, columns.operation, read)
 
     def where(index: int) -> str:
-        return f"{piece.path}, row {rows[index]}"
+        return f"{table.path}, row {rows[index]}"
 
     if columns.are_foils:
         parts["choices"], parts["correct"] = _among_foils(answers, offered, start, where)
@@ -118,72 +118,75 @@ def _problems(
     return parts
 
 
-def _without_empty_rows(piece: Table, used: list[str]) -> Table:
-    filled = np.zeros(len(piece.cells), bool)
-    for name in used:
-        column = piece.cells[name]
-        has_value = column.notna().to_numpy(bool)
-        if column.dtype.kind not in "biuf":
-            has_value = has_value & column.astype(str).str.strip().ne("").to_numpy(bool)
-        filled |= has_value
-        if filled.all():
-            return piece
-    return dataclasses.replace(piece, cells=piece.cells[filled])
+def _without_empty_rows(cells: pd.DataFrame, used: pd.Index) -> pd.DataFrame:
+    gaps = cells[_is_blank(cells[used[0]])]
+    for name in used[1:]:
+        gaps = gaps[_is_blank(gaps[name])] if len(gaps) else gaps
+    return cells.drop(index=gaps.index)
 
 
-def _refuse_a_summary(piece: Table, extra: list[str], has_operations: bool) -> None:
+def _is_blank(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "biuf":
+        return column.isna()
+    return column.isna() | column.astype(str).str.strip().eq("")
+
+
+def _refuse_a_summary(table: Table, extra: pd.DataFrame, has_operations: bool) -> None:
     """A last row of totals has a number in every column, just as a problem has."""
-    for name in extra:
-        if piece.cells[name].dtype.kind in "biuf" or len(piece.cells) < 2:
-            continue
-        labels = piece.cells[name].iloc[-100:].astype(str)
+    for name, column in extra.tail(100).items() if len(extra) > 1 else ():
+        labels = column.astype(str).str.strip()
         is_summary = labels.str.fullmatch(_SUMMARY, case=False, na=False)
-        label = str(labels.iloc[-1]).strip()
-        may_be_operation = has_operations and label.lower() == "sum"
-        if is_summary.iloc[-1] and is_summary.sum() == 1 and not may_be_operation:
-            place = piece.place(labels.index[-1], name)
-            raise DataError(f"{place}: expected a problem, got a row called {label!r}; delete it")
+        if is_summary.iloc[-1] and is_summary.sum() == 1:
+            label, place = labels.iloc[-1], table.place(labels.index[-1], name)
+            if not (has_operations and label.lower() == "sum"):
+                raise DataError(
+                    f"{place}: expected a problem, got a row called {label!r}; delete it"
+                )
 
 
-def _agreed(piece: Table, names: list[str], read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+def _agreed(
+    table: Table,
+    cells: pd.DataFrame,
+    places: list[int],
+    read: Callable[[Table, pd.Series], np.ndarray],
+) -> np.ndarray:
     """The values of a column, which its repeats must have too."""
-    values = read(piece, names[0])
-    for name in names[1:]:
-        if (differs := read(piece, name) != values).any():
-            row = piece.cells.index[differs.argmax()]
-            first, second = (piece.names.index(one) + 1 for one in (names[0], name))
+    first, *repeats = places
+    values = read(table, cells.iloc[:, first])
+    for place in repeats:
+        if (differs := read(table, cells.iloc[:, place]) != values).any():
             raise DataError(
-                f"{piece.path}, row {row}: columns {first} and {second} both give {names[0]}, "
-                "and they differ; rename or delete one"
+                f"{table.path}, row {cells.index[differs.argmax()]}: columns {first + 1} and "
+                f"{place + 1} both give {table.titles[first]}, and they differ; delete one"
             )
     return values
 
 
-def _coordinates(piece: Table, name: str) -> np.ndarray:
-    column = piece.cells[name]
+def _coordinates(table: Table, column: pd.Series) -> np.ndarray:
     # pandas reads a column of TRUE and FALSE as truth values, which would pass for 1 and 0.
-    values = np.full(len(column), np.nan) if column.dtype.kind == "b" else piece.numbers(name)
+    values = table.numbers(column.astype(str) if column.dtype.kind == "b" else column)
     if (at := out_of_range(values)) is not None:
-        found = "an empty cell" if column.isna().iloc[at[0]] else str(column.iloc[at[0]]).strip()
-        place = piece.place(column.index[at[0]], name)
-        reach = " within ±2^31" * (not np.isnan(values[at]))
-        raise DataError(f"{place}: expected a number{reach}, got {found or 'an empty cell'}")
+        expected = "a number" if np.isnan(values[at]) else "a number within ±2^31"
+        raise _bad_cell(table, column, at[0], expected)
     return values
 
 
-def _operations(operations: tuple[str, ...], piece: Table, name: str) -> np.ndarray:
+def _operations(table: Table, column: pd.Series, operations: tuple[str, ...]) -> np.ndarray:
     numbers = {w: n for n, one in enumerate(operations) for w in _OTHER_WORDS.get(one, ())}
     numbers |= {w.lower(): n for n, one in enumerate(operations) for w in (cell_text(one), one)}
-    codes, words = piece.cells[name].factorize(use_na_sentinel=False)
+    codes, words = column.factorize(use_na_sentinel=False)
     found = np.array([numbers.get(str(word).strip().lower(), -1) for word in words], np.int64)
     if (unknown := found[codes] < 0).any():
-        at = int(unknown.argmax())
-        column = piece.cells[name]
-        word = "an empty cell" if column.isna().iloc[at] else repr(str(column.iloc[at])[:60])
-        place = piece.place(column.index[at], name)
-        raise DataError(f"{place}: expected {' or '.join(operations)}, got {word}")
-    operation: np.ndarray = found[codes]
-    return operation
+        raise _bad_cell(table, column, int(unknown.argmax()), " or ".join(operations))
+    return found[codes]
+
+
+def _bad_cell(table: Table, column: pd.Series, at: int, expected: str) -> DataError:
+    is_blank = _is_blank(column).iloc[at]
+    found = "an empty cell" if is_blank else repr(str(column.iloc[at]).strip()[:60])
+    return DataError(
+        f"{table.place(column.index[at], column.name)}: expected {expected}, got {found}"
+    )
 
 
 def _among_foils(

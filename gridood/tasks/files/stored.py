@@ -1,6 +1,8 @@
-"""The problems of a file in memory, and what holds for them in every format."""
+"""What holds for a file of problems in every format: its limits, its checks and its digest."""
 
+import contextlib
 import hashlib
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,6 +21,19 @@ MAX_CHOICES = 256
 NUMBERS_AT_ONCE = 2**18
 
 
+@contextlib.contextmanager
+def opened_file(path: Path) -> Iterator[io.BufferedReader]:
+    """Raises DataError if it cannot be read. Readers make several passes, so a pipe will not do."""
+    try:
+        if path.exists() and not path.is_file():
+            kind = "a folder" if path.is_dir() else "a pipe or a device"
+            raise DataError(f"{path} is {kind}; expected a file")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}") from error
+
+
 def digest(stored: StoredProblems) -> str:
     """The same for the same problems, however the file stores them."""
     state = hashlib.sha256()
@@ -26,11 +41,12 @@ def digest(stored: StoredProblems) -> str:
     for part in (stored.context, offered, stored.correct, stored.operation):
         if part is None:
             continue
-        values, fractional = part.numpy(), part.is_floating_point()
-        state.update(str(values.shape).encode() + b"float64" * fractional)
+        values = part.numpy()
+        dtype, tag = ("<f8", "float64") if part.is_floating_point() else ("<i8", "")
+        state.update(f"{values.shape}{tag}".encode())
         for rows in blocks(values):
             # Adding 0 turns -0.0 into 0.0.
-            state.update((values[rows].astype("<f8" if fractional else "<i8") + 0).tobytes())
+            state.update((values[rows].astype(dtype) + 0).tobytes())
     return state.hexdigest()
 
 

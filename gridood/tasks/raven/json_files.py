@@ -1,17 +1,21 @@
 """The benchmark's JSON, which maps an index to {"rules": [...], "rpm": [...], "target": i}."""
 
+import functools
 import json
 import re
+import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, create_model
 
 from gridood.errors import DataError
 from gridood.ops.reach import MAX_COORDINATE
+from gridood.tasks.files.stored import opened_file
 from gridood.tasks.problems import CONFOUNDER, MARKED, StoredProblems
 from gridood.tasks.raven.puzzles import (
     ARITHMETIC,
@@ -27,6 +31,16 @@ MAX_BYTES, MAX_PUZZLES = 4 * 10**9, 1_000_000
 _SHOWN, _ALL = CONTEXT_LENGTH + CHOICES, SIDE**2 - 1 + CHOICES
 _CONFOUNDER = re.compile(r"Confounder(\d{1,9})", re.ASCII)
 _SIZE = ATTRIBUTES.index("Size")
+
+# The benchmark writes its numbers as text. Going through text also keeps `true` from being 1.
+_Whole = Annotated[int, Field(gt=-MAX_COORDINATE, lt=MAX_COORDINATE), BeforeValidator(str)]
+_OneObject = Annotated[list[dict[str, Any]], Field(min_length=1, max_length=1)]
+
+
+class _Entry(BaseModel):
+    rpm: list[_OneObject]
+    target: Annotated[int, Field(ge=0, lt=CHOICES), BeforeValidator(str)]
+    rules: _OneObject = [{}]
 
 
 @dataclass(frozen=True)
@@ -127,81 +141,54 @@ def _entries(puzzles: Puzzles) -> Iterable[dict[str, Any]]:
 
 def _document(path: Path) -> Any:
     try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise DataError(f"{path}: expected at most {MAX_BYTES:,} bytes, got {size:,}")
-        return json.loads(path.read_bytes(), object_hook=_compact)
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}") from error
+        with opened_file(path) as file:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                raise DataError(f"{path}: expected at most {MAX_BYTES:,} bytes, got {size:,}")
+            return json.load(file, object_hook=_compact)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DataError(f"{path} is not the benchmark's JSON, or is damaged: {error}") from error
 
 
 def _compact(entry: dict[str, Any]) -> Any:
-    """A puzzle becomes an array as soon as it is parsed, as its panels take ten times the space."""
+    """A puzzle becomes an array as soon as it is parsed, as its panels take ten times the space.
+
+    A fault is returned, since only the enclosing object knows the puzzle's name.
+    """
     if "rpm" not in entry:
         return entry
     try:
-        return _puzzle(entry)
+        return _puzzle(_Entry.model_validate(entry))
+    except ValidationError as faults:
+        first = faults.errors()[0]
+        found = "" if first["type"] == "missing" else f", got {reprlib.repr(first['input'])}"
+        return ValueError(f"{': '.join(map(str, first['loc']))}: {first['msg']}{found}")
     except ValueError as fault:
-        return fault  # Only the enclosing object knows the puzzle's name.
+        return fault
 
 
-def _puzzle(entry: dict[str, Any]) -> _Puzzle:
-    rpm = entry["rpm"]
-    if not isinstance(rpm, list) or len(rpm) not in (_ALL, _SHOWN):
-        found = len(rpm) if isinstance(rpm, list) else _brief(rpm)
+def _puzzle(entry: _Entry) -> _Puzzle:
+    if (count := len(entry.rpm)) not in (_ALL, _SHOWN):
         raise ValueError(
             f"expected {_ALL} panels in rpm ({SIDE} rows of {SIDE} less the last, and {CHOICES} "
-            f"choices), or the last {_SHOWN} of those, got {found}"
+            f"choices), or the last {_SHOWN} of those, got {count}"
         )
-    for place, panel in enumerate(rpm):
-        if not (isinstance(panel, list) and len(panel) == 1 and isinstance(panel[0], dict)):
-            raise ValueError(f"panel {place}: expected a list of one object, got {_brief(panel)}")
-    matches = filter(None, map(_CONFOUNDER.fullmatch, set().union(*(p[0] for p in rpm[-_SHOWN:]))))
+    shown = {f"panel {place}": entry.rpm[place][0] for place in range(count - _SHOWN, count)}
+    matches = filter(None, map(_CONFOUNDER.fullmatch, set().union(*shown.values())))
     names = (*ATTRIBUTES, *(match[0] for match in sorted(matches, key=lambda m: int(m[1]))))
-    shown = range(len(rpm) - _SHOWN, len(rpm))
-    values = np.array([[_value(rpm, place, name) for name in names] for place in shown])
+    panels = _panels_of(names).validate_python(shown).values()
+    values = np.array([list(vars(panel).values()) for panel in panels])
 
-    target = _whole("target", entry.get("target"))
-    if not 0 <= target < CHOICES:
-        raise ValueError(f"target: expected an index from 0 to {CHOICES - 1}, got {target}")
     ruled = values[-CHOICES:, : len(ATTRIBUTES)]
-    if (count := int((ruled == ruled[target]).all(1).sum())) > 1:
+    if (times := int((ruled == ruled[entry.target]).all(1).sum())) > 1:
         raise ValueError(
-            f"expected the answer once among the choices, but it is there {count} times"
+            f"expected the answer once among the choices, but it is there {times} times"
         )
-    rules = _rules(entry.get("rules", [{}]))
-    marks = [MARKED * (rules.get(name) == RULES[ARITHMETIC]) for name in ATTRIBUTES]
+    marks = [MARKED if entry.rules[0].get(name) == RULES[ARITHMETIC] else 0 for name in ATTRIBUTES]
     marks += [CONFOUNDER] * (len(names) - len(marks))
-    return _Puzzle(names, values, target, tuple(marks))
+    return _Puzzle(names, values, entry.target, tuple(marks))
 
 
-def _rules(rules: Any) -> dict[str, Any]:
-    if not (isinstance(rules, list) and len(rules) == 1 and isinstance(rules[0], dict)):
-        raise ValueError(f"rules: expected a list of one object, got {_brief(rules)}")
-    return rules[0]
-
-
-def _value(rpm: list[list[dict[str, Any]]], place: int, name: str) -> int:
-    try:
-        return _whole(name, rpm[place][0].get(name))
-    except ValueError as fault:
-        raise ValueError(f"panel {place}: {fault}") from None
-
-
-def _whole(name: str, given: Any) -> int:
-    """The benchmark writes its numbers as text."""
-    if given is None:
-        raise ValueError(f"it has no {name}")
-    try:
-        number = float(given)
-    except (TypeError, ValueError, OverflowError):
-        number = float("nan")
-    if isinstance(given, bool) or not number.is_integer() or abs(number) >= MAX_COORDINATE:
-        raise ValueError(f"{name}: expected a whole number within ±2^31, got {_brief(given)}")
-    return int(number)
-
-
-def _brief(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 40 else f"{text[:40]}..."
+@functools.lru_cache(maxsize=8)
+def _panels_of(names: tuple[str, ...]) -> TypeAdapter[dict[str, BaseModel]]:
+    fields: dict[str, Any] = dict.fromkeys(names, (_Whole, ...))
+    return TypeAdapter(dict[str, create_model("Panel", **fields)])  # type: ignore[misc]

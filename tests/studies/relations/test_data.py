@@ -1,4 +1,3 @@
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -60,40 +59,10 @@ def test_analogies_are_tested_on_the_files_held_out_problems_moved():
     )
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"C_correct": None}, "no key C_correct"),
-        ({"AB": ARRAYS["AB"][:, :1]}, r"AB: expected shape \(N, 2, D\), got \(50, 1, 2\)"),
-        ({"C_choices": ARRAYS["C_choices"][:49]}, r"C_choices: expected shape \(50, C, 2\)"),
-        ({"C_choices": ARRAYS["C_choices"][:, :1]}, "C_choices: expected at least 2 choices"),
-        ({"C_correct": np.arange(50) // 10}, "C_correct: .* 0 to 3, got 4 in row 40"),
-        ({"C_correct": -np.ones(50)}, "C_correct: .* got -1 in row 0"),
-        ({"AB": ARRAYS["AB"] * np.nan}, "AB: .* got nan in row 0"),
-        ({"AB": np.full((50, 2, 2), 2**64 - 1, np.uint64)}, r"AB: .*2\^31"),
-        ({"AB": ARRAYS["AB"].astype(str)}, "AB: expected an array of plain numbers"),
-        ({"one_hot": np.ones((50, 2))}, r"one_hot: .* got \[1, 1\] in row 0"),
-        ({key: array[:4] for key, array in ARRAYS.items()}, "at least 5 problems"),
-    ],
-)
-def test_what_is_wrong_with_a_file_is_named(change, message):
-    np.savez("own.npz", **{k: v for k, v in {**ARRAYS, **change}.items() if v is not None})
-    with pytest.raises(DataError, match=f"own.npz.*{message}"):
+def test_too_few_problems_to_hold_some_out_are_refused():
+    np.savez("own.npz", **{key: array[:4] for key, array in ARRAYS.items()})
+    with pytest.raises(DataError, match=r"own\.npz: expected at least 5 problems"):
         with_data(SPEC)
-
-
-def test_nothing_is_unpickled(tmp_path):
-    class MakesAFile:
-        def __reduce__(self):
-            return Path.touch, (tmp_path / "unpickled",)
-
-    np.savez("own.npz", **{**ARRAYS, "AB": np.array([MakesAFile()])})
-    with pytest.raises(DataError, match=r"AB: expected .* plain numbers"):
-        with_data(SPEC)
-    Path("own.npz").write_bytes(pickle.dumps(MakesAFile()))
-    with pytest.raises(DataError, match=r"not an \.npz file"):
-        with_data(SPEC)
-    assert not (tmp_path / "unpickled").exists()
 
 
 def test_a_missing_or_truncated_file_gets_one_line_and_writes_nothing(capsys):
@@ -112,6 +81,7 @@ def test_one_hots_need_the_points_in_the_training_region():
         with_data(SPEC.replace(task="analogy", code="one-hot", method="none"))
 
 
+@pytest.mark.slow
 def test_a_run_is_tied_to_the_files_problems_and_loads_without_them(capsys):
     save_analogies()
     assert main([*COMMAND.split(), "--out", "run"]) == 0
