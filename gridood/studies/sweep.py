@@ -166,7 +166,7 @@ def sweep(
     page = None
     if not dry_run:
         report, failures = run_grid(grid, folder, executor, progress)
-        for note in (*report.notes, *(note for s in report.sections for note in s.notes)):
+        for note in (*report.notes, *(note for s in report.entries for note in s.notes)):
             warnings.warn(note, stacklevel=2)
         if failures:
             listed = "".join(f"\n{failure}" for failure in failures)
@@ -201,7 +201,7 @@ def run_grid(
 def _part_of_this_program(grid: Grid) -> str:
     """A part that a notebook, the running script or a function defines, if the grid has one."""
     for spec in grid.conditions:
-        for kind, part in spec.outside_parts.items():
+        for kind, part in spec.plugin_parts.items():
             if (
                 not spec.sources[kind]
                 or part.__module__ == "__main__"

@@ -50,9 +50,16 @@ class Parts:
 
 class RelationsSpec(Spec[Parts]):
     layout = Parts
+    default_parts: ClassVar = {
+        "task": "analogy",
+        "reasoner": "lstm",
+        "method": "dpp",
+        "code": "grid",
+        "readout": "choice",
+    }
     format_1 = FORMAT_1
     presets = PRESETS
-    known_by = ("reasoner", "method")
+    label_parts = ("reasoner", "method")
     test_settings: ClassVar[tuple[str, ...]] = (
         "test_problems",
         "regions",
@@ -113,6 +120,10 @@ class RelationsSpec(Spec[Parts]):
             warps = Warps(names, parts.task.region_side)
         network = Network(embedding, attention, reasoner, len(task.operations), warps, rows)
         readout = parts.readout.build(network)
+        # The part states these traits, as a run is checked before it has a model.
+        readout.takes_floats &= parts.readout.takes_floats
+        readout.takes_spread |= parts.readout.takes_spread
+        readout.can_guess &= parts.readout.can_guess
         if task.has_attributes:
             readout = for_each_attribute(readout, task.marked_as)
         return Model(task, network, readout)
