@@ -164,7 +164,7 @@ class Table:
         with _opened_text(self.path) as file:
             # Most files are cleared by this, which is far quicker than splitting their rows.
             lines = itertools.islice(file, self.first_row - 1, None)
-            if all(n.count(self.separator) < usual and n.count('"') % 2 == 0 for n in lines):
+            if not any(line.count(self.separator) >= usual or _is_cut(line) for line in lines):
                 return width
             file.seek(0)
             for number, row in self._body(file):
@@ -260,6 +260,11 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     return enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1)
+
+
+def _is_cut(line: str) -> bool:
+    """Whether it starts or ends within quotes."""
+    return '"' in line and line.count('"') % 2 == 1
 
 
 def _is_number(cell: str) -> bool:
