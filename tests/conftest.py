@@ -178,6 +178,13 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _saved_runs_are_not_drawn(request, monkeypatch):
+    """A plot takes longer than a small run does. A test that needs one has the `draws` mark."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("gridood.runs.folder._plot_file", lambda result: b"no plot")
+
+
 @pytest.fixture
 def registry_restored():
     """Forgets the parts that a test registers, and the plugins that it loads."""

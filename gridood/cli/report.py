@@ -99,6 +99,6 @@ def _parser() -> parsing.Parser:
     parser = parsing.Parser("report", text)
     text = "The folder to search for runs. The report is written into it."
     parser.add_argument("folder", type=parsing.folder, metavar="DIR", help=text)
-    add_recipe_flags(parser, None, "The budget to report on. By default the largest with runs.")
+    add_recipe_flags(parser, None, "The budget to report on. By default the one with most runs.")
     parser.add_plugin()
     return parser

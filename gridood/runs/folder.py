@@ -98,10 +98,14 @@ def run_in_folder(
 
 def save(folder: Path, model: nn.Module, result: Result) -> Result:
     """Write a run's three files. Returns the result as it is stored."""
+    results.write_run(folder, result, serialize_weights(model), _plot_file(result))
+    return results.read_result(folder)
+
+
+def _plot_file(result: Result) -> bytes:
     image = io.BytesIO()
     result.plot().savefig(image, format="png")
-    results.write_run(folder, result, serialize_weights(model), image.getvalue())
-    return results.read_result(folder)
+    return image.getvalue()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Everything that `gridood reproduce` can make: both papers, and what goes past them."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -23,23 +24,31 @@ WITHOUT_RUNS = (*SURVEY_PLANS, scene_table.NAME)
 
 def all_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan]:
     """Every figure that needs training, by the name that `gridood reproduce` takes."""
-    of_the_paper = figure_plans(budget, recipe=recipe)
     return {
-        "headline": headline_plan(of_the_paper["3"]),
-        **of_the_paper,
-        **control_plans(budget, recipe),
+        **_plans_with_recipes(budget, recipe),
         **binding_plans(budget),
         **extension_plans(budget),
         **raven_plans(budget),
     }
 
 
+def _plans_with_recipes(budget: str, recipe: str) -> dict[str, FigurePlan]:
+    paper = figure_plans(budget, recipe=recipe)
+    return {"headline": headline_plan(paper["3"]), **paper, **control_plans(budget, recipe)}
+
+
 def reported_budgets(folder: Path, store: Store, asked: str | None = None) -> list[str]:
-    """Those that a report could be made at. A sweep is in every report, so it counts last."""
+    """Those that a report could be made at. The last has the most runs, or is the larger of equals.
+
+    A sweep is in every report, so its runs count only where there are no others.
+    """
     budgets = [asked] if asked else BUDGETS
-    own = {spec.budget for spec in store.outside_sweeps()}
-    found = [budget for budget in budgets if budget in own or survey_path(folder, budget).exists()]
-    return found or [b for b in budgets if any(spec.budget == b for spec in store.runs)]
+    runs = Counter(spec.budget for spec in store.outside_sweeps())
+    found = [budget for budget in budgets if runs[budget] or survey_path(folder, budget).exists()]
+    if not found:
+        runs = Counter(spec.budget for spec in store.runs)
+        found = [budget for budget in budgets if runs[budget]]
+    return sorted(found, key=lambda budget: runs[budget])
 
 
 def recipe_notes(folder: Path, specs: Iterable[Spec[Any]], budget: str, recipe: str) -> list[str]:
@@ -47,8 +56,9 @@ def recipe_notes(folder: Path, specs: Iterable[Spec[Any]], budget: str, recipe: 
     notes, conditions = [], [condition_of(spec) for spec in specs]
     for other, scopes in RECIPES.items():
         if conditions and other != recipe and budget in scopes:
-            theirs = conditions_in(all_plans(budget, recipe=other).values())
-            theirs -= conditions_in(all_plans(budget, recipe=recipe).values())
+            theirs = conditions_in(_plans_with_recipes(budget, other).values())
+            if not theirs.isdisjoint(conditions):
+                theirs -= conditions_in(all_plans(budget, recipe=recipe).values())
             if count := sum(condition in theirs for condition in conditions):
                 words = ["gridood", "report", str(folder.absolute()), "--budget", budget]
                 notes.append(

@@ -69,6 +69,7 @@ def _cheaply(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.draws
 @pytest.mark.usefixtures("_cheaply")
 def test_every_figure_runs_at_the_smoke_budget_and_only_once(capsys, monkeypatch):
     here, plans = Path(), all_plans("smoke")

@@ -200,6 +200,7 @@ def test_a_result_that_is_nested_without_end_is_one_line(tmp_path, refusal):
     ],
     ids=["relations", "binding"],
 )
+@pytest.mark.draws
 def test_after_a_divergence_the_advised_rate_works_in_the_same_folder(
     tmp_path, capsys, command, too_fast
 ):

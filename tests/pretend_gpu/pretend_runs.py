@@ -2,7 +2,6 @@
 
 import signal
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 import torch
@@ -46,8 +45,6 @@ def check_whole_run(spec, folder, monkeypatch):
 
     Returns how many times each graph was replayed.
     """
-    # Drawing a plot takes longer than a run.
-    monkeypatch.setattr(gridood.Result, "plot", lambda result: mock.Mock())
     with pretend_gpu() as gpu:
         result = stopped_and_resumed(spec, folder)
         loaded = gridood.load(folder, "cuda")

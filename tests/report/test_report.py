@@ -79,6 +79,16 @@ def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
     assert found == {("budget=smoke", "32"), ("budget=paper", "512")}
 
 
+@pytest.mark.parametrize(("seeds", "chosen"), [(2, "smoke"), (1, "paper")])
+def test_the_budget_with_most_runs_is_reported_or_else_the_larger(seeds, chosen):
+    store("paper", made_up(MINE.replace(budget="paper")))
+    for seed in range(seeds):
+        store(f"smoke{seed}", made_up(MINE.replace(seed=seed)))
+    page, rows = report()
+    assert {row["budget"] for row in rows} == {chosen}
+    assert "left out: 1 run(s) at other budgets" in page
+
+
 def test_the_overlay_shows_each_conditions_mean_and_keeps_its_label_as_text():
     runs = tuple(made_up(MINE.replace(seed=seed), at) for seed, at in enumerate((0.2, 0.4)))
     figure = draw_overlay("$\\title$", [Curve(label, runs) for label in ("$\\frac$", "_b\udce9")])

@@ -62,7 +62,6 @@ pytestmark = pytest.mark.usefixtures("registry_restored")
 @pytest.fixture(autouse=True)
 def _work_beside_the_plugin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     monkeypatch.setattr(sys, "path", list(sys.path))
     write()
 

@@ -32,8 +32,6 @@ UNFINISHED = {
 def _work_beside_the_problems(tmp_path, monkeypatch):
     shutil.copy(RELEASE / "problems.npz", tmp_path)
     monkeypatch.chdir(tmp_path)
-    # Drawing takes longer than these runs do.
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 def assert_same_weights(folder, name):

@@ -30,11 +30,6 @@ TINY |= {"region_size": 20, "regions": 2, "test_problems": 30, "validation_probl
 pytestmark = pytest.mark.filterwarnings("ignore::gridood.UnusedSettingWarning")
 
 
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def trained(task="analogy", out=None, callback=None, **settings):
     spec = gridood.spec(task, **{**TINY, "gate_steps": 10, **settings})
     return gridood.run(spec, out, "cpu", callback, progress=False)[0]

@@ -18,11 +18,6 @@ TINY = {"budget": "smoke", "steps": 1, "regions": 2, "test_problems": 20, "hidde
 pytestmark = pytest.mark.usefixtures("registry_restored")
 
 
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def run(task="analogy", out=None, **settings):
     return gridood.run(gridood.spec(task, **TINY | settings), out, "cpu", progress=False)
 
