@@ -1,19 +1,18 @@
 """`gridood report`."""
 
 from collections.abc import Collection
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
-from gridood.report.score_table import mean_scores
+from gridood.report.tables import mean_scores
 from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.studies.catalogue import reported_budgets
 from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
-from gridood.sweeps.store import Store, read_store
+from gridood.sweeps.store import read_store
 
 if TYPE_CHECKING:
     from gridood.studies.report import Report
@@ -34,7 +33,9 @@ def main(arguments: list[str]) -> None:
         for message in store.unreadable[1:]:
             tell(f"left out: {message}")
         raise RunError(f"{flags.folder} holds no readable {wanted}{reason}")
-    show_report(flags.folder, store, found[-1], recipe=flags.recipe)
+    from gridood.studies.report import make_report  # matplotlib is slow to import
+
+    print_report(make_report(flags.folder, store, found[-1], recipe=flags.recipe))
 
 
 def check_budget(budget: str) -> None:
@@ -54,28 +55,19 @@ def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: s
     )
 
 
-def show_report(
-    folder: Path, store: Store, budget: str, only: Collection[str] = (), recipe: str = STANDARD
-) -> None:
-    """Write the whole report, and print the verdicts of the figures named, or of all drawn."""
-    from gridood.studies.report import make_report  # matplotlib is slow to import
-
-    print_report(make_report(folder, store, budget, only, recipe), only)
-
-
 def print_report(report: "Report", only: Collection[str] = ()) -> None:
     for note in report.notes:
         tell(note)
-    for section in report.sections:
-        if section.name in only or not only:
+    for entry in report.entries:
+        if entry.name in only or not only:
             say("")
-            say(f"{section.title} ({section.status})")
-            for verdict in section.verdicts:
+            say(f"{entry.title} ({entry.status})")
+            for verdict in entry.verdicts:
                 say(f"  {verdict.status:13}  {verdict.claim}. {verdict.evidence}")
-            for curve in section.curves:
+            for curve in entry.curves:
                 if curve.folders:
                     say(f"  {curve.flagged_name}: {_scores(curve)}")
-            for note in section.notes:
+            for note in entry.notes:
                 say(f"  {note}.")
     files = f"{report.page.name}, {report.table.name} and the figures"
     say("")
@@ -99,6 +91,6 @@ def _parser() -> parsing.Parser:
     parser = parsing.Parser("report", text)
     text = "The folder to search for runs. The report is written into it."
     parser.add_argument("folder", type=parsing.folder, metavar="DIR", help=text)
-    add_recipe_flags(parser, None, "The budget to report on. By default the largest with runs.")
+    add_recipe_flags(parser, None, "The budget to report on. By default the one with most runs.")
     parser.add_plugin()
     return parser

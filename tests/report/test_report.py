@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 import gridood
 from gridood.cli import main
-from gridood.report.commands import command_of
+from gridood.report.canvas import png
+from gridood.report.condition_plots import draw_overlay
 from gridood.report.curves import Curve
+from gridood.report.entries import command_of
 from gridood.report.files import write_beside_others
-from gridood.report.overlay import draw_overlay
-from gridood.report.style import png
 from gridood.runs import results
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import study_of
@@ -77,6 +77,16 @@ def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
     # What follows from the budget is not in the labels, but has its column.
     found = {(row["line"], row["hidden_size"]) for row in rows}
     assert found == {("budget=smoke", "32"), ("budget=paper", "512")}
+
+
+@pytest.mark.parametrize(("seeds", "chosen"), [(2, "smoke"), (1, "paper")])
+def test_the_budget_with_most_runs_is_reported_or_else_the_larger(seeds, chosen):
+    store("paper", made_up(MINE.replace(budget="paper")))
+    for seed in range(seeds):
+        store(f"smoke{seed}", made_up(MINE.replace(seed=seed)))
+    page, rows = report()
+    assert {row["budget"] for row in rows} == {chosen}
+    assert "left out: 1 run(s) at other budgets" in page
 
 
 def test_the_overlay_shows_each_conditions_mean_and_keeps_its_label_as_text():

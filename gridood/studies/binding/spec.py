@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -63,6 +63,7 @@ class Parts:
 
 class BindingSpec(Spec[Parts]):
     layout = Parts
+    default_parts: ClassVar = {"task": "binding", "rule": "leabra"}
     format_1 = FORMAT_1
     presets = PRESETS
     label_parts = ("rule",)

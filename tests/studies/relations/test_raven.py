@@ -10,10 +10,10 @@ import torch
 
 import gridood
 from gridood.cli import main
-from gridood.cli.display import print_result
+from gridood.cli.run import print_result
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.report.curves import Curve
-from gridood.report.score_table import score_rows
+from gridood.report.tables import score_rows
 from gridood.studies.relations.evaluation import evaluate
 from gridood.studies.relations.readouts import phase_vote
 from gridood.sweeps.store import read_store
