@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gridood._runtime.lazy import submodules_of as _submodules_of
+from gridood._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gridood import codes, dpp, nn, ops, parts, tasks
@@ -52,7 +53,6 @@ __all__ = [
     "sweep",
     "tasks",
 ]
-__version__ = "0.3.0"
 
 _HOMES = {
     "gridood.codes": (

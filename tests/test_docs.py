@@ -91,6 +91,22 @@ def test_the_reference_has_every_exported_name_with_a_docstring():
     assert bare == []
 
 
+def test_every_dotted_name_in_the_pages_exists():
+    # Names in a path, an address or a file's name do not count, nor do torch's `torch.ops.gridood`.
+    dotted = re.compile(r"(?<![\w./-])gridood(?:\.\w+)+")
+    names = {name for page in PAGES for name in dotted.findall(page.read_text("utf-8"))}
+    assert len(names) > 100
+    assert [name for name in sorted(names) if not exists(name)] == []
+
+
+def exists(name):
+    try:
+        value_of(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
 def value_of(name):
     package, _, attribute = name.rpartition(".")
     return getattr(pkgutil.resolve_name(package), attribute)

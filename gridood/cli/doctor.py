@@ -4,9 +4,9 @@ import platform
 
 import torch
 
-import gridood
 from gridood import ops
 from gridood._runtime.devices import describe_hardware, resolve_device
+from gridood._version import __version__
 from gridood.cli.entry import COMMANDS
 from gridood.cli.parsing import Parser
 
@@ -19,10 +19,7 @@ _BACKENDS = (
 def main(arguments: list[str]) -> None:
     Parser("doctor", f"{COMMANDS['doctor']} {_BACKENDS}").parse(arguments)
     device = resolve_device()
-    print(
-        f"gridood {gridood.__version__}, torch {torch.__version__}, "
-        f"Python {platform.python_version()}"
-    )
+    print(f"gridood {__version__}, torch {torch.__version__}, Python {platform.python_version()}")
     print(f"Runs use {device} by default: {describe_hardware(device)}\n")
     # Plain columns, so that a row pasted into a bug report or piped to grep stays whole.
     rows = [("op", "device", "backend", "reason")]

@@ -8,9 +8,9 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 
-from gridood import __version__
 from gridood._runtime import openmp, signals
 from gridood._runtime.text import flag_of
+from gridood._version import __version__
 from gridood.cli import output
 from gridood.cli.parsing import UsageError
 from gridood.errors import DataError, RunError, SpecError

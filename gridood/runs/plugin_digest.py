@@ -6,6 +6,7 @@ since it was imported. Comments, docstrings, line numbers and code that is not r
 
 import collections
 import contextlib
+import dataclasses
 import dis
 import functools
 import hashlib
@@ -13,7 +14,6 @@ import importlib.util
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -27,7 +27,7 @@ _LIBRARIES = {"gridood", "torch", "numpy", *sys.stdlib_module_names} - {"__main_
 _scratch: dict[int, object] = {}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Scope:
     packages: set[str]  # those that define the parts
     settings_base: type
@@ -95,7 +95,9 @@ def _members(owner: type | ModuleType, scope: _Scope) -> Iterator[tuple[str, obj
     """Without a part's settings and their defaults, whose values the run records anyway."""
     left_out, is_part = {"_abc_impl"}, False
     if isinstance(owner, type) and (is_part := issubclass(owner, scope.settings_base)):
-        left_out |= {"budgets", *vars(owner).get("__dataclass_fields__", ())}
+        # `fields` skips class variables, such as traits, which do count.
+        settings = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+        left_out |= {"budgets", *(field.name for field in settings)}
     for name, member in sorted(vars(owner).items()):
         # Python makes the other special members, and `dataclass` makes a part's from its settings.
         is_written = name == "__post_init__" if is_part else isinstance(member, FunctionType)

@@ -12,10 +12,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import filelock
-from pydantic import Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
+from pydantic import Field, GetPydanticSchema, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
 from gridood._runtime.files import write_files
 from gridood.errors import RunError
@@ -46,6 +46,29 @@ class Validation:
     step: int
     loss: float  # the mean training loss since the previous validation
     value: float  # of the run's metric
+
+
+class Details(TypedDict, total=False):
+    """The further measurements that gridood's own parts store. A task may add others."""
+
+    notes: list[str]  # what could make a score mislead
+    # Of runs on relations:
+    band_names: list[str]
+    blind: dict[str, dict[str, float]]  # by split and region: the accuracy from the choices alone
+    chances: dict[str, float]  # by further measure, such as "exact": its level of chance
+    k_is: str  # what a region's number K stands for, if it is a size
+    left_out: dict[str, list[int]]  # by split: the regions in which the code lacks a point
+    operations: dict[str, dict[str, float]]  # by split and operation: the score
+    test_files: dict[str, dict[str, Any]]  # by split: its size, and its overlap with training
+    warps: list[str]  # one for each operation
+    # Of binding runs:
+    errors: dict[str, dict[str, float]]  # by split, and by kind of question or of mistake
+    hidden_units: Any  # what `describe_units` found
+    trained_swapped: dict[str, float]  # by split: the share of displays trained with roles swapped
+
+
+# Any keys are read, since a plugin or a later release may have added its own.
+_ANY_KEYS = GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +104,7 @@ class Result:
     wall_seconds: float | None = None
     weights_sha256: str | None = None
     diverged_step: int | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Annotated[Details, _ANY_KEYS] = field(default_factory=Details)
     in_use: list[str] = field(default_factory=list)
     plugins: dict[str, str] = field(default_factory=dict)
 

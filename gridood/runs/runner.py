@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
-import gridood
 from gridood._runtime import ranks
 from gridood._runtime.devices import describe_hardware, random_state, set_random_state
 from gridood._runtime.progress import Progress, silent
 from gridood._runtime.torch_modes import torch_defaults
+from gridood._version import __version__
 from gridood.errors import RunError, one_line
 from gridood.ops import usage
 from gridood.profiling import phase
@@ -104,7 +104,7 @@ def provenance(spec: Spec[Any], device: torch.device) -> dict[str, Any]:
         "in_use": list(spec.settings),
         "plugins": spec.sources,
         "versions": {
-            "gridood": gridood.__version__,
+            "gridood": __version__,
             "torch": str(torch.__version__),
             "python": platform.python_version(),
             **({"commit": commit} if (commit := source_commit()) else {}),

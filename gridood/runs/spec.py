@@ -78,9 +78,11 @@ class Spec(Generic[_Parts]):
         return spec if PLUGIN_DIGEST in config else spec.without_digest()
 
     @classmethod
+    @functools.cache
     def declared_defaults(cls) -> Mapping[str, Any]:
         """The default of every setting that gridood's own parts and groups have in this study."""
-        return _declared_defaults(cls)
+        basics = {"budget": DEFAULT_BUDGET, "seed": SEED.default, **cls.default_parts}
+        return basics | _defaults_of(_own_groups(cls))
 
     @classmethod
     def budget_values(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +135,7 @@ class Spec(Generic[_Parts]):
 
     def _resolve(self, given: Mapping[str, Any]) -> None:
         defaults = self.budget_values(given)
-        self._build(defaults | given, given)
+        self._build({**defaults, **given}, given)
         # The `budgets` of a part may name any setting, and so may misspell one.
         for name in defaults.keys() - self.declared_defaults().keys() - self.settings.keys():
             self._check_setting_of_any_part(name, defaults[name])
@@ -393,12 +395,6 @@ def _own_groups(spec_type: type[Spec[Any]]) -> list[type]:
     bases = spec_type.groups()
     parts = [p for p in registry.OWN_PARTS.values() if issubclass(p, tuple(bases.values()))]
     return [*bases.values(), *parts]
-
-
-@functools.cache
-def _declared_defaults(spec_type: Any) -> dict[str, Any]:
-    basics = {"budget": DEFAULT_BUDGET, "seed": SEED.default, **spec_type.default_parts}
-    return basics | _defaults_of(_own_groups(spec_type))
 
 
 @functools.cache

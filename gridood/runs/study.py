@@ -9,7 +9,7 @@ from torch import nn
 
 from gridood._runtime.progress import Progress
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.results import Result, Score, Validation
+from gridood.runs.results import Details, Result, Score, Validation
 from gridood.runs.spec import Spec
 
 _Spec = TypeVar("_Spec", bound=Spec[Any])
@@ -80,7 +80,7 @@ class Study(ABC, Generic[_Spec]):
     @abstractmethod
     def test(
         self, spec: _Spec, inputs: Any, model: Any, progress: Progress
-    ) -> tuple[list[Score], dict[str, Any]]:
+    ) -> tuple[list[Score], Details]:
         """A trained model's scores, and any further measurements."""
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from typing import Any
 
 import torch
 
@@ -10,7 +9,7 @@ from gridood._runtime import ranks
 from gridood._runtime.progress import Progress
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.results import Result, Score
+from gridood.runs.results import Details, Result, Score
 from gridood.runs.study import Study, Trainer, register_study
 from gridood.studies.binding.evaluation import break_down, evaluate
 from gridood.studies.binding.model import BindingModel
@@ -46,7 +45,7 @@ class Binding(Study[BindingSpec]):
     @torch.inference_mode()
     def test(
         self, spec: BindingSpec, inputs: None, model: BindingModel, progress: Progress
-    ) -> tuple[list[Score], dict[str, Any]]:
+    ) -> tuple[list[Score], Details]:
         splits = model.splits()
         trained = splits[TRAIN]
         count = min(len(trained), spec.test_items)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -12,7 +12,7 @@ from gridood._runtime.progress import Progress
 from gridood.errors import DataError, DataWarning, SpecError
 from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint
-from gridood.runs.results import Result, Score
+from gridood.runs.results import Details, Result, Score
 from gridood.runs.settings import settings_of
 from gridood.runs.study import Study, Trainer, register_study
 from gridood.studies.relations.bands import refuse_shut_gates
@@ -91,7 +91,7 @@ class Relations(Study[RelationsSpec]):
 
     def test(
         self, spec: RelationsSpec, inputs: Task, model: Model, progress: Progress
-    ) -> tuple[list[Score], dict[str, Any]]:
+    ) -> tuple[list[Score], Details]:
         trained_on, model.task = model.task, inputs
         try:
             with spec.parts.damage.applied_to(model.network.embedding):
@@ -104,7 +104,8 @@ class Relations(Study[RelationsSpec]):
             details["blind"] = blind
         details |= describe_files(spec, inputs)
         details |= spec.parts.task.details()
-        return scores, details | _on_cells(spec, inputs, details.get("notes", []))
+        details |= _on_cells(spec, inputs, details.get("notes", []))
+        return scores, cast(Details, details)
 
     def untrained(self, spec: RelationsSpec, result: Result) -> Model:
         return spec.build_model(result.bands)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -137,6 +137,7 @@ def _learned(run: OpenedRun, refit: bool) -> Gates:
 
 
 def _chosen_again(run: OpenedRun, progress: Progress) -> BandChoice:
+    spec: Any
     try:
         spec, task = study_of(run.spec).read_inputs(run.spec)
     except DataError:
