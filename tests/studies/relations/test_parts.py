@@ -69,7 +69,7 @@ def test_the_controls_take_the_band_asked_for_or_any_band():
         3
     ]
     code = gridood.GridCode()
-    specs = (gridood.spec("analogy", method="random-band", seed=seed) for seed in range(40))
+    specs = (gridood.spec("analogy", method="random-band", seed=seed) for seed in range(100))
     drawn = {spec.parts.method.choose_bands(code, None, None).bands for spec in specs}
     assert drawn == {(band,) for band in range(9)}
 
