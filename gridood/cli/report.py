@@ -1,7 +1,6 @@
 """`gridood report`."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
@@ -10,12 +9,9 @@ from gridood.report.curves import Curve
 from gridood.report.tables import mean_scores
 from gridood.runs.plugins import load_plugins
 from gridood.runs.spec import BUDGETS
-from gridood.studies.catalogue import reported_budgets
 from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
+from gridood.studies.report import Report, budget_to_report, make_report
 from gridood.sweeps.store import read_store
-
-if TYPE_CHECKING:
-    from gridood.studies.report import Report
 
 
 def main(arguments: list[str]) -> None:
@@ -26,16 +22,14 @@ def main(arguments: list[str]) -> None:
     if not flags.folder.is_dir():
         raise RunError(f"{flags.folder} is not a folder")
     store = read_store(flags.folder)
-    found = reported_budgets(flags.folder, store, flags.budget)
-    if not found:
+    budget = budget_to_report(flags.folder, store, flags.budget)
+    if budget is None:
         wanted = f"results at the {flags.budget} budget" if flags.budget else "results"
         reason = "".join(f": {message}" for message in store.unreadable[:1])
         for message in store.unreadable[1:]:
             tell(f"left out: {message}")
         raise RunError(f"{flags.folder} holds no readable {wanted}{reason}")
-    from gridood.studies.report import make_report  # matplotlib is slow to import
-
-    print_report(make_report(flags.folder, store, found[-1], recipe=flags.recipe))
+    print_report(make_report(flags.folder, store, budget, recipe=flags.recipe))
 
 
 def check_budget(budget: str) -> None:
@@ -55,7 +49,7 @@ def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: s
     )
 
 
-def print_report(report: "Report", only: Collection[str] = ()) -> None:
+def print_report(report: Report, only: Collection[str] = ()) -> None:
     for note in report.notes:
         tell(note)
     for entry in report.entries:

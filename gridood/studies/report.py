@@ -1,6 +1,7 @@
 """From a folder of stored results to its plots, page and table. Nothing is trained here."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,20 @@ class Report:
     notes: list[str]  # what was left out or written under another name, and why
     page: Path
     table: Path
+
+
+def budget_to_report(folder: Path, store: Store, asked: str | None = None) -> str | None:
+    """The one with most runs, or the larger of equals. None if there is nothing to report at any.
+
+    A sweep is in every report, so its runs count only where there are no others.
+    """
+    budgets = [asked] if asked else BUDGETS
+    runs = Counter(spec.budget for spec in store.outside_sweeps())
+    found = [budget for budget in budgets if runs[budget] or survey_path(folder, budget).exists()]
+    if not found:
+        runs = Counter(spec.budget for spec in store.runs)
+        found = [budget for budget in budgets if runs[budget]]
+    return max(reversed(found), key=lambda budget: runs[budget], default=None)
 
 
 def make_report(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gridood._runtime.progress import show_progress
 from gridood.runs import results
@@ -14,12 +14,10 @@ from gridood.studies.relations.figures.code_statistics import (
     take_survey,
     write_survey,
 )
+from gridood.studies.report import Report, make_report
 from gridood.sweeps.executor import Executor
 from gridood.sweeps.launch import run_missing
 from gridood.sweeps.store import read_store
-
-if TYPE_CHECKING:
-    from gridood.studies.report import Report
 
 
 def reproduce(
@@ -30,7 +28,7 @@ def reproduce(
     *,
     budget: str,
     recipe: str,
-) -> tuple["Report", list[str]]:
+) -> tuple[Report, list[str]]:
     """Returns the report, and a message for each run that failed."""
     with results.claim_folder(folder):
         with show_progress() as progress:
@@ -38,6 +36,4 @@ def reproduce(
             if SURVEY_PLANS.keys() & figures and not path.exists():
                 write_survey(path, take_survey(survey_spec(budget), progress))
             failures = run_missing(runs, folder, executor, progress)
-        from gridood.studies.report import make_report  # matplotlib is slow to import
-
         return make_report(folder, read_store(folder), budget, figures, recipe), failures

@@ -18,7 +18,7 @@ from gridood.runs import results
 from gridood.runs.config_files import read_config
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
-from gridood.studies.catalogue import reported_budgets
+from gridood.studies.report import Report, budget_to_report, make_report
 from gridood.sweeps.executor import Executor
 from gridood.sweeps.grid import Grid, plan_grid
 from gridood.sweeps.launch import choose_executor, run_missing, unfinished
@@ -29,7 +29,6 @@ from gridood.sweeps.store import condition_of, extend_manifest, read_store
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from gridood.studies.report import Report
 
 _Path = str | os.PathLike[str]
 
@@ -181,18 +180,16 @@ def sweep(
 
 def run_grid(
     grid: Grid, folder: Path, executor: Executor, progress: bool | Progress = True
-) -> tuple["Report", list[str]]:
+) -> tuple[Report, list[str]]:
     """Do the runs that the folder lacks. Returns the report, and a message for each failure."""
     with results.claim_folder(folder):
         runs, store = grid.runs, read_store(folder)
         extend_manifest(folder, grid.varied, map(store.as_stored, runs), grid.seeds)
         with reporting(progress) as show:
             failures = run_missing(runs, folder, executor, show)
-        from gridood.studies.report import make_report  # matplotlib is slow to import
-
         store = read_store(folder)
-        budgets = reported_budgets(folder, store) or [grid.conditions[0].budget]
-        return make_report(folder, store, budgets[-1]), failures
+        budget = budget_to_report(folder, store) or grid.conditions[0].budget
+        return make_report(folder, store, budget), failures
 
 
 def _part_of_this_program(grid: Grid) -> str:

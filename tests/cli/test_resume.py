@@ -31,6 +31,7 @@ ENVIRONMENT = {**os.environ, "PYTHONPATH": os.path.dirname(gridood.__path__[0])}
 
 def outcome(folder):
     files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    del files[results.PLOT_FILE]  # It follows from the result, and is drawn in few tests.
     return {**files, "result.json": {**json.loads(files["result.json"]), "wall_seconds": None}}
 
 
@@ -60,6 +61,28 @@ def stopped(tmp_path, capsys):
     terminate(TINY, tmp_path / "stopped")
     assert capsys.readouterr().err.endswith("the same command resumes\ngridood: terminated\n")
     return tmp_path / "stopped"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_second_signal_skips_the_save_and_leaves_the_last_one(number, monkeypatch, capsys):
+    save = Checkpoints.save
+
+    def signalling_twice(store, checkpoint):
+        for _ in range(2 if checkpoint.step == 3 else 0):
+            signal.raise_signal(number)
+        save(store, checkpoint)
+
+    command = [*TINY, "--out", "run", "--checkpoint-seconds", "0"]
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # as in a terminal
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(Checkpoints, "save", signalling_twice)
+            patch.setattr("gridood._runtime.signals._SECONDS_OF_ONE_REQUEST", 0)
+            assert main(command) == 128 + number
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert main(command) == 0
+    assert "train 2/40  resumed" in capsys.readouterr().err
 
 
 def test_the_same_command_resumes(stopped, unbroken, capsys):
