@@ -284,6 +284,7 @@ def test_a_cast_that_lost_the_kernel_or_the_choice_is_refused():
             saved.load_state_dict({k: v.to(dtype) for k, v in saved.state_dict().items()})
 
 
+@pytest.mark.slow
 def test_it_compiles_whole_and_exports():
     data = of_ranks(64, size=4)
     eager = DPPAttention(16, 4, learn=True)

@@ -102,6 +102,7 @@ def test_damage_that_cannot_be_done_is_refused(settings, message):
         gridood.spec("analogy", **settings)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_damage_trains_once(model, tmp_path, monkeypatch):
     trainings, train = [], RelationsTrainer.train
     monkeypatch.setattr(

@@ -80,6 +80,7 @@ def test_every_form_of_the_same_cells_is_one_run(table, tmp_path):
     assert read(write(tmp_path / "rows.npz", RATES * 2)) != read(table)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_loads_and_is_tested_without_its_file(tmp_path, capsys):
     path, out = write(tmp_path / "cells.npz"), tmp_path / "run"
     _, whole = run(path)

@@ -40,6 +40,7 @@ def trained(tmp_path_factory):
     return *gridood.run(smoke(ranges="50,1e9", **sizes), out=folder), folder
 
 
+@pytest.mark.slow
 def test_a_short_run_learns_from_range_50_and_holds_at_a_billion(trained):
     model, result, folder = trained
     assert scores_of(result)["range", 10**9] > 0.3  # Chance is 0.125.
@@ -53,6 +54,7 @@ def test_a_short_run_learns_from_range_50_and_holds_at_a_billion(trained):
     assert (chosen == puzzles.correct).double().mean() == scores_of(result)["range", 10**9]
 
 
+@pytest.mark.slow
 def test_its_summaries_name_the_measures_and_the_bands_that_share_the_reasoner(trained, capsys):
     model, result, _ = trained
     span = f"{14 - round(2 * float(model.readout.inner.octaves))} to 14"
@@ -67,6 +69,7 @@ def test_its_summaries_name_the_measures_and_the_bands_that_share_the_reasoner(t
     assert "chose band 14" in str(alone)
 
 
+@pytest.mark.slow
 def test_negative_values_are_refused_in_a_call_and_in_a_file(trained, tmp_path):
     model = trained[0]
     puzzles = model.task.problems(TRAIN, INDICES)
@@ -86,6 +89,7 @@ def test_negative_values_are_refused_in_a_call_and_in_a_file(trained, tmp_path):
         gridood.evaluate(model, test_data=path)
 
 
+@pytest.mark.slow
 def test_reports_take_its_runs_with_their_further_measures(trained):
     store = read_store(trained[2])
     assert (len(store.runs), store.unreadable) == (1, [])
@@ -95,6 +99,7 @@ def test_reports_take_its_runs_with_their_further_measures(trained):
     assert (headings[-2], ours[-2][-1], control[-2]) == ("range/exact", "%", "")
 
 
+@pytest.mark.slow
 def test_each_further_score_is_what_its_name_says(trained):
     model, result, _ = trained
     split, indices = Split("range", 50), torch.arange(40)
@@ -108,6 +113,7 @@ def test_each_further_score_is_what_its_name_says(trained):
         assert 0 < scores_of(result)[name, 50] == pytest.approx(right.double().mean().item())
 
 
+@pytest.mark.slow
 def test_a_perfect_reasoner_would_score_100_percent_with_every_kind_of_noise(trained, monkeypatch):
     model = trained[0]
     task = dataclasses.replace(model.task, test_confounders=10, peak_probability=0.51)
@@ -124,6 +130,7 @@ def test_a_perfect_reasoner_would_score_100_percent_with_every_kind_of_noise(tra
     assert evaluate(model, FAR, 12) == (1, {"arithmetic": 1, "exact": 1}, {})
 
 
+@pytest.mark.slow
 def test_a_puzzle_s_scores_depend_on_no_other_puzzle_and_on_no_order(trained):
     model = trained[0]
     near, far = (model.task.problems(split, INDICES) for split in (TRAIN, FAR))
@@ -134,6 +141,7 @@ def test_a_puzzle_s_scores_depend_on_no_other_puzzle_and_on_no_order(trained):
     torch.testing.assert_close(turned.flip(1), alone, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_distribution_is_read_as_the_values_that_it_puts_its_weight_on(trained):
     model = trained[0]
     puzzles = model.task.problems(TRAIN, INDICES)
@@ -155,6 +163,7 @@ def test_a_distribution_is_read_as_the_values_that_it_puts_its_weight_on(trained
         model.choose(context, choices, context_spread=below)
 
 
+@pytest.mark.slow
 def test_its_insides_can_be_seen(trained, tmp_path):
     _, result, folder = trained
     table = gridood.predictions(folder, "range", 50)
