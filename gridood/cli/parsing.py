@@ -46,7 +46,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--device", default="auto", help=text)
 
     def add_plugin(self) -> None:
-        """Pass the flag's list to `gridood.runs.plugins.load_plugins`."""
+        """Pass the flag's list to `gridood.runs.registry.load_plugins`."""
         text = "A Python file or module that registers parts of your own. Repeat it for several."
         self.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help=text)
 

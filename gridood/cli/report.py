@@ -7,7 +7,7 @@ from gridood.cli.output import say, tell
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.report.tables import mean_scores
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.runs.spec import BUDGETS
 from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
 from gridood.studies.report import Report, budget_to_report, make_report

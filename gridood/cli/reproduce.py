@@ -6,9 +6,9 @@ from pathlib import Path
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.cli.report import add_recipe_flags, print_report
-from gridood.cli.sweep_flags import add_executor_flags, executor_of, list_runs, refuse_failures
+from gridood.cli.sweep import add_executor_flags, executor_of, list_runs, refuse_failures
 from gridood.report.plans import runs_needed
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans, recipe_notes
 from gridood.studies.reproduce import reproduce
 from gridood.sweeps.executor import check_count

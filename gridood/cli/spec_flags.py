@@ -10,7 +10,7 @@ from gridood.cli.parsing import Parser, UsageError, add_setting
 from gridood.errors import RunError
 from gridood.runs import registry
 from gridood.runs.config_files import read_config
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.runs.settings import Setting, settings_of
 from gridood.runs.spec import SEED, Spec, spec_type_of
 

@@ -14,7 +14,7 @@ from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import SpecError
 from gridood.runs.config_files import read_config
 from gridood.runs.loading import edited_since, load, spec_of, trained_model, with_stored_files
-from gridood.runs.plugins import Plugins
+from gridood.runs.registry import Plugins
 from gridood.runs.results import Result
 from gridood.runs.runner import Callback
 from gridood.runs.spec import Spec, resolve

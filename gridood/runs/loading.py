@@ -18,7 +18,7 @@ from gridood._runtime.files import folder_from
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataWarning, MissingPartError, RunError, SpecError, one_line
 from gridood.runs import checkpoints, results
-from gridood.runs.plugins import Plugins, load_plugins
+from gridood.runs.registry import Plugins, load_plugins
 from gridood.runs.results import Result
 from gridood.runs.spec import PLUGIN_DIGEST, UNRECORDED, Spec, stored_spec
 from gridood.runs.study import study_of

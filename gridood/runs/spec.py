@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.runs import registry
-from gridood.runs.plugins import load_plugins, source_of
+from gridood.runs.registry import load_plugins, source_of
 from gridood.runs.settings import Seed, Setting, Settings, settings_of
 
 BUDGETS, DEFAULT_BUDGET = registry.BUDGETS, "quick"

@@ -18,7 +18,7 @@ from gridood.report.page import render_page
 from gridood.report.presenter import Presenter, presenter_of
 from gridood.report.sections import Folded, Section, Table
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
-from gridood.runs.plugins import Plugins
+from gridood.runs.registry import Plugins
 from gridood.runs.settings import whole_number
 from gridood.runs.spec import digest
 

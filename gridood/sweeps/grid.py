@@ -56,7 +56,8 @@ def plan_grid(
             study_of(spec).check_parts(spec, inputs)
             executor.check_run(spec.replace(seed=spec.seed + seeds - 1))
         except SpecError as error:
-            error.message += label and f" (with {label})"
+            if label:
+                error.message += f" (with {label})"
             raise
         if spec in labels:
             notes.append(f"{label} is the same run as {labels[spec]}, so it is run once")

@@ -1,22 +1,42 @@
-"""Runs on this machine: one to a process, or one after another in this process."""
+"""Runs on this machine: in worker processes, or one after another in this process.
+
+A worker does one run at a time. One that crashes is replaced, and harms no other.
+"""
 
 import contextlib
+import multiprocessing
+import os
+import queue
+import signal
+import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnContext, SpawnProcess
 from pathlib import Path
 from typing import Any
 
-from gridood._runtime.devices import resolve_device, worker_devices
+import torch
+
+from gridood._runtime.devices import out_of_memory_hint, resolve_device, worker_devices
 from gridood._runtime.progress import Progress
 from gridood.errors import one_line
 from gridood.runs.spec import Spec
 from gridood.runs.study import study_of
 from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
 from gridood.sweeps.retesting import retests_among
-from gridood.sweeps.workers import CONTEXT, Submit, start_workers, worker
 
+# CUDA and torch's thread pool do not survive a fork.
+_CONTEXT = multiprocessing.get_context("spawn")
+# Inside a worker: its "device", and the memory that is "shared" with the parent.
+_worker: dict[str, Any] = {}
+_Submit = Callable[..., futures.Future[Any]]
+_starting = threading.Lock()
 # The estimate follows the measured pace more and more once this much time has passed.
 _SECONDS_OF_TRUST = 30
 
@@ -38,11 +58,11 @@ class Processes(Executor):
         return worker_devices(self.device, self.workers)[:runs]
 
     def estimate(self, folders: Folders, progress: Progress) -> list[float]:
-        with start_sweep(folders, self.devices(len(folders))) as sweep:
+        with _start_sweep(folders, self.devices(len(folders))) as sweep:
             return sweep.estimate(progress)
 
     def run(self, folders: Folders, progress: Progress) -> list[str]:
-        with start_sweep(folders, self.devices(len(folders))) as sweep:
+        with _start_sweep(folders, self.devices(len(folders))) as sweep:
             return sweep.run(sweep.estimate(progress), progress)
 
 
@@ -62,12 +82,12 @@ class ThisProcess(Processes):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class _Sweep:
     """The runs to do, each with its folder, and the processes that do them."""
 
     folders: Folders
     workers: int
-    submit: Submit
+    submit: _Submit
     trained: Any  # the fraction of each run's steps that is done, in shared memory
 
     def estimate(self, progress: Progress) -> list[float]:
@@ -92,7 +112,7 @@ class Sweep:
             done = sum(cost * part for cost, part in zip(seconds, self.trained, strict=True))
             elapsed = time.monotonic() - started
             pace = (done + _SECONDS_OF_TRUST * self.workers) / (elapsed + _SECONDS_OF_TRUST)
-            note = news and f"{news}; about {format_duration((total - done) / pace)} left"
+            note = f"{news}; about {format_duration((total - done) / pace)} left" if news else ""
             progress("seconds of work", round(done), round(total), note)
 
         report(f"{len(jobs)} run(s) on {self.workers} worker(s)")
@@ -110,10 +130,10 @@ class Sweep:
 
 
 @contextlib.contextmanager
-def start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[Sweep]:
-    trained = CONTEXT.RawArray("d", len(folders))
+def _start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[_Sweep]:
+    trained = _CONTEXT.RawArray("d", len(folders))
     with start_workers(devices, trained) as submit:
-        yield Sweep(folders, len(devices), submit, trained)
+        yield _Sweep(folders, len(devices), submit, trained)
 
 
 def _estimate(spec: Spec[Any], is_retest: bool) -> float:
@@ -121,7 +141,7 @@ def _estimate(spec: Spec[Any], is_retest: bool) -> float:
     estimate = (
         study_of(spec).estimate_test_seconds if is_retest else study_of(spec).estimate_seconds
     )
-    return estimate(spec, worker["device"])
+    return estimate(spec, _worker["device"])
 
 
 def _train(place: int, spec: Spec[Any], folder: Path) -> str:
@@ -129,10 +149,10 @@ def _train(place: int, spec: Spec[Any], folder: Path) -> str:
 
     def progress(stage: str, done: int, total: int, note: str = "") -> None:
         if stage == "train":
-            worker["shared"][place] = done / total
+            _worker["shared"][place] = done / total
 
     refuse_edits(spec)
-    result = finish_in_sweep(spec, folder, worker["device"], progress)
+    result = finish_in_sweep(spec, folder, _worker["device"], progress)
     return "done" if result.diverged_step is None else "diverged"
 
 
@@ -146,3 +166,81 @@ def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class _ProcessWithoutMain(SpawnProcess):
+    """It does not run the caller's script again, so that script needs no `__main__` guard."""
+
+    def start(self) -> None:
+        with _starting:
+            main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+            try:
+                super().start()
+            finally:
+                sys.modules["__main__"] = main
+
+
+class _ContextWithoutMain(SpawnContext):
+    Process = _ProcessWithoutMain
+
+
+@contextlib.contextmanager
+def start_workers(devices: Sequence[str], shared: Any) -> Iterator[_Submit]:
+    """Yields `submit(function, *arguments)`. An error inside stops the workers, as SIGTERM does."""
+    context = _ContextWithoutMain()
+    lifeline, held_end = _CONTEXT.Pipe(duplex=False)
+    threads = max(1, torch.get_num_threads() // len(devices))
+    free: queue.SimpleQueue[tuple[str, futures.Executor]] = queue.SimpleQueue()
+
+    def process_on(device: str) -> futures.Executor:
+        # A pool of one, because a pool fails all its jobs when any of its processes dies.
+        return futures.ProcessPoolExecutor(1, context, _start, (device, threads, shared, lifeline))
+
+    @out_of_memory_hint("lower --workers, or choose a smaller --budget")
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        # Ctrl-C is the parent's to handle. A worker inherits this mask, so it holds from its start.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        device, process = free.get()
+        try:
+            return process.submit(function, *arguments).result()
+        except BrokenProcessPool as error:
+            process.shutdown()
+            process = process_on(device)
+            raise ChildProcessError("its process was killed, perhaps for lack of memory") from error
+        except RuntimeError:
+            if device != "cpu":  # After a CUDA error, every later call in that process can fail.
+                process.shutdown()
+                process = process_on(device)
+            raise
+        finally:
+            free.put((device, process))
+
+    for device in devices:
+        free.put((device, process_on(device)))
+    callers = futures.ThreadPoolExecutor(len(devices))
+    try:
+        yield lambda *job: callers.submit(call, *job)
+    except BaseException:
+        callers.shutdown(wait=False, cancel_futures=True)
+        held_end.close()
+        raise
+    finally:
+        callers.shutdown()
+        while not free.empty():
+            free.get()[1].shutdown()
+
+
+def _start(device: str, threads: int, shared: Any, lifeline: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    torch.set_num_threads(threads)
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)  # or calls that name no device would take memory on GPU 0
+    _worker.update(device=device, shared=shared)
+
+    def end_with_parent() -> None:
+        # The pipe closes when the parent is interrupted or killed. A run saves before it ends.
+        lifeline.poll(None)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()

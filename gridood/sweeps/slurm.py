@@ -1,12 +1,14 @@
 """A sweep as a Slurm array, through submitit. A job that is pre-empted saves and is requeued."""
 
+import contextlib
 import hashlib
 import os
 import re
 import shutil
+import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,6 @@ from gridood.runs import results
 from gridood.runs.spec import Spec
 from gridood.runs.study import study_of
 from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
-from gridood.sweeps.sbatch import query, submission_environment, with_gpu_request
 from gridood.sweeps.store import read_store
 
 CLUSTERS = ("slurm", "local")
@@ -31,6 +32,15 @@ _MOST_TIMEOUTS = 20  # of one run; pre-emptions are not counted
 _SECONDS_BETWEEN_LOOKS = {"slurm": 15.0, "local": 0.2}
 _ERROR_PREFIX = "gridood: "
 _MORE_MEMORY = "ask for more, as with --sbatch mem=16G, or choose a smaller --budget"
+Options = Mapping[str, str | bool]
+_GPU_COUNTS = ("gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task")
+_RESOURCE_LISTS = ("gres", "tres_per_task")
+# A whole card or a share of one, as in gpu, gpu:h100:2, gres/gpu=1 or shard:4.
+_GPU_RESOURCE = re.compile(r"(gres[/:])?(gpu|mps|shard)($|[:=(])")
+# sbatch reads an option from SBATCH_ and its name in capitals, except for these.
+_VARIABLE_NAMES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
+# These say how to reach the cluster, and nothing about the job that the caller is in.
+_CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
@@ -172,7 +182,7 @@ def _submit_arrays(cluster: Cluster, jobs: list[Job]) -> list[Any]:
     )
     submitted: list[Any] = []
     try:
-        with submission_environment([*_OURS, *options]):
+        with _submission_environment([*_OURS, *options]):
             for start in range(0, len(jobs), _LARGEST_ARRAY):
                 submitted += executor.submit_array(list(jobs[start : start + _LARGEST_ARRAY]))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
@@ -194,7 +204,7 @@ def _run_locally(
     submitted: list[Any] = []
     try:
         for start in range(0, len(jobs), together):
-            with submission_environment():
+            with _submission_environment():
                 submitted.extend(executor.submit_array(list(jobs[start : start + together])))
             wait(lambda: not all(job.done() for job in submitted))
     finally:
@@ -217,7 +227,7 @@ def _finished(spec: Spec[Any], folder: Path) -> bool:
 
 def _queued(cluster: Cluster, if_unknown: bool | None = None) -> bool:
     """Asks squeue, since submitit's states need job accounting, which a cluster may lack."""
-    answer = query("squeue", "--format=%i", f"--name={cluster.job_name}")
+    answer = _query("squeue", "--format=%i", f"--name={cluster.job_name}")
     if not answer.returncode:
         return bool(answer.stdout.strip())
     if if_unknown is None:
@@ -232,3 +242,70 @@ def _cause(job: Any) -> str:
         line.removeprefix(_ERROR_PREFIX) for line in lines if line.startswith(_ERROR_PREFIX)
     ]
     return f"{messages[-1] if messages else 'the job was ended from outside'} (see {log})"
+
+
+def _variable(option: str) -> str:
+    return "SBATCH_" + _VARIABLE_NAMES.get(option, option.upper())
+
+
+def with_gpu_request(given: Options, device: str) -> tuple[Options, str]:
+    """The options and the device of each job. A job that asks for a GPU must train on one."""
+    names = ("partition", *_RESOURCE_LISTS, *_GPU_COUNTS)
+    exported = {name: value for name in names if (value := os.environ.get(_variable(name)))}
+    options: dict[str, str | bool] = {**exported, **given}
+    if device == "cpu":
+        return options, device
+    requests = _gpu_requests(options)
+    if any(not re.search(r"(^|[:=])0$", request) for request in requests):
+        return options, "cuda"
+    if requests or options.get("gres") == "none":
+        if device == "cuda":
+            raise SpecError("device", "cpu or auto, since sbatch's options ask for no GPU", device)
+        return options, "cpu"
+    if device == "auto" and not _has_gpus(str(options.get("partition", ""))):
+        return options, device
+    others = [str(options["gres"])] if "gres" in options else []
+    return {**options, "gres": ",".join([*others, "gpu:1"])}, "cuda"
+
+
+def _gpu_requests(options: Options) -> list[str]:
+    listed = [item for name in _RESOURCE_LISTS for item in str(options.get(name, "")).split(",")]
+    counts = [str(options[name]) for name in _GPU_COUNTS if name in options]
+    return [*filter(_GPU_RESOURCE.match, listed), *counts]
+
+
+def _has_gpus(partitions: str) -> bool:
+    """Whether one of these partitions has any, or the default one if none is named."""
+    answer = _query("sinfo", "--format=%P %G")
+    if answer.returncode:
+        cause = " ".join(answer.stderr.split())
+        raise RunError(f"sinfo does not say which partitions have GPUs ({cause}): give --device")
+    return any(
+        any(map(_GPU_RESOURCE.match, resources.strip().split(",")))
+        and (name.rstrip("*") in partitions.split(",") if partitions else name.endswith("*"))
+        for name, _, resources in (row.partition(" ") for row in answer.stdout.splitlines())
+    )
+
+
+def _query(program: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run sinfo or squeue, without the filters that a user keeps in SINFO_* or SQUEUE_*."""
+    own = program.upper() + "_"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    command = [program, "--noheader", "--all", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+@contextlib.contextmanager
+def _submission_environment(options: Iterable[str] = ()) -> Iterator[None]:
+    """Hides the variables of the job that the caller is in, which would pin or kill a new one.
+
+    The user's SBATCH_* defaults stay, except those that would override one of `options`.
+    """
+    from submitit.helpers import clean_env
+
+    defaults = {name for name in os.environ if name.startswith("SBATCH_")}
+    names = defaults.difference(map(_variable, options)).union(_CLIENT_SETTINGS)
+    kept = {name: os.environ[name] for name in names if name in os.environ}
+    with clean_env():
+        os.environ.update(kept)
+        yield

@@ -17,7 +17,7 @@ from gridood.cli import main
 from gridood.errors import DataWarning
 from gridood.report.plans import runs_needed
 from gridood.runs import checkpoints
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.runs.results import read_result
 from gridood.studies.catalogue import all_plans
 from gridood.sweeps.local import Processes

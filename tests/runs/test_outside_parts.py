@@ -15,7 +15,7 @@ import gridood
 from gridood import parts
 from gridood.runs import registry
 from gridood.runs.folder import sweep_folder
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.tasks.analogy import Analogy
 
 PLUGIN = Path(__file__).parents[2] / "examples/noise_plugin.py"

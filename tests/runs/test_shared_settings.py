@@ -9,7 +9,7 @@ import pytest
 import gridood
 from gridood import parts
 from gridood.runs import registry
-from gridood.runs.plugins import load_plugins
+from gridood.runs.registry import load_plugins
 from gridood.runs.spec import stored_spec
 from gridood.tasks.analogy import Analogy
 from gridood.tasks.regions import Regions

@@ -10,7 +10,7 @@ import torch
 
 import gridood
 from gridood.errors import RunError, SpecError
-from gridood.sweeps import sbatch, slurm
+from gridood.sweeps import slurm
 
 SPEC = gridood.spec("analogy", budget="smoke")
 
@@ -49,20 +49,20 @@ def test_a_job_that_asks_for_a_gpu_must_train_on_one(
 ):
     for name, value in exported.items():
         monkeypatch.setenv(name, value)
-    found, found_device = sbatch.with_gpu_request(options, device)
+    found, found_device = slurm.with_gpu_request(options, device)
     assert (found.get("gres"), found_device) == (gres, trains_on)
 
 
 @pytest.mark.parametrize("options", [{"gres": "gpu:0"}, {"gres": "none"}, {"gpus": "0"}])
 def test_cuda_without_a_gpu_is_refused(options):
     with pytest.raises(SpecError, match="ask for no GPU"):
-        sbatch.with_gpu_request(options, "cuda")
+        slurm.with_gpu_request(options, "cuda")
 
 
 def test_auto_does_not_guess_when_sinfo_fails(sinfo):
     sinfo.returncode = 1
     with pytest.raises(RunError, match=r"\(no answer\): give --device"):
-        sbatch.with_gpu_request({}, "auto")
+        slurm.with_gpu_request({}, "auto")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gridood.errors import RunError
-from gridood.sweeps.workers import start_workers
+from gridood.sweeps.local import start_workers
 
 
 @pytest.mark.slow

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gridood.report.commands import command_of
 
 import gridood
 from gridood.cli import main
-from gridood.cli.sweep_flags import command_of
 from gridood.errors import DataError, RunError, SpecError, UnusedSettingWarning
 from gridood.parts import StoredProblems, TaskPart
 from gridood.runs.results import read_result

@@ -12,7 +12,7 @@ from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataError, RunError
 from gridood.runs.loading import ModelOrFolder, OpenedRun
-from gridood.runs.plugins import Plugins
+from gridood.runs.registry import Plugins
 from gridood.runs.study import study_of
 from gridood.studies.relations.bands import BandChoice
 from gridood.studies.relations.insides.selection import open_relations_run

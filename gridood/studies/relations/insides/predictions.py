@@ -11,7 +11,7 @@ from gridood.nn import ties
 from gridood.nn.model import Model
 from gridood.nn.readout import AnswerReadout
 from gridood.runs.loading import ModelOrFolder
-from gridood.runs.plugins import Plugins
+from gridood.runs.registry import Plugins
 from gridood.studies.relations.insides.maps import axis_names
 from gridood.studies.relations.insides.selection import Chunk, Rows, select
 from gridood.tasks.problems import Problems, term_names

@@ -18,7 +18,7 @@ from gridood.errors import DataError, RunError, SpecError
 from gridood.nn.model import Model
 from gridood.runs.api import with_test_settings
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
-from gridood.runs.plugins import Plugins
+from gridood.runs.registry import Plugins
 from gridood.studies.relations.evaluation import split_counts
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.study import Relations
