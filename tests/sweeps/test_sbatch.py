@@ -22,7 +22,7 @@ def sinfo(monkeypatch):
             monkeypatch.delenv(name)
     rows = "plain* (null)\nfast lscratch:800,gpu:h100:8(S:0-1)\nbig gpumem:80\n"
     answer = subprocess.CompletedProcess([], 0, rows, "no answer")
-    monkeypatch.setattr(sbatch, "query", lambda *_: answer)
+    monkeypatch.setattr(slurm, "_query", lambda *_: answer)
     return answer
 
 

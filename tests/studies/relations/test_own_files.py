@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gridood.report.commands import command_of
 
 import gridood
 from gridood.cli import main
 from gridood.errors import DataError, RunError, SpecError, UnusedSettingWarning
 from gridood.parts import StoredProblems, TaskPart
+from gridood.report.entries import command_of
 from gridood.runs.results import read_result
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
