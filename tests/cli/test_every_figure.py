@@ -86,6 +86,6 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(capsys, monkeypatch
     for path in here.rglob("weights.safetensors"):
         path.unlink()
     monkeypatch.setattr(ThisProcess, "run", lambda *_: pytest.fail("a run began"))
-    monkeypatch.setattr("gridood.studies.report.make_report", lambda *_: None)
+    monkeypatch.setattr("gridood.studies.reproduce.make_report", lambda *_: None)
     monkeypatch.setattr(reproduce, "print_report", lambda *_: None)
     assert main(COMMAND) == 0
