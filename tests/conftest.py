@@ -186,6 +186,12 @@ def _saved_runs_are_not_drawn(request, monkeypatch):
 
 
 @pytest.fixture
+def blank_pictures(monkeypatch):
+    """A page's figures are built, but not laid out or encoded, which is most of their cost."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
 def registry_restored():
     """Forgets the parts that a test registers, and the plugins that it loads."""
     from gridood.runs import registry

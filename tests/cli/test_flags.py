@@ -92,7 +92,9 @@ def test_help_groups_flags_by_part_with_ranges_and_the_chosen_defaults(capsys):
     assert entry(text, "--layers") == (
         "--layers INT The number of layers. For reasoner transformer. (from 1 to 64; default: 2)"
     )
-    assert "{dpp,none,tcn,dropout,l1," in text
+    assert entry(text, "--reasoner").endswith(
+        "{lstm,transformer,mlp,linear} (default: transformer)"
+    )
     assert "An LSTM of one layer." in text
     assert entry(help_of(capsys, "run --budget paper"), "--hidden-size").endswith("default: 512)")
     assert "--foils" in help_of(capsys, "evaluate")
@@ -164,6 +166,7 @@ def test_help_errors_progress_and_tables_suit_any_encoding(plugin, encoding):
     assert all(words in text for words in ("\\u2603", "got '\\u03bb'", "region K", "In \\u03bb: "))
 
 
+@pytest.mark.slow
 def test_the_first_help_needs_no_torch_and_a_command_imports_no_other():
     program = """
 import contextlib, sys

@@ -34,20 +34,15 @@ RATES, TUNING, ERRORS = (
 pytestmark = pytest.mark.filterwarnings("ignore::gridood.UnusedSettingWarning")
 
 
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-
-
 def trained(task="analogy", out=None, **settings):
     return gridood.run(gridood.spec(task, **TINY | settings), out, "cpu", progress=False)[0]
 
 
-def exhibits(run, problems=40):
+def shown(run, problems=40):
     opened = open_run(run, "cpu")
     return {
-        shown.title: shown
-        for shown in presenter_of(opened.result).sections(opened, problems, silent)
+        section.title: section
+        for section in presenter_of(opened.result).sections(opened, problems, silent)
     }
 
 
@@ -64,7 +59,7 @@ def sections(page):
     return {part.findtext("h2"): part for part in tree.close().iter("section")}
 
 
-def test_a_page_replaces_only_the_unedited_page_of_its_own_run(tmp_path, no_plots):
+def test_a_page_replaces_only_the_unedited_page_of_its_own_run(tmp_path, blank_pictures):
     def written(run, name, problems=5):
         return gridood.inspect(run, tmp_path / name, problems=problems, device="cpu").name
 
@@ -105,7 +100,7 @@ def test_a_wrong_flag_is_named(flags, capsys):
 
 def test_the_maps_show_the_models_own_rates_and_errors():
     model = trained(region_size=12, dimensions=3)
-    found, gates = exhibits(model), gridood.gates(model)
+    found, gates = shown(model), gridood.gates(model)
     (band,), tile = gates.chosen, found[RATES].items[0].tiles[0]
     cell = int(gates.values[band].argmax())
     assert tile.label == f"band {band}, cell {band * 9 + cell}"
@@ -136,7 +131,7 @@ def test_bins_put_values_where_they_are_and_tell_tuning_from_noise():
     ],
 )
 def test_each_part_is_shown_or_its_absence_explained(name, absent):
-    found = exhibits(RELEASED / name, 10)
+    found = shown(RELEASED / name, 10)
     for title, words in absent.items():
         assert (words in found[title].caption, found[title].items) == (True, ())
     for title in {RATES, TUNING, ERRORS} - absent.keys():
@@ -145,7 +140,7 @@ def test_each_part_is_shown_or_its_absence_explained(name, absent):
         assert all(tile.values.isfinite().any() for each in galleries for tile in each.tiles)
 
 
-@pytest.mark.usefixtures("no_plots")
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_run_on_floats_far_away_with_a_file_that_moves(tmp_path):
     a, b, c = np.random.default_rng(0).uniform(0, 1, (3, 100)) + 50_000
     table = pandas.DataFrame({"a_x": a, "b_x": b, "c_x": c, "d_x": c + b - a})
@@ -163,21 +158,21 @@ def test_a_run_on_floats_far_away_with_a_file_that_moves(tmp_path):
     assert heads == ["layer", "head", "CLS", "A", "B", "C", "choice"]
 
     files[1].unlink()
-    found = exhibits(tmp_path / "run")
+    found = shown(tmp_path / "run")
     assert found[ERRORS].items[0].tiles[-1].label == "near"
     assert "<b>$far$ & wide.csv" in found[ERRORS].items[-1]
     assert len(gridood.predictions(tmp_path / "run", "near")) == 100
     files[0].write_text(files[2].read_text())
-    found = exhibits(tmp_path / "run")
+    found = shown(tmp_path / "run")
     assert [tile.label for tile in found[ERRORS].items[0].tiles] == ["near"]
     assert "own.csv no longer holds" in found[ERRORS].items[1]
     assert len(gridood.predictions(tmp_path / "run", file=files[2])) == 100
     files[2].unlink()
-    found = exhibits(tmp_path / "run")
+    found = shown(tmp_path / "run")
     assert ("own.csv" in found[ERRORS].caption, len(found[RATES].items)) == (True, 1)
 
 
-@pytest.mark.usefixtures("no_plots")
+@pytest.mark.usefixtures("blank_pictures")
 @pytest.mark.filterwarnings("ignore:.*(the groups of|does not cover|unvisited)")
 def test_a_table_keeps_its_names_its_gaps_and_its_cells_after_it_has_gone(tmp_path):
     rates = np.random.default_rng(0).uniform(size=(12, 12, 5))
@@ -192,7 +187,7 @@ def test_a_table_keeps_its_names_its_gaps_and_its_cells_after_it_has_gone(tmp_pa
     frame = gridood.gates(tmp_path / "run").to_frame()
     assert (sorted(frame.cell), frame.gate.notna().all()) == ([0, 1, 2, 3, 4], True)
     assert gridood.gates(tmp_path / "run", refit=True).to_frame().equals(frame)
-    found = exhibits(tmp_path / "run")
+    found = shown(tmp_path / "run")
     assert found[ERRORS].items
     tiles = found[RATES].items[0].tiles
     assert len(tiles) == 5
@@ -204,7 +199,7 @@ def test_a_table_keeps_its_names_its_gaps_and_its_cells_after_it_has_gone(tmp_pa
 
 def test_the_attributes_of_raven_are_pooled_as_lines():
     small = {"budget": "smoke", "steps": 2, "gate_steps": 5, "test_problems": 4, "ranges": "100"}
-    found = exhibits(gridood.run(gridood.spec("raven", **small), device="cpu", progress=False)[0])
+    found = shown(gridood.run(gridood.spec("raven", **small), device="cpu", progress=False)[0])
     assert "by the answer's position" in found[TUNING].items[-1].heading
     assert found[TUNING].items[-1].tiles[0].values.dim() == 1
     assert [tile.label for tile in found[ERRORS].items[0].tiles][-1] == "range 100"
@@ -212,7 +207,7 @@ def test_the_attributes_of_raven_are_pooled_as_lines():
 
 def test_a_run_without_weights_shows_what_it_can(tmp_path):
     shutil.copy(RELEASED / "dpp/result.json", tmp_path)
-    found = exhibits(tmp_path)
+    found = shown(tmp_path)
     assert found["The gates"].items
     assert found[RATES].caption == "This is left out: the run has no weights.safetensors."
 
@@ -222,8 +217,8 @@ def test_a_binding_run_shows_its_units_and_errors():
         (ROOT / "results/runs").glob("binding-leabra-*"),
         key=lambda f: "examples" not in (f / "result.json").read_text(),
     )
-    found = exhibits(run)
+    found = shown(run)
     assert any("most conjunctive" in panel.get_title() for panel in found[TUNING].items[0].axes)
     (table,) = (item for item in found[ERRORS].items if isinstance(item, Table))
     assert {"what", "where"} < {row[0] for row in table.rows}
-    assert "too few training items" in exhibits(RELEASED / "leabra")[TUNING].caption
+    assert "too few training items" in shown(RELEASED / "leabra")[TUNING].caption

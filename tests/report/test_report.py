@@ -51,6 +51,7 @@ def report():
         return Path("report.html").read_text(encoding="utf-8"), list(csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_seeds_are_pooled_and_whatever_varies_is_named():
     for seed, value in enumerate((0.2, 0.4)):
         store(f"lstm{seed}", made_up(MINE.replace(seed=seed), value))
@@ -66,6 +67,7 @@ def test_seeds_are_pooled_and_whatever_varies_is_named():
     }
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
     specs = [gridood.spec("analogy", budget=budget) for budget in ("smoke", "paper")]
     for spec in specs:
@@ -80,6 +82,7 @@ def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
 
 
 @pytest.mark.parametrize(("seeds", "chosen"), [(2, "smoke"), (1, "paper")])
+@pytest.mark.usefixtures("blank_pictures")
 def test_the_budget_with_most_runs_is_reported_or_else_the_larger(seeds, chosen):
     store("paper", made_up(MINE.replace(budget="paper")))
     for seed in range(seeds):
@@ -102,6 +105,7 @@ def test_the_overlay_shows_each_conditions_mean_and_keeps_its_label_as_text():
     assert png(figure)  # As formulas, these would not parse.
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_equal_runs_are_named_and_one_with_scores_is_kept(capsys):
     store("a", made_up(MINE, 0.1))
     store("b", made_up(MINE, 0.2))
@@ -128,6 +132,7 @@ def test_links_are_followed_once_and_those_that_cannot_be_are_named(tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_run_with_an_unregistered_part_says_how_to_register_it(capsys, registry_restored):
     plugin = str(Path(__file__).parents[2] / "examples/noise_plugin.py")
     config = MINE.config | {"method": "noise", "noise_level": 0.3}
@@ -138,6 +143,7 @@ def test_a_run_with_an_unregistered_part_says_how_to_register_it(capsys, registr
     assert main(["report", ".", "--plugin", plugin]) == 0
 
 
+@pytest.mark.slow
 def test_a_users_files_are_kept_and_the_reports_own_are_replaced(capsys):
     for seed in range(2):
         store(f"run{seed}", made_up(MINE.replace(seed=seed)))
@@ -160,6 +166,7 @@ def test_a_users_files_are_kept_and_the_reports_own_are_replaced(capsys):
     assert {path.name for path in Path().iterdir() if path.is_file()} == {*theirs, *ours}
 
 
+@pytest.mark.slow
 def test_awkward_names_and_values_stay_text_on_one_line(capsys):
     for name in AWKWARD:
         store(name, made_up(gridood.spec("analogy", budget="smoke", data=name)))
@@ -171,6 +178,7 @@ def test_awkward_names_and_values_stay_text_on_one_line(capsys):
     assert "data=caf\\xe9 (under-trained): validation 50.0%" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_edited_file_of_a_report_is_kept_and_an_unedited_one_is_replaced():
     for seed in range(2):
         store(f"run{seed}", made_up(MINE.replace(seed=seed)))
@@ -200,6 +208,7 @@ def test_writers_that_want_one_name_at_once_each_get_a_whole_file():
     assert [Path(name).read_bytes() for name in names] == [b"%d" % n * 10**5 for n in range(8)]
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_no_cell_of_the_csv_is_a_formula_and_numbers_stay_numbers():
     names = ["=1+2", "@SUM(A1)", "+A1", "-A1", " =1"]
     for place, name in enumerate(names):

@@ -87,7 +87,7 @@ def test_a_test_that_never_leaves_the_training_range_gets_no_mean_under_its_plai
 def test_every_summary_flags_a_line_that_kept_a_fifth_of_the_error(trained, is_flagged, capsys):
     result = made_up(ANALOGY, trained=trained)
     curve, sweep = Curve("a", (result,)), SweepResult((), {}, {ANALOGY: result})
-    print_result(result)
+    print_result(result, None)
     shown = [
         repr(result),
         result._repr_html_(),
@@ -123,6 +123,7 @@ def test_the_blind_rule_is_at_chance_unless_the_foils_form_a_pattern():
     assert found == pytest.approx([1 / 7, 1 / 7, 0.32], abs=0.025)
 
 
+@pytest.mark.slow
 def test_lattice_and_relation_foils_have_their_blind_baseline_beside_the_score(capsys):
     small = {"budget": "smoke", "steps": 1, "hidden_size": 2, "method": "fixed-band"}
     spec = ANALOGY.replace(**small, regions=1, scale="9", foils="all")
@@ -142,7 +143,7 @@ def test_lattice_and_relation_foils_have_their_blind_baseline_beside_the_score(c
         assert (rows["translation/lattice"], rows["translation/near"]) == (f"{value:.2%}", "")
         assert mean_scores(curve)["translation/lattice (blind)"].mean == value
         assert next(r["value"] for r in csv_rows(curve) if "blind" in r["metric"]) == str(value)
-    print_result(result)
+    print_result(result, None)
     assert f"{value:.2%}" in capsys.readouterr().out
     trend = draw_trend("", "steps", {"a": {1: curve, 2: curve}})
     for figure in (result.plot(), draw_overlay("", [curve]), trend):

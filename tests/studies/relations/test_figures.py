@@ -68,6 +68,7 @@ def test_figures_share_their_runs():
     assert len(runs_needed([FIGURE_3, plans["16"]])) == 3 * 6 + 2
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_figure_depends_on_its_budget_and_recipe_and_not_on_the_folder(tmp_path, capsys):
     store(tmp_path / "stray", made_up(gridood.spec("analogy"), 0.9, 0.97))
     reproduce = ["reproduce", "3", "--out", str(tmp_path), "--dry-run"]
@@ -174,6 +175,7 @@ def test_the_plot_shows_mean_sem_chance_and_the_methods_colour():
     assert set(panel.lines[-1].get_ydata()) == {1 / 7}
 
 
+@pytest.mark.usefixtures("blank_pictures")
 def test_a_report_needs_only_result_files_and_keeps_text_as_text(tmp_path, capsys):
     first, second = figure_plans("quick")["4"].lines
     for seed in range(3):
