@@ -3,6 +3,7 @@
 from gridood.ops import reference
 from gridood.ops.blocks import diagonal_blocks, pad_blocks, pad_gates
 from gridood.ops.encoder import encoder_layer
+from gridood.ops.greedy_map import Selection, greedy_map, greedy_map_ex
 from gridood.ops.greedy_select import greedy_select
 from gridood.ops.grid import grid_code, grid_phase_table, grid_tokens
 from gridood.ops.leabra import Settled, kwta_settle, leabra_update
@@ -15,7 +16,6 @@ from gridood.ops.logdet import (
 )
 from gridood.ops.lstm import lstm_step
 from gridood.ops.native import Backend, ReferenceFallbackWarning, backend, backends
-from gridood.ops.selection import Selection, greedy_map, greedy_map_ex
 
 __all__ = [
     "Backend",

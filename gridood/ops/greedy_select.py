@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks, reference, usage
+from gridood.ops.greedy_map import Selection
 from gridood.ops.registry import declare, register
-from gridood.ops.selection import Selection
 from gridood.profiling import marked
 
 _ARGUMENTS = (
