@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> None:
     _check(parser, flags, task)
     with show_progress() as progress, draft_of(flags.out, flags.overwrite) as draft:
         task.write_file(draft, split, flags.count, not flags.no_choices, progress)
-    say(f"Wrote {flags.count:,} {flags.task} problem(s) of {_spelt(split)} to {flags.out}")
+    say(f"Wrote {flags.count:,} {flags.task} problem(s) of {_name_of(split)} to {flags.out}")
 
 
 def _settings(part: type[TaskPart]) -> list[str]:
@@ -73,13 +73,13 @@ def _task(
 
 
 def _split(parser: parsing.Parser, task: Task, text: str) -> Split:
-    splits = {_spelt(split): split for split in (TRAIN, VALIDATION, *task.test_splits)}
+    splits = {_name_of(split): split for split in (TRAIN, VALIDATION, *task.test_splits)}
     if len({split.foils for split in task.test_splits}) == 1:
-        splits |= {_spelt(Split(split.kind, split.k)): split for split in task.test_splits}
+        splits |= {_name_of(Split(split.kind, split.k)): split for split in task.test_splits}
     if text not in splits:
         kinds: dict[str, list[str]] = {}
         for split in (TRAIN, VALIDATION, *task.test_splits):
-            kinds.setdefault(split.name, []).append(_spelt(split))
+            kinds.setdefault(split.name, []).append(_name_of(split))
         spans = (_listed(names) for names in kinds.values())
         parser.error(f"--split: expected one of {', '.join(spans)}, got {text!r}")
     return splits[text]
@@ -92,7 +92,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names)
 
 
-def _spelt(split: Split) -> str:
+def _name_of(split: Split) -> str:
     return split.name if split.k is None else f"{split.name}:{split.k}"
 
 

@@ -32,10 +32,10 @@ class FileRows:
                 torch.zeros_like(rows) if stored.operation is None else stored.operation[rows]
             )
             self._place = torch.empty_like(rows)
-            marks = fingerprints(stored.answers, box)[rows]
+            hashes = fingerprints(stored.answers, box)[rows]
             for number in range(int(self._ring.max()) + 1):
                 own = self._ring == number
-                ring, self._place[own] = _Ring.of(rows[own], marks[own], choices)
+                ring, self._place[own] = _Ring.of(rows[own], hashes[own], choices)
                 self._rings.append(ring)
 
     def __len__(self) -> int:
@@ -119,9 +119,9 @@ class _Ring:
     commonest: float = 0
 
     @classmethod
-    def of(cls, rows: Tensor, marks: Tensor, choices: int) -> tuple["_Ring", Tensor]:
+    def of(cls, rows: Tensor, hashes: Tensor, choices: int) -> tuple["_Ring", Tensor]:
         """The ring of rows whose answers have these fingerprints, and each row's place on it."""
-        ranked, order = marks.sort(stable=True)
+        ranked, order = hashes.sort(stable=True)
         _, which, counts = ranked.unique_consecutive(return_inverse=True, return_counts=True)
         places, gap = torch.empty_like(order), int(counts.max()) if len(rows) else 0
         if gap * choices <= len(rows):
@@ -129,7 +129,8 @@ class _Ring:
             return cls(rows[order], gap), places
         # No distinct foils could hide the commonest answer. Each answer then stands once.
         places[order] = which
-        return cls(rows[order[counts.cumsum(0) - counts]], 1, gap / len(rows) * (gap > 1)), places
+        commonest = gap / len(rows) if gap > 1 else 0
+        return cls(rows[order[counts.cumsum(0) - counts]], 1, commonest), places
 
 
 def _apart(own: Tensor, words: Tensor, correct: Tensor, length: int, gap: int) -> Tensor:
@@ -164,13 +165,13 @@ def box_of(stored: StoredProblems, float_size: int = 100) -> Box:
 
 def fingerprints(points: Tensor, box: Box, operation: Tensor | None = None) -> Tensor:
     """A number (N,) for each row of points (N, ..., D), which is the same where the rows are."""
-    marks = []
+    hashes = []
     for block in blocks_of(points):
         exact = block.double() - torch.tensor(box.low, dtype=torch.float64)
         if box.floats:
             exact = (exact / (max(box.spans) * _GRAIN)).round()
-        marks.append(hash_rows(_KEY, (exact + 0.0).flatten(1).contiguous().view(torch.int64)))
-    return torch.cat(marks) if operation is None else torch.cat(marks) ^ operation
+        hashes.append(hash_rows(_KEY, (exact + 0.0).flatten(1).contiguous().view(torch.int64)))
+    return torch.cat(hashes) if operation is None else torch.cat(hashes) ^ operation
 
 
 def sample_of(stored: StoredProblems, rows: Tensor | None = None, most: int = 4096) -> Problems:

@@ -48,7 +48,7 @@ def on_unfitted_result(spec: RelationsSpec) -> list[str]:
     part = spec.parts.task
     if not part.data or part.fitted or not part.fits_region:
         return []
-    overlap = ", and its scale tests overlap that region" * ("scale" in part.build().kinds)
+    overlap = ", and its scale tests overlap that region" if "scale" in part.build().kinds else ""
     return [
         f"this run was stored by an earlier gridood, which took the training region to be 0 to "
         f"{spec.region_size - 1} wherever the points of {part.data} lie{overlap}. Train it again, "
@@ -166,24 +166,24 @@ def _on_foils(rows: FileRows) -> Iterator[str]:
 
 def _repeated(spec: RelationsSpec, trained: Task, rows: FileRows, grain: Box) -> float:
     """The share of these problems whose context is that of a training problem."""
-    marks = torch.cat(list(_marks(rows, grain)))
-    distinct, counts = marks.unique(return_counts=True)
+    hashes = torch.cat(list(_hashes(rows, grain)))
+    distinct, counts = hashes.unique(return_counts=True)
     seen = torch.zeros_like(distinct, dtype=torch.bool)
-    for block in _trained_marks(spec, trained, grain):
+    for block in _trained_hashes(spec, trained, grain):
         places = torch.searchsorted(distinct, block).clamp(max=len(distinct) - 1)
         seen[places[distinct[places] == block]] = True
-    return int(counts[seen].sum()) / len(marks)
+    return int(counts[seen].sum()) / len(hashes)
 
 
-def _marks(rows: FileRows, grain: Box) -> Iterator[Tensor]:
+def _hashes(rows: FileRows, grain: Box) -> Iterator[Tensor]:
     context, operation = rows.stored.context, rows.stored.operation
     for block in blocks_of(rows.rows):
         yield fingerprints(context[block], grain, None if operation is None else operation[block])
 
 
-def _trained_marks(spec: RelationsSpec, trained: Task, grain: Box) -> Iterator[Tensor]:
+def _trained_hashes(spec: RelationsSpec, trained: Task, grain: Box) -> Iterator[Tensor]:
     if isinstance(trained, FileTask):
-        yield from _marks(trained.train, grain)
+        yield from _hashes(trained.train, grain)
         return
     for start in range(0, spec.train_problems, _GENERATED_AT_ONCE):
         indices = torch.arange(start, min(start + _GENERATED_AT_ONCE, spec.train_problems))
@@ -218,8 +218,8 @@ def _listed(splits: list[Split]) -> str:
     return f"{first.name} {first.k or ''}".rstrip() + (f" to {last.k}" if last != first else "")
 
 
-def _mean(marks: Tensor) -> float:
-    return int(marks.sum()) / len(marks)
+def _mean(truths: Tensor) -> float:
+    return int(truths.sum()) / len(truths)
 
 
 def _percent(share: float) -> str:
