@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from gridood.ops import checks, reference, usage
-from gridood.ops.autograd import Rule, below_autograd, rule_from_reference
+from gridood.ops.autograd import Rule, below_autograd, has_memory, rule_from_reference
 from gridood.ops.eager import CPU_LOADED, is_eager
-from gridood.ops.recompute import has_memory
 from gridood.ops.registry import declare, register
 from gridood.profiling import marked
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from gridood.ops import usage
+from gridood.ops.autograd import has_memory, recomputed_gradients
 from gridood.ops.lstm_plain import States, by_step, plain_lstm
-from gridood.ops.recompute import has_memory, recomputed_gradients
 from gridood.ops.registry import declare
 from gridood.profiling import marked
 

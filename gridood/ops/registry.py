@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from gridood.ops import native
-from gridood.ops.autocast import autocast_kernel
 from gridood.ops.autograd import Rule, autograd_kernel
 from gridood.ops.memory import redispatch
+from gridood.ops.torch_internals import without_autocast
 
 _library = torch.library.Library("gridood", "DEF")
 _BACKEND_SELECT = torch.DispatchKey.BackendSelect
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def declare(schema: str) -> Any:
@@ -52,4 +53,18 @@ def register(
     torch.library.register_vmap(op, vmap, lib=_library)
     if autocast_to_float32:
         for key in ("AutocastCPU", "AutocastCUDA"):
-            _library.impl(op, autocast_kernel(op), key)
+            _library.impl(op, _autocast_kernel(op), key)
+
+
+def _autocast_kernel(op: Any) -> Callable[..., Any]:
+    """Under autocast, the ops on kernels widen half-precision inputs, as torch's Cholesky does."""
+
+    def widened(*args: Any) -> Any:
+        with without_autocast():
+            return op(*(arg.float() if _is_half(arg) else arg for arg in args))
+
+    return widened
+
+
+def _is_half(arg: Any) -> bool:
+    return isinstance(arg, Tensor) and arg.dtype in _HALVES

@@ -150,19 +150,21 @@ class Task(ABC):
         if split.foils == UNIFORM:
             return problems
         key = stream_key(self.seed, split.name, split.k, "foils") // 2
-        given = key, indices, problems.answers, problems.choices.shape[1]
+        answers, count = problems.answers, problems.choices.shape[1]
         if split.foils == foils.NEAR and self.fitted and self.fitted.floats:
-            origin = torch.zeros_like(problems.answers, dtype=torch.int64)
-            steps, correct = foils.near_choices(key, indices, origin, given[-1])
-            choices = problems.answers[:, None] + steps.double() * self.fitted.step
+            origin = torch.zeros_like(answers, dtype=torch.int64)
+            steps, correct = foils.near_choices(key, indices, origin, count)
+            choices = answers[:, None] + steps.double() * self.fitted.step
         elif split.foils == foils.NEAR:
-            choices, correct = foils.near_choices(*given)
+            choices, correct = foils.near_choices(key, indices, answers, count)
         elif split.foils == foils.LATTICE:
             periods = indices.new_tensor(self.regions.periods, dtype=torch.float64)
-            choices, correct = foils.lattice_choices(*given, periods)
+            choices, correct = foils.lattice_choices(key, indices, answers, count, periods)
         else:
             wrong = self.wrong_answers(problems)
-            choices, correct = foils.relation_choices(*given, wrong, MAX_COORDINATE)
+            choices, correct = foils.relation_choices(
+                key, indices, answers, count, wrong, MAX_COORDINATE
+            )
         return replace(problems, choices=choices, correct=correct)
 
     def bounds(self, split: Split) -> tuple[int, int]:

@@ -191,4 +191,4 @@ def _puzzle(entry: _Entry) -> _Puzzle:
 @functools.lru_cache(maxsize=8)
 def _panels_of(names: tuple[str, ...]) -> TypeAdapter[dict[str, BaseModel]]:
     fields: dict[str, Any] = dict.fromkeys(names, (_Whole, ...))
-    return TypeAdapter(dict[str, create_model("Panel", **fields)])  # type: ignore[misc]
+    return TypeAdapter(dict[str, create_model("Panel", **fields)])  # type: ignore[misc, arg-type]

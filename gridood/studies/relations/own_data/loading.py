@@ -1,4 +1,4 @@
-"""Runs that train on a file of problems, or are tested on some."""
+"""Reads a run's files, and gives the run the settings that they decide, such as its region."""
 
 import warnings
 from collections.abc import Collection
@@ -10,7 +10,6 @@ import torch
 from gridood.errors import DataError, UnusedSettingWarning
 from gridood.runs.settings import hidden_settings
 from gridood.studies.relations.own_data.file_foils import FileRows, box_of, sample_of
-from gridood.studies.relations.own_data.region_fit import region_settings
 from gridood.studies.relations.own_data.stand_ins import (
     FileTask,
     TestedOnFiles,
@@ -19,12 +18,16 @@ from gridood.studies.relations.own_data.stand_ins import (
     split_sizes,
 )
 from gridood.studies.relations.spec import RelationsSpec
+from gridood.studies.relations.tasks import MAX_REGION_SIZE
 from gridood.tasks.files import digest
 from gridood.tasks.problems import StoredProblems
 from gridood.tasks.regions import Box
 from gridood.tasks.task import Task
 
 _EXACT_IN_FLOAT64 = 2**53
+# Points match a region from the origin if they span this much of it on every axis.
+_FILLED = 0.75
+_LEAST_SIZE = 3
 
 
 def with_data(spec: RelationsSpec, may_lose: Collection[str] = ()) -> tuple[RelationsSpec, Task]:
@@ -119,10 +122,65 @@ def _with_training_file(spec: RelationsSpec, stored: StoredProblems, found: str)
         return spec
     points = _box(spec.data, stored)
     _refuse_floats(spec, spec.data, points)
-    spec = _decided(spec, region_settings(spec, points))
+    spec = _decided(spec, _region_settings(spec, points))
     spec.parts.task.check()
     doubts = spec.parts.task.build().doubts(sample_of(stored))
     return spec.replace(unsuited_tests=[kind for kind in doubts if kind])
+
+
+def _region_settings(spec: RelationsSpec, points: Box) -> dict[str, Any]:
+    """The fitted region, and the ladder that suits it unless the run names one."""
+    asked = spec.region_size
+    if (extent := spec.parts.code.on_meta_device.extent) is not None:
+        box = _from_origin(spec, points, extent)
+    elif _fills(points, asked):
+        box = _cube(points, asked)
+    else:
+        size = min(max(points.size, _LEAST_SIZE), MAX_REGION_SIZE)
+        box = (
+            _cube(points, size)
+            if _fills(points, size)
+            else Box(points.low, points.high, size, points.floats)
+        )
+
+    is_as_asked = _FILLED * asked <= box.side <= asked * (1.02 if box.floats else 1)
+    if "region_size" in spec.given and not is_as_asked:
+        message = (
+            f"region_size {asked} does not match {spec.data}, whose points lie in {points}, "
+            "so the training region is fitted to those"
+        )
+        warnings.warn(message, UnusedSettingWarning, stacklevel=3)
+    changes: dict[str, Any] = {"region_low": box.low, "region_high": box.high}
+    changes |= {"region_size": box.size, "float_points": box.floats}
+    # A region that is just as it was asked for has the ladder that generated problems would.
+    is_plain = (
+        not box.floats
+        and box.side == asked
+        and (asked == spec.declared_defaults()["region_size"] or _fills(points, asked))
+    )
+    if "ladder" in spec.settings and "ladder" not in spec.given and not is_plain:
+        changes["ladder"] = "fit"
+    return changes
+
+
+def _fills(points: Box, size: int) -> bool:
+    inside = not points.floats and min(points.low) >= 0 and max(points.high) < size
+    return inside and min(points.spans) + 1 >= _FILLED * size
+
+
+def _cube(points: Box, size: int) -> Box:
+    return Box((0,) * len(points.low), (size - 1,) * len(points.low), size)
+
+
+def _from_origin(spec: RelationsSpec, points: Box, extent: int) -> Box:
+    """A bounded code is a table that begins at the origin, so the region must too."""
+    low, high, size = int(min(points.low)), int(max(points.high)), spec.region_size
+    if low < 0 or high >= size:
+        raise DataError(
+            f"{spec.data}: code {spec.code} ends at {extent - 1}, so it needs training points "
+            f"from 0 to {size - 1}, got {low} to {high}"
+        )
+    return _cube(points, size if high + 1 >= _FILLED * size else max(high + 1, _LEAST_SIZE))
 
 
 def _decided(spec: RelationsSpec, values: dict[str, Any]) -> RelationsSpec:
