@@ -1,30 +1,12 @@
 """Checks of the arguments that the codes share."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
-
-def integer(name: str, value: Any) -> int:
-    """A Python, NumPy or torch integer as an int. A bool is a mistake."""
-    if isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
-        raise TypeError(f"{name}: expected an integer, got {value!r}")
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name}: expected an integer, got {value!r}") from None
-
-
-def count(name: str, value: Any) -> int:
-    try:
-        if (checked := integer(name, value)) > 0:
-            return checked
-    except TypeError:
-        pass
-    raise ValueError(f"{name}: expected a positive integer, got {value!r}")
+from gridood.ops.checks import whole_number
 
 
 def length(name: str, value: Any) -> float:
@@ -34,7 +16,7 @@ def length(name: str, value: Any) -> float:
 
 
 def generator(seed: Any) -> torch.Generator:
-    return torch.Generator().manual_seed(integer("seed", seed))
+    return torch.Generator().manual_seed(whole_number("seed", seed))
 
 
 def orientations(angles: float | Sequence[float], band_count: int) -> list[float]:
@@ -54,7 +36,7 @@ def bands(chosen: Iterable[int] | None, band_count: int) -> list[int]:
     try:
         given: list[Any] = [band.tolist() if hasattr(band, "tolist") else band for band in chosen]
         is_mask = bool(given) and all(isinstance(band, bool) for band in given)
-        kept = given if is_mask else [integer("bands", band) for band in given]
+        kept = given if is_mask else [whole_number("bands", band) for band in given]
     except TypeError:
         raise TypeError(f"bands: expected a list of integers or a mask, got {chosen!r}") from None
     if is_mask:

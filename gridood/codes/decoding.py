@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from gridood import ops
-from gridood.codes import arguments, lattices
+from gridood.codes import lattices
 from gridood.codes.grid import GridCode
+from gridood.ops.checks import whole_number
 from gridood.ops.reach import reach_of
 
 # A band's blur is the root mean square of its phase across a box, in radians.
@@ -80,7 +81,7 @@ def decode(
             f"rates: expected shape (..., {code.out_features}), got {tuple(rates.shape)}"
         )
     if beam_width is not None:
-        beam_width = arguments.count("beam_width", beam_width)
+        beam_width = whole_number("beam_width", beam_width, least=1)
 
     search = _Search(code, rates.device, low, high, beam_width)
     rows = rates.reshape(-1, code.out_features)

@@ -12,6 +12,7 @@ from gridood import ops
 from gridood.codes import arguments, ladders, lattices, spanning
 from gridood.codes.float64 import Float64Code, trusted_turns
 from gridood.ops import grid_onnx
+from gridood.ops.checks import whole_number
 from gridood.ops.grid import grid_code_in_reach
 from gridood.ops.native import has_kernel
 
@@ -81,10 +82,10 @@ class GridCode(Float64Code):
         )
         if not learned <= set(LEARNABLE):
             raise ValueError(f"learn: expected any of {', '.join(LEARNABLE)}, got {learn!r}")
-        dimensions = arguments.count("dimensions", dimensions)
-        cells = arguments.count("phases_per_axis", phases_per_axis) ** dimensions
+        dimensions = whole_number("dimensions", dimensions, least=1)
+        cells = whole_number("phases_per_axis", phases_per_axis, least=1) ** dimensions
         if phase_count is not None:
-            cells = arguments.count("phase_count", phase_count)
+            cells = whole_number("phase_count", phase_count, least=1)
         if dimensions == 1 and ("orientations" in learned or any(angles)):
             raise ValueError("orientations: a code in one dimension has none")
 
@@ -159,11 +160,11 @@ class GridCode(Float64Code):
             raise ValueError(
                 f"max_period: expected at least min_period, {min_period}, got {max_period}"
             )
-        width = arguments.count("out_features", out_features)
-        dimensions = arguments.count("dimensions", dimensions)
+        width = whole_number("out_features", out_features, least=1)
+        dimensions = whole_number("dimensions", dimensions, least=1)
         if phase_count is None:
             phase_count = spanning.default_cells(width, dimensions)
-        cells = arguments.count("phase_count", phase_count)
+        cells = whole_number("phase_count", phase_count, least=1)
         if width % cells:
             raise ValueError(f"phase_count: expected a divisor of the width, {width}, got {cells}")
         generator = arguments.generator(seed)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from gridood.codes import arguments
+from gridood.ops.checks import whole_number
 
 # The frequencies of each named ladder, in cycles per unit length.
 PRESETS: dict[str, tuple[float, ...]] = {
@@ -16,8 +17,7 @@ _PAPER_REGION = 100
 
 def preset_ladder(name: str, count: int) -> tuple[float, ...]:
     """Return the first `count` frequencies of a preset. Past its end, each is √2 times the last."""
-    if arguments.integer("count", count) < 0:
-        raise ValueError(f"count: expected 0 or more, got {count}")
+    count = whole_number("count", count, least=0)
     ladder = PRESETS[name]
     beyond = (ladder[-1] * 2 ** (step / 2) for step in range(1, count - len(ladder) + 1))
     return (*ladder[:count], *beyond)
@@ -29,7 +29,7 @@ def fitting_ladder(region_size: float, count: int = 9) -> tuple[float, ...]:
     The finest band repeats as often in that region as the paper's finest does in its own.
     """
     region_size = arguments.length("region_size", region_size)
-    count = arguments.count("count", count)
+    count = whole_number("count", count, least=1)
     finest = PRESETS["paper"][-1] * _PAPER_REGION / region_size
     return tuple(finest / 2 ** (step / 2) for step in reversed(range(count)))
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from gridood import dpp, ops
-from gridood.codes import arguments
 from gridood.codes.base import Code
 from gridood.codes.grid import GridCode
+from gridood.ops.checks import whole_number
 
 _ASCENT_STEPS, _ASCENT_LOCATIONS = 150, 512
 _PLACES_PER_AXIS, _POWER_STEPS, _SPECTRUM_SIZE = 64, 300, 512
@@ -36,7 +36,7 @@ class _FittedCode(GridCode):
             dimensions=dimensions,
             dtype=torch.get_default_dtype(),
         )
-        self.seed = arguments.integer("seed", seed)
+        self.seed = whole_number("seed", seed)
         self.side = side  # of the training region, unless that is whole numbers from the origin
 
     def adopt(self, whole: Code) -> None:

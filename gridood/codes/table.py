@@ -14,6 +14,7 @@ from gridood.codes import arguments
 from gridood.codes.base import Code
 from gridood.codes.locations import Locations
 from gridood.codes.rate_table import RateTable, checked_table, point_text, refuse_too_many
+from gridood.ops.checks import whole_number
 
 Scaling = Literal["none", "table", "group", "cell"]
 # By scaling: the axes of the rates (F, L, P) over which a peak is taken.
@@ -72,7 +73,9 @@ class TableCode(Code):
         if reach is not None and not 0 <= reach < math.inf:
             raise ValueError(f"reach: expected a finite distance of 0 or more, got {reach!r}")
         self.unit, self.scaling, self._reach = arguments.length("unit", unit), scaling, reach
-        self.group_size = None if group_size is None else arguments.count("group_size", group_size)
+        self.group_size = (
+            None if group_size is None else whole_number("group_size", group_size, least=1)
+        )
         self._arrange(checked_table(rates, groups, locations, frequencies))
         self._keep(band_indices=torch.arange(len(self.cells), device="cpu"))
 

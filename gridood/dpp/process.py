@@ -2,7 +2,6 @@
 
 import copy
 import math
-import numbers
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from gridood.dpp import root_sampling, sampling
 from gridood.dpp.factors import COPIES, Condition, Factors, Source, as_tensor, lasting
 from gridood.dpp.forms import Features, Form, Kernel, Spectrum, plus_identity, require_memory
 from gridood.dpp.polynomials import log_polynomial
+from gridood.ops.checks import whole_number
 
 # A row is dependent on others if it leaves their span by less than this share of its length.
 _DEPENDENT = 1e-13
@@ -121,7 +121,7 @@ class DPP:
         Returns:
             The subsets, as booleans of shape `(n, ..., N)`.
         """
-        n, free = _count("n", n), self._free_size(k)
+        n, free = whole_number("n", n, least=0), self._free_size(k)
         if not isinstance(generator, torch.Generator | None):
             raise TypeError(f"DPP: generator: expected a torch.Generator, got {generator!r}")
         size = n * (self._included.numel() + 8 * len(self._included))
@@ -213,7 +213,7 @@ class DPP:
         """How many items each DPP of the batch adds to those that it must include."""
         if k is None:
             return None
-        if (k := _count("k", k)) > self.item_count:
+        if (k := whole_number("k", k, least=0)) > self.item_count:
             raise ValueError(f"DPP: k: expected at most the {self.item_count} items, got {k}")
         held = self._included.sum(-1)
         if k < (most := int(held.max())):
@@ -304,9 +304,3 @@ def _log_volumes(rows: Tensor, real: Tensor) -> Tensor:
     heights = torch.linalg.qr(rows.mT, mode="r").R.diagonal(dim1=-2, dim2=-1).abs()
     heights = heights * (heights > _DEPENDENT * torch.linalg.vector_norm(rows, dim=-1))
     return 2 * heights.where(real, 1).log().sum(-1)
-
-
-def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise ValueError(f"DPP: {name}: expected a whole number from 0 up, got {value!r}")
-    return int(value)

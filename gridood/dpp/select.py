@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -14,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from gridood._runtime.devices import memory_of
 from gridood.ops import native, torch_internals
+from gridood.ops.checks import whole_number
 from gridood.ops.greedy_select import greedy_select, greedy_select_ex
 from gridood.ops.progress import watched
 from gridood.ops.reference_select import COSINE, DOT, similarities, usable_vectors
@@ -26,7 +26,6 @@ DEFAULT_RIDGE = 1e-4  # as a share of each item's similarity to itself
 _FULL_FLOATS = (torch.float32, torch.float64)
 # Made once, since building a union takes a noticeable share of a small call.
 _NUMBERS = (int, float, np.number, torch.SymFloat, torch.SymInt)
-_INTEGERS = (int, np.integer, torch.SymInt)
 _ARRAYS = (Tensor, np.ndarray, list, tuple)
 # Multiply-adds, beyond which a call may take long enough that Ctrl-C must not wait for it.
 _LONG_WORK = 5e9
@@ -263,7 +262,7 @@ def _problem(
         None if length_scale is None else float(length_scale),
         0.0 if ridge is None else float(ridge),
         share,
-        0 if window is None else _whole_number("window", window, 1),
+        0 if window is None else whole_number("window", window, least=1),
     )
 
 
@@ -329,22 +328,12 @@ def _number(name: str, value: Any) -> Any:
     raise TypeError(f"{name} must be one number, the same for every row, got {value!r:.60}")
 
 
-def _whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    if isinstance(value, int) and value >= 2**63:
-        raise ValueError(f"{name} must be below 2**63, got {value}")
-    return operator.index(value) if isinstance(value, np.integer) else value  # type: ignore[return-value]
-
-
 def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | None]:
     """The width of the result, and each row's k if they have their own."""
     if not isinstance(k, _ARRAYS):
         if max_k is not None:
             raise ValueError("max_k is for a k with a number for each row, but k is one number")
-        return _whole_number("k", k, 0), None
+        return whole_number("k", k, least=0), None
     limits = _real_tensor("k", k, None)
     if limits.is_floating_point() or limits.dtype == torch.bool:
         raise TypeError(f"k must hold integers, got {limits.dtype}")
@@ -353,7 +342,7 @@ def _counts(k: Any, max_k: int | None, features: Tensor) -> tuple[int, Tensor | 
     if limits.is_cpu and not traced and (limits < 0).any():
         raise ValueError(f"k must be at least 0, got {int(limits.min())}")
     if max_k is not None:
-        width = _whole_number("max_k", max_k, 0)
+        width = whole_number("max_k", max_k, least=0)
     else:
         width = limits.max().item() if limits.numel() else 0  # type: ignore[assignment]
     return width, _spread("k", limits.to(features.device), features.shape[:-2], "(...)", 0)

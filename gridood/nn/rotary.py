@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gridood.codes import arguments
+from gridood.ops.checks import whole_number
 from gridood.ops.grid import grid_code_in_reach
 
 
@@ -52,8 +53,8 @@ class GridRotary(nn.Module):
         interleaved: bool = True,
     ) -> None:
         super().__init__()
-        self.head_size = arguments.count("head_size", head_size)
-        self.dimensions = arguments.count("dimensions", dimensions)
+        self.head_size = whole_number("head_size", head_size, least=1)
+        self.dimensions = whole_number("dimensions", dimensions, least=1)
         self.interleaved = interleaved
         if self.head_size % 2 or self.head_size < 2 * self.dimensions:
             raise ValueError(

@@ -1,8 +1,10 @@
 """Argument checks for traced, meta and reference calls. Each op.cpp raises the same messages."""
 
+import contextlib
 import math
-import numbers
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +17,28 @@ _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _UNSIGNED = (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 
-def whole_number(name: str, value: object, least: int | None = None) -> int:
-    """A Python or NumPy integer as an int. A bool is refused, since it is never meant as one."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name}: expected an integer, got {value!r}")
-    if least is not None and int(value) < least:
+def whole_number(name: str, value: Any, least: int | None = None) -> int:
+    """A Python, NumPy or torch integer as an int. A bool is refused, as it is never meant as one.
+
+    With `least` it is a count, which must also fit in int64. A traced size stays symbolic.
+    """
+    if type(value) is not int and not isinstance(value, torch.SymInt):
+        value = _as_int(name, value)
+    if least is not None and value < least:
         raise ValueError(f"{name}: expected at least {least}, got {value}")
-    return int(value)
+    if least is not None and isinstance(value, int) and value >= 2**63:
+        raise ValueError(f"{name}: expected less than 2**63, got {value}")
+    return value
+
+
+def _as_int(name: str, value: Any) -> int:
+    if not isinstance(value, bool) and str(getattr(value, "dtype", "")) not in (
+        "bool",
+        "torch.bool",
+    ):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{name}: expected an integer, got {value!r}")
 
 
 def _show(value: object) -> str:

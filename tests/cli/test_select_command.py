@@ -186,6 +186,7 @@ def test_an_output_file_is_replaced_only_on_request(picked, refusal):
         ("a;b\n1,234;5\n7;2,500\n", "", "decimals or thousands"),
         (NAMED, "--ignore e", "no column 'e'"),
         (NAMED, "-k 0", "-k: expected at least 1"),
+        (NAMED, "--window 0", "--window: expected at least 1"),
         (NAMED, "--diversity 0.5", "--diversity weighs scores"),
         (NAMED, "--score-column a --diversity 2", "--diversity must be from 0 to 1"),
         (NAMED, "--length-scale 2", "needs --similarity rbf"),

@@ -252,7 +252,7 @@ def test_numpy_integers_give_the_same_code(build):
 
 def test_a_preset_ladder_refuses_a_negative_count():
     assert preset_ladder("paper", 0) == ()
-    with pytest.raises(ValueError, match="count: expected 0 or more"):
+    with pytest.raises(ValueError, match="count: expected at least 0"):
         preset_ladder("paper", -2)
 
 

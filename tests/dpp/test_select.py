@@ -240,9 +240,9 @@ REFUSALS = [
     ({"features": np.array([["a"]])}, "features must hold real numbers"),
     ({"features": X.cfloat()}, "features must be a dense tensor of real numbers"),
     ({"features": np.ma.ones((4, 2))}, "features is a masked array"),
-    ({"k": -1}, "k must be at least 0, got -1"),
+    ({"k": -1}, "k: expected at least 0, got -1"),
     ({"k": [1, -2]}, "k must be at least 0, got -2"),
-    ({"k": 2.5}, "k must be an integer, got 2.5"),
+    ({"k": 2.5}, "k: expected an integer, got 2.5"),
     ({"k": [1.0, 2.0]}, "k must hold integers"),
     ({"k": [1, 2, 3]}, "k must have shape (...) = (2,), got (3,)"),
     ({"max_k": 3}, "max_k is for a k with a number for each row"),
@@ -261,12 +261,12 @@ REFUSALS = [
     ({"mask": SCORES[:, :4].bool()}, "mask must have shape (..., N)"),
     ({"given": torch.ones(4, 2)}, "given must have shape (..., M, D) = (2, 4, 3), got (4, 2)"),
     ({"given": torch.ones(3)}, "given must have shape (..., M, D)"),
-    ({"window": 2**70}, "window must be below 2**63"),
+    ({"window": 2**70}, "window: expected less than 2**63"),
     ({"scores": SCORES, "diversity": SCORES[:, 0]}, "diversity must be one number"),
     ({"similarity": "rbf", "length_scale": "1"}, "length_scale must be one number"),
     ({"ridge": "1e-4"}, "ridge must be one number"),
     ({"progress": True}, "progress must be a function"),
-    ({"window": 0}, "window must be at least 1, got 0"),
+    ({"window": 0}, "window: expected at least 1, got 0"),
 ]
 
 
