@@ -10,28 +10,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from gridood._runtime.files import folder_from
-from gridood._runtime.progress import Progress
+from gridood._runtime.progress import Progress, reporting
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.report.presenter import presenter_of
 from gridood.runs import results
-from gridood.runs.api import reporting
 from gridood.runs.config_files import read_config
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
-from gridood.studies.catalogue import reported_budgets
-from gridood.sweeps.executor import Executor, unfinished
+from gridood.studies.report import Report, budget_to_report, make_report
+from gridood.sweeps.executor import Executor
 from gridood.sweeps.grid import Grid, plan_grid
-from gridood.sweeps.launch import choose_executor
+from gridood.sweeps.launch import choose_executor, run_missing, unfinished
 from gridood.sweeps.local import ThisProcess
-from gridood.sweeps.retesting import in_rounds
 from gridood.sweeps.slurm import Cluster
 from gridood.sweeps.store import condition_of, extend_manifest, read_store
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from gridood.studies.report import Report
 
 _Path = str | os.PathLike[str]
 
@@ -146,7 +143,9 @@ def sweep(
     elif task is not None:
         fixed["task"] = task
     folder, sbatch = folder_from(out), [sbatch] if isinstance(sbatch, str) else sbatch
-    executor = choose_executor(folder, str(device), workers, cluster, minutes, sbatch)
+    executor = choose_executor(
+        folder, device=str(device), workers=workers, cluster=cluster, minutes=minutes, sbatch=sbatch
+    )
 
     def settings_with(values: dict[str, Any]) -> dict[str, Any]:
         given = fixed | settings | values
@@ -181,21 +180,16 @@ def sweep(
 
 def run_grid(
     grid: Grid, folder: Path, executor: Executor, progress: bool | Progress = True
-) -> tuple["Report", list[str]]:
+) -> tuple[Report, list[str]]:
     """Do the runs that the folder lacks. Returns the report, and a message for each failure."""
     with results.claim_folder(folder):
         runs, store = grid.runs, read_store(folder)
         extend_manifest(folder, grid.varied, map(store.as_stored, runs), grid.seeds)
-        failures = []
-        if missing := unfinished(folder, runs, store):
-            with reporting(progress) as show:
-                for together in in_rounds(missing):
-                    failures += executor.run(together, show)
-        from gridood.studies.report import make_report  # matplotlib is slow to import
-
+        with reporting(progress) as show:
+            failures = run_missing(runs, folder, executor, show)
         store = read_store(folder)
-        budgets = reported_budgets(folder, store) or [grid.conditions[0].budget]
-        return make_report(folder, store, budgets[-1]), failures
+        budget = budget_to_report(folder, store) or grid.conditions[0].budget
+        return make_report(folder, store, budget), failures
 
 
 def _part_of_this_program(grid: Grid) -> str:

@@ -3,15 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
 
-from gridood._runtime.progress import Progress
+from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import DataError, RunError
-from gridood.runs.api import reporting
 from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.plugins import Plugins
 from gridood.runs.study import study_of
@@ -138,6 +137,7 @@ def _learned(run: OpenedRun, refit: bool) -> Gates:
 
 
 def _chosen_again(run: OpenedRun, progress: Progress) -> BandChoice:
+    spec: Any
     try:
         spec, task = study_of(run.spec).read_inputs(run.spec)
     except DataError:
