@@ -12,9 +12,9 @@ import torch
 
 import gridood
 from gridood.cli import main
-from gridood.cli.sweep_flags import command_of
 from gridood.errors import DataError, RunError, SpecError, UnusedSettingWarning
 from gridood.parts import StoredProblems, TaskPart
+from gridood.report.entries import command_of
 from gridood.runs.results import read_result
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
