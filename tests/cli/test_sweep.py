@@ -130,7 +130,7 @@ def test_a_run_that_shares_a_training_is_estimated_by_its_tests_alone(monkeypatc
             return local.Sweep(folders, 1, pool.submit, None).estimate(silent)
 
     monkeypatch.setattr("gridood.studies.relations.study.estimate_seconds", estimate)
-    monkeypatch.setitem(local.worker, "device", "cpu")
+    monkeypatch.setitem(local._worker, "device", "cpu")
     specs = [
         gridood.spec("analogy", **SMALL, method="none", seed=seed, test_noise=noise)
         for seed in (0, 1)
