@@ -49,6 +49,8 @@ class AscentCode(_FittedCode):
     They start at random, with periods of 2 to 8 times the region: none would serve as it is.
     """
 
+    scale_kernel = True  # as the setting of that name
+
     def fit(self, locations: Iterable[Tensor]) -> None:
         self.base_wavevectors.copy_(self._ascended(locations))
 
@@ -66,11 +68,15 @@ class AscentCode(_FittedCode):
         groups = [{"params": [growth], "lr": 0.03}, {"params": [logits], "lr": 0.05}]
         optimizer = torch.optim.Adam(groups, maximize=True)
 
+        if self.scale_kernel:
+            scale = dpp.kernel_scale(locations=_ASCENT_LOCATIONS, cells=bands * cells)
+        else:
+            scale = min(len(points), dpp.REFERENCE_LOCATIONS) / _ASCENT_LOCATIONS
+
         for _ in range(_ASCENT_STEPS):
             rows = torch.randint(len(points), (_ASCENT_LOCATIONS,), generator=generator)
             with torch.enable_grad():
                 rates = ops.grid_code(points[rows], start * growth.exp(), phases)
-                scale = dpp.kernel_scale(locations=_ASCENT_LOCATIONS, cells=bands * cells)
                 kernel = dpp.dpp_kernel_of_chunks([rates]) * scale
                 optimizer.zero_grad()
                 ops.gated_logdet(kernel, logits.sigmoid()).sum().backward()

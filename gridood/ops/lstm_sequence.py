@@ -69,12 +69,12 @@ class _Sequence(torch.autograd.Function):
         recurrents = drive.new_empty(steps, count, 1, 4 * width)
         cells = input_bias.new_empty(hiddens.shape)
         last = drive.new_empty(count, drives[-1].shape[1], width)
-        states = [(None, None), *zip(recurrents, cells, strict=True)]
-        for step in range(steps):
-            _step_into(
-                drives[step], *states[step], input_bias, hidden_bias, hiddens[step], cells[step]
-            )
-            torch.mm(hiddens[step, :, 0], weight.T, out=recurrents[step, :, 0])
+        states: list[Any] = [(None, None), *zip(recurrents, cells, strict=True)]
+        transposed = weight.T
+        for step, hidden in enumerate(hiddens):
+            recurrent, cell = states[step + 1]
+            _step_into(drives[step], *states[step], input_bias, hidden_bias, hidden, cell)
+            torch.mm(hidden[:, 0], transposed, out=recurrent[:, 0])
         last_cell = input_bias.new_empty(last.shape)
         _step_into(drives[-1], *states[-1], input_bias, hidden_bias, last, last_cell)
         ctx.save_for_backward(drive, weight, input_bias, hidden_bias, hiddens, recurrents, cells)

@@ -6,6 +6,7 @@ since it was imported. Comments, docstrings, line numbers and code that is not r
 
 import collections
 import contextlib
+import dataclasses
 import dis
 import functools
 import hashlib
@@ -89,7 +90,8 @@ def _members(owner: type | ModuleType) -> Iterator[tuple[str, object]]:
     """Without a part's settings and their defaults, whose values the run records anyway."""
     left_out, is_part = {"_abc_impl"}, False
     if isinstance(owner, type) and (is_part := issubclass(owner, Settings)):
-        left_out |= {"budgets", *vars(owner).get("__dataclass_fields__", ())}
+        settings = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+        left_out |= {"budgets", *(setting.name for setting in settings)}
     for name, member in sorted(vars(owner).items()):
         # Python makes the other special members, and `dataclass` makes a part's from its settings.
         is_written = name == "__post_init__" if is_part else isinstance(member, FunctionType)

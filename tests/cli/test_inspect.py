@@ -195,7 +195,8 @@ def test_a_table_keeps_its_names_its_gaps_and_its_cells_after_it_has_gone(tmp_pa
     for tile in tiles:
         cell = int(tile.label.split()[-1])
         assert tile.label == f"band {groups[cell]}, cell {cell}"
-        np.testing.assert_allclose(tile.values.T, rates[..., cell] / np.nanmax(rates), atol=1e-6)
+        peak = np.nanmax(rates[..., np.array(groups) == groups[cell]])
+        np.testing.assert_allclose(tile.values.T, rates[..., cell] / peak, atol=1e-6)
 
 
 def test_the_attributes_of_raven_are_pooled_as_lines():

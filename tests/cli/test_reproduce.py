@@ -153,7 +153,8 @@ def test_the_estimate_scales_a_few_steps_up_to_the_whole_run(monkeypatch):
 
 
 def test_the_survey_equals_plain_histograms_of_the_chosen_band():
-    survey = take_survey(survey_spec("smoke").replace(region_size=30, gate_steps=30))
+    spec = survey_spec("smoke").replace(region_size=30, ladder="paper", gate_steps=30)
+    survey = take_survey(spec)
     code, task, indices = (
         gridood.GridCode(bands=[int(survey.band)]),
         Arithmetic(0, 30),

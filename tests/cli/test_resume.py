@@ -171,7 +171,7 @@ def test_a_folder_whose_name_is_not_utf_8_resumes_and_loads(tmp_path, unbroken, 
     assert "train 4/40  resumed" in capsys.readouterr().err
     assert outcome(folder) == outcome(unbroken)
     assert main(["run", "--config", str(folder), "--out", str(folder)]) == 0
-    assert "caf\\udce9 already holds this run" in capsys.readouterr().out
+    assert "caf\\xe9 already holds this run" in capsys.readouterr().out
     assert gridood.evaluate(gridood.load(folder)).scores == results.read_result(unbroken).scores
 
 

@@ -174,7 +174,8 @@ def test_every_foil_policy_fits_a_terminal_and_sizes_take_exponents(capsys, monk
     flags = ["--foils", "all", "--spread", "1e9", "--space-size", "2e3", "--shift=-5,1e6"]
     assert main([*TINY, *flags, "--regions", "2", "--out", "far"]) == 0
     printed = capsys.readouterr().out
-    assert (printed.count(", by foils"), printed.count("relation"), "…" in printed) == (3, 3, False)
+    # Each table has the relation foils' scores, and their blind baseline.
+    assert (printed.count(", by foils"), printed.count("relation"), "…" in printed) == (3, 6, False)
     assert gridood.load("far").task.regions.spread == 10**9
     assert main([*TINY, "--spread", "1.5"]) == 2
     assert "expected a whole number" in capsys.readouterr().err

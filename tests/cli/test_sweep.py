@@ -100,7 +100,11 @@ def test_a_sweep_over_noise_plots_scores_against_it_and_says_whose_each_note_is(
     runs, figure = read_store(Path("grid")).runs, figures["Sweep: analogy against test_noise"]
     panel, (legend,) = figure.axes[1], figure.legends
     assert panel.get_title() == "translation"
-    assert [text.get_text() for text in legend.texts] == ["method=none", "method=l1"]
+    assert [text.get_text() for text in legend.texts] == [
+        "method=none",
+        "method=l1",
+        "under-trained",
+    ]
     for method, bars in zip(("none", "l1"), panel.containers, strict=True):
         assert list(bars[0].get_xdata()) == [0, 0.1, 0.4]
         specs = (
@@ -214,7 +218,9 @@ def test_a_script_can_sweep_without_a_main_guard():
     call = f"gridood.sweep('analogy', {{'method': ['none']}}, out='grid', device='cpu', **{SMALL})"
     Path("mine.py").write_text(f"import gridood\nprint({call})")
     done = subprocess.run([sys.executable, "mine.py"], capture_output=True, text=True, check=True)
-    assert done.stdout == "<sweep with 1 of 1 runs finished, reported in grid/report.html>\n"
+    assert done.stdout.startswith("<sweep with 1 of 1 runs finished, ")
+    assert done.stdout.endswith("reported in grid/report.html>\n")
+    assert done.stdout.count("\n") == 1
 
 
 @pytest.mark.usefixtures("registry_restored")

@@ -117,4 +117,6 @@ def short_runs():
 
 def capped(values, limits):
     small = {n: min(v, limits[n]) for n, v in values.items() if n in limits and type(v) is int}
+    if "gate_learning_rate" in values:  # So few steps must be long ones, or no gate would shut.
+        small["gate_learning_rate"] = 2.0
     return {**values, **small}

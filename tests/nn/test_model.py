@@ -86,6 +86,6 @@ def test_standardized_cells_have_mean_0_and_deviation_1_over_the_bands():
 def test_points_whose_dtype_skips_whole_numbers_are_refused(model):
     problems = model.task.problems(VALIDATION, torch.arange(20))
     points = problems.context + 10**9, problems.choices + 10**9
-    with pytest.raises(ValueError, match="float32 skips whole numbers past 16,777,216"):
+    with pytest.raises(ValueError, match=r"float32 is too coarse .* below 16,777,216"):
         model.choose(*(each.float() for each in points))
     assert torch.equal(model.choose(*(each.double() for each in points)), model.choose(*points))

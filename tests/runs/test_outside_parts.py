@@ -193,7 +193,7 @@ def test_an_outside_code_reasoner_and_readout_work_together(tmp_path):
             return gridood.nn.readouts.ChoiceReadout(network.reasoner.width)
 
     settings = {"code": "turned", "angle": 1, "reasoner": "sum", "readout": "plain", "flavour": "b"}
-    model, result = run(out=tmp_path, gate_steps=2, **settings)
+    model, result = run(out=tmp_path, gate_steps=60, **settings)
     assert len(result.band_scores) == 2
     assert model.network.embedding.code.orientations.tolist() == pytest.approx([1])
     assert same_weights(gridood.load(tmp_path), model)

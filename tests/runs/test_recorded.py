@@ -12,7 +12,7 @@ from gridood.tasks.task import VALIDATION
 
 @pytest.mark.parametrize("readout", ["choice", "regression"])
 def test_each_operation_has_its_own_scores_whose_mean_is_the_pooled_one(readout):
-    sizes = {"steps": 2, "gate_steps": 1, "regions": 1, "region_size": 20}
+    sizes = {"steps": 2, "gate_steps": 30, "regions": 1, "region_size": 20}
     spec = gridood.spec("arithmetic", budget="smoke", readout=readout, **sizes)
     model, result = gridood.run(spec, device="cpu")
     for split, own in result.details["operations"].items():

@@ -38,7 +38,8 @@ class Inputs(Settings):
 
     def unused(self) -> Iterable[str]:
         parts = self.spec.parts
-        if not (parts.method.kernel_blocks(1) or parts.readout.kernel_blocks(1)):
+        has_kernel = parts.method.kernel_blocks(1) or parts.readout.kernel_blocks(1)
+        if not (has_kernel or self.spec.code == "learned"):
             return ("scale_kernel",)
         # With the paper's cells and at least its locations, V is the same either way.
         task, code = parts.task, parts.code

@@ -27,7 +27,8 @@ def estimate_seconds(spec: RelationsSpec, device: str, trains: bool = True) -> f
         return (ends[1] - ends[0]) / _TIMED_STEPS
 
     spec, task = spec.study.read_inputs(spec)
-    brief = spec.replace(steps=last, validate_every=last, gate_steps=last)
+    # At so high a rate the gates settle within these few steps, and a band can be chosen.
+    brief = spec.replace(steps=last, validate_every=last, gate_steps=last, gate_learning_rate=2.0)
     brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
     _, result = execute(brief, task, torch.device(device), stamp)
     per_problem = (stamps["train", last, True] - stamps["train", last, False]) / _TIMED_PROBLEMS

@@ -84,7 +84,7 @@ def test_auto_follows_the_problems_and_not_the_operations_name():
         {"task": "arithmetic", "warp": "auto", "readout": "exact"},
         {"task": "arithmetic", "warp": "log", "readout": "vote", "dimensions": 3},
         {"task": "rotation", "warp": "auto", "reasoner": "transformer"},
-        {"dimensions": 1, "readout": "exact"},
+        {"dimensions": 1, "readout": "exact", "gate_steps": 60},
         {"method": "greedy-cells"},
         {"code": "learned", "band_count": 2, "phase_count": 9},
         {"code": "place-learned", "band_count": 2, "readout": "vote"},
@@ -166,8 +166,14 @@ def test_points_that_a_warp_would_confuse_are_refused():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "greedy-cells", "region_size": 3}, "greedy MAP to keep a cell"),
-        ({"code": "place", "region_size": 10**8, "kernel_locations": 100}, "ladder: expected fit"),
+        (
+            {"method": "greedy-cells", "region_size": 3, "scale_kernel": False},
+            "greedy MAP to keep a cell|no band scores above 0",
+        ),
+        (
+            {"code": "place", "region_size": 10**8, "kernel_locations": 100, "ladder": "paper"},
+            "ladder: expected fit",
+        ),
     ],
 )
 def test_a_code_that_shows_the_reasoner_nothing_is_refused(settings, message):

@@ -82,8 +82,9 @@ def test_stored_gates_outlast_a_stop_and_a_new_test(tmp_path, monkeypatch, model
 
 
 def test_the_stored_gates_give_the_stored_scores(model):
-    code = gridood.GridCode(gridood.codes.preset_ladder("paper", 3), phase_count=9)
+    code = gridood.GridCode(model.spec.parts.code.frequencies(), phase_count=9)
     kernel = dpp.dpp_kernel_of_chunks([code.by_band(torch.cartesian_prod(*[torch.arange(20)] * 2))])
+    kernel *= 10_000 / 20**2 * 27 / 900
     gates = gridood.gates(model)
     gated = gates.values.diag_embed() @ (kernel.double() - torch.eye(9)) + torch.eye(9)
     assert gated.logdet().tolist() == pytest.approx(model.result.band_scores, abs=1e-3)

@@ -111,7 +111,7 @@ def test_a_run_resumes_loads_and_is_tested_without_its_file(tmp_path, capsys):
 def test_padding_adds_nothing_to_a_score(method, tmp_path):
     # The silent cells widen the last group, and so pad the others.
     rates, groups = np.pad(RATES, ((0, 0), (0, 40))), [*GROUPS, *["middle"] * 40]
-    settings = {"method": method, "steps": 1}
+    settings = {"method": method, "steps": 1, "scale_kernel": False}  # Scaling counts silent cells.
     even_model, even = run(write(tmp_path / "even.npz"), **settings)
     with pytest.warns(UserWarning, match="have 9 to 49 cells.* --group-size 9"):
         model, padded = run(write(tmp_path / "padded.npz", rates, groups), **settings)

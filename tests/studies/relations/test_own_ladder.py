@@ -53,7 +53,7 @@ def test_a_presets_frequencies_give_the_presets_scores(readout):
         result = gridood.run(spec, progress=False)[1]
         return result.history, result.scores
 
-    assert scores(ladder=PRESETS["paper"][:2]) == scores(band_count=2)
+    assert scores(ladder=PRESETS["paper"][:2]) == scores(ladder="paper", band_count=2)
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ class Learned(OrientedLadder, _BandsOfCells):
         super().check()
 
     def build(self, bands: Bands) -> Code:
-        return AscentCode(
+        code = AscentCode(
             self.frequencies(),
             bands,
             *self._sizes,
@@ -204,6 +204,8 @@ class Learned(OrientedLadder, _BandsOfCells):
             self.angles(),
             self._fitted_side,
         )
+        code.scale_kernel = self.spec.parts.inputs.scale_kernel
+        return code
 
 
 @register("code", "place-learned")
