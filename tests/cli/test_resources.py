@@ -32,7 +32,7 @@ def spin_count(*arguments, **settings):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="torch has another OpenMP runtime here")
 def test_only_our_commands_wait_passively_and_the_user_has_the_last_word():
-    assert spin_count("-m", "gridood", "doctor") == "0"
+    assert spin_count("-m", "gridood", "doctor") == "1000"
     assert spin_count("-m", "gridood", "doctor", GOMP_SPINCOUNT="7") == "7"
     assert int(spin_count("-m", "gridood", "doctor", OMP_WAIT_POLICY="ACTIVE")) > 10**9
     assert spin_count("-c", "import gridood.cli, gridood.ops") == GNU_DEFAULT

@@ -82,7 +82,7 @@ def test_stored_gates_outlast_a_stop_and_a_new_test(tmp_path, monkeypatch, model
 
 
 def test_the_stored_gates_give_the_stored_scores(model):
-    code = gridood.GridCode(model.spec.parts.code.frequencies(), phase_count=9)
+    code = gridood.GridCode(gridood.codes.fitting_ladder(20, 3), phase_count=9)
     kernel = dpp.dpp_kernel_of_chunks([code.by_band(torch.cartesian_prod(*[torch.arange(20)] * 2))])
     kernel *= 10_000 / 20**2 * 27 / 900
     gates = gridood.gates(model)
