@@ -193,7 +193,7 @@ class Learned(OrientedLadder, _BandsOfCells):
         super().check()
 
     def build(self, bands: Bands) -> Code:
-        return AscentCode(
+        code = AscentCode(
             self.frequencies(),
             bands,
             self.phase_count,
@@ -202,6 +202,8 @@ class Learned(OrientedLadder, _BandsOfCells):
             self.angles(),
             self._fitted_side,
         )
+        code.scale_kernel = self.spec.parts.inputs.scale_kernel
+        return code
 
 
 @register("code", "place-learned")
