@@ -59,6 +59,7 @@ def sections(page):
     return {part.findtext("h2"): part for part in tree.close().iter("section")}
 
 
+@pytest.mark.slow
 def test_a_page_replaces_only_the_unedited_page_of_its_own_run(tmp_path, blank_pictures):
     def written(run, name, problems=5):
         return gridood.inspect(run, tmp_path / name, problems=problems, device="cpu").name
@@ -141,6 +142,7 @@ def test_each_part_is_shown_or_its_absence_explained(name, absent):
 
 
 @pytest.mark.usefixtures("blank_pictures")
+@pytest.mark.slow
 def test_a_run_on_floats_far_away_with_a_file_that_moves(tmp_path):
     a, b, c = np.random.default_rng(0).uniform(0, 1, (3, 100)) + 50_000
     table = pandas.DataFrame({"a_x": a, "b_x": b, "c_x": c, "d_x": c + b - a})

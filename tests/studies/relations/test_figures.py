@@ -69,6 +69,7 @@ def test_figures_share_their_runs():
 
 
 @pytest.mark.usefixtures("blank_pictures")
+@pytest.mark.slow
 def test_a_figure_depends_on_its_budget_and_recipe_and_not_on_the_folder(tmp_path, capsys):
     store(tmp_path / "stray", made_up(gridood.spec("analogy"), 0.9, 0.97))
     reproduce = ["reproduce", "3", "--out", str(tmp_path), "--dry-run"]
