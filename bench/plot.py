@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from harness import LIMITS
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
-from plan import LIMITS
 
 COLUMNS = 4
 
 
-def draw(rows: list[dict[str, Any]], title: str, path: Path) -> None:
+def draw(records: list[dict[str, Any]], title: str, path: Path) -> None:
+    rows = [record for record in records if record["measure"] == "ms"]
     panels: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
-        panels.setdefault(row["series"], []).append(row)
+        panels.setdefault(row["case"], []).append(row)
     peers = list(dict.fromkeys(row["contender"] for row in rows if row["contender"] != "gridood"))
     colours = matplotlib.colormaps["tab20"].colors
     colours = dict(zip(peers, colours[::2] + colours[1::2], strict=False))
@@ -25,13 +26,13 @@ def draw(rows: list[dict[str, Any]], title: str, path: Path) -> None:
     figure.suptitle(f"Time of each peer over gridood's (above 1, gridood is faster)\n{title}")
     for place, (series, members) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(lines, columns, place)
-        ours = {row["size"]: row["median_ms"] for row in members if row["contender"] == "gridood"}
+        ours = {row["size"]: row["value"] for row in members if row["contender"] == "gridood"}
         for peer in peers:
             if line := [row for row in members if row["contender"] == peer]:
                 sizes = [row["size"] for row in line]
                 low, median, high = (
                     [row[key] / ours[row["size"]] for row in line]
-                    for key in ("low_ms", "median_ms", "high_ms")
+                    for key in ("low", "value", "high")
                 )
                 style = ":" if peer in LIMITS else "-o"
                 axes.plot(sizes, median, style, markersize=3, color=colours[peer], label=peer)

@@ -1,134 +1,147 @@
-"""Checks, then times, each op beside its peers. Prints ratios, and writes data and a plot."""
+"""Runs one benchmark. It prints each figure, judges the targets, and writes NAME.csv."""
 
 import argparse
+import contextlib
 import csv
-import json
-import platform
-import re
+import dataclasses
+import importlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from plan import LIMITS, Race, plan
-from plot import draw
-from timing import Timing, race
+from gridood._runtime.openmp import passive_waiting
 
-from gridood import ops
+# Each is a module and its function. Only the chosen one is imported, since some need more packages.
+BENCHMARKS = {
+    "ops": "speed.ops:cases",
+    "selection": "speed.selection:cases",
+    "training-step": "speed.training_step:cases",
+    "small-calls": "speed.small_calls:cases",
+    "few-cells": "speed.few_cells:cases",
+    "dpp-kernel": "speed.dpp_kernel:cases",
+    "dpp-sampling": "speed.dpp_sampling:cases",
+    "rotary": "speed.rotary:cases",
+    "binding": "speed.binding:cases",
+    "main-job": "whole.runs:main_job",
+    "paper-run": "whole.runs:paper_run",
+    "long-runs": "whole.runs:long_runs",
+    "busy-core": "whole.runs:beside_a_busy_core",
+    "subnormals": "whole.runs:subnormals",
+    "kills": "whole.kills:cases",
+    "large-spaces": "whole.large_spaces:cases",
+    "load-problems": "whole.load_problems:cases",
+    "photographs": "quality.photographs:cases",
+    "decoding": "quality.decoding:cases",
+    "foil-clues": "quality.foil_clues:cases",
+}
+# These time a part of the `gridood` command, so their threads wait as its threads do.
+_AS_THE_COMMAND = ("training-step",)
 
-
-def hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} threads"
-
-
-def verdicts(entry: Race, timings: dict[str, Timing]) -> list[dict[str, Any]]:
-    found = []
-    for target in entry.targets:
-        excluded = ("gridood", *(() if target.peer else LIMITS))
-        peers = [name for name in timings if name.startswith(target.peer) and name not in excluded]
-        seconds = {name: t.wall if target.wall else t.median for name, t in timings.items()}
-        peer = min(peers, key=seconds.get)
-        ratio = seconds[peer] / seconds["gridood"]
-        found.append(
-            {
-                "series": entry.series,
-                "size": entry.size,
-                "peer": peer,
-                "ratio": round(ratio, 2),
-                "wall_ratio": round(timings[peer].wall / timings["gridood"].wall, 2),
-                "target": round(target.ratio, 2),
-                "met": ratio >= target.ratio,
-            }
-        )
-    return found
+Record = dict[str, Any]  # a line of the CSV
 
 
-def describe(timings: dict[str, Timing], device: torch.device) -> str:
-    def line(seconds: dict[str, float]) -> str:
-        ours = seconds.pop("gridood")
-        peers = ", ".join(f"{name} {theirs / ours:.2f}×" for name, theirs in seconds.items())
-        return f"{ours * 1e3:.3f} ms; {peers}"
-
-    on_device = line({name: timing.median for name, timing in timings.items()})
-    on_wall = line({name: timing.wall for name, timing in timings.items()})
-    return f"\n  device {on_device}\n  wall   {on_wall}" if device.type == "cuda" else on_wall
-
-
-def write(folder: Path, rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
-    with (folder / "ops.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    (folder / "ops.json").write_text(json.dumps(summary, indent=1) + "\n")
-
-
-def arguments() -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--out", type=Path, default=Path("reports/bench"))
-    parser.add_argument("--quick", action="store_true", help="target sizes only, no torch.compile")
-    parser.add_argument("--only", default="", help="only the series whose name holds this text")
-    parser.add_argument("--skip", help="none of the series whose name holds this text")
-    parser.add_argument("--rounds", type=int, default=15, help="timed bursts per contender")
-    args = parser.parse_args()
-    args.device = torch.device(args.device)
-    args.races = [
-        entry
-        for entry in plan(args.device, args.quick)
-        if args.only in entry.series and not (args.skip and args.skip in entry.series)
+    add = parser.add_argument
+    add("name", nargs="?", choices=list(BENCHMARKS), default="ops", help="ops by default")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--out", type=Path, default=Path("reports/bench"), help="a folder")
+    add("--only", nargs="+", default=[""], metavar="TEXT", help="the cases whose name holds one")
+    add("--skip", nargs="+", default=[], metavar="TEXT", help="none of those")
+    add("--list", action="store_true", help="print the names of the cases, and run nothing")
+    add("--rounds", type=int, help="how many turns each contender takes")
+    add("--quick", action="store_true", help="only sizes with targets, and no torch.compile")
+    add("--tiny", action="store_true", help="try the benchmark at the least size, with no targets")
+    add("--against", type=Path, metavar="CHECKOUT", help="for main-job: a built checkout to race")
+    return parser
+
+
+def _rounded(value: object) -> object:
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def _line(record: Record) -> str:
+    line = f"  {record['contender']:<32}{record['value']:>12,g} {record['measure']}"
+    for bound in "at_least", "at_most":
+        if record[bound] is not None:
+            verdict = "met" if record["met"] else "MISSED"
+            line += f"  ({bound.replace('_', ' ')} {record[bound]:g}: {verdict})"
+    return line
+
+
+def _write(path: Path, records: list[Record]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, records[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = make_parser()
+    args = parser.parse_args(arguments)
+    if args.rounds is not None and args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if args.against and args.name != "main-job":
+        parser.error("--against is only for main-job")
+    with passive_waiting() if args.name in _AS_THE_COMMAND else contextlib.nullcontext():
+        from harness import CannotRunError  # This imports torch.
+    try:
+        run(args)
+    except (CannotRunError, ModuleNotFoundError) as error:
+        parser.error(f"{args.name} cannot run: {error}")
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+    from harness import CannotRunError, Options
+
+    from gridood import ops
+    from gridood._runtime.devices import describe_hardware
+
+    device = torch.device(args.device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise CannotRunError("there is no GPU")
+    options = Options(device, args.quick or args.tiny, args.tiny, args.rounds, args.against)
+    module, _, function = BENCHMARKS[args.name].partition(":")
+    cases = [
+        case
+        for case in getattr(importlib.import_module(module), function)(options)
+        if any(text in case.name for text in args.only)
+        and not any(text in case.name for text in args.skip)
     ]
-    backend = ops.backend("grid_code", args.device)
-    if backend.name in ("reference", "unavailable"):
-        parser.error(f"no native kernel to time: {backend.reason}")
-    if not args.races:
-        parser.error(f"no series is left by --only {args.only!r}")
-    if args.rounds < 2:
-        parser.error("--rounds must be at least 2")
-    return args
+    if not cases:
+        raise CannotRunError("no case is left by --only and --skip")
+    if args.list:
+        print(*dict.fromkeys(case.name for case in cases), sep="\n")
+        return
 
-
-def main() -> None:
-    args = arguments()
-    args.out.mkdir(parents=True, exist_ok=True)
-    setting = {
-        "hardware": hardware(args.device),
-        "backend": ops.backend("grid_code", args.device).name,
+    machine = {
+        "hardware": describe_hardware(device),
+        "backend": ops.backend("grid_code", device).name,
         "torch": torch.__version__,
-        "rounds": args.rounds,
     }
-    print(", ".join(f"{key}: {value}" for key, value in setting.items()))
-    rows, targets = [], []
-    for entry in args.races:
+    print(", ".join(machine.values()))
+    args.out.mkdir(parents=True, exist_ok=True)
+    records: list[Record] = []
+    for case in cases:
+        print(case.name if case.size is None else f"{case.name}; {case.unit}: {case.size:,}")
         torch.manual_seed(0)
-        with entry.contenders() as contenders:
-            timings = race(contenders, args.device, args.rounds)
-        del contenders  # Their tensors, before the next race makes its own.
-        print(f"{entry.series}, {entry.size}: {describe(timings, args.device)}", flush=True)
-        targets += verdicts(entry, timings)
-        for name, timing in timings.items():
-            times = {f"{key}_ms": float(f"{s * 1e3:.4g}") for key, s in vars(timing).items()}
-            rows.append(
-                {
-                    "series": entry.series,
-                    "unit": entry.unit,
-                    "size": entry.size,
-                    "contender": name,
-                    **times,
-                }
-            )
-        write(args.out, rows, {**setting, "targets": targets})  # A later failure loses nothing.
+        for measured in case.rows():
+            untargeted = dataclasses.replace(measured, at_least=None, at_most=None)
+            row = untargeted if args.tiny else measured
+            figures = {key: _rounded(value) for key, value in vars(row).items()}
+            place = {"case": case.name, "size": case.size, "unit": case.unit}
+            records.append({**place, **figures, "met": row.met, **machine})
+            print(_line(records[-1]), flush=True)
+            _write(args.out / f"{args.name}.csv", records)  # A later failure loses nothing.
 
-    draw(rows, f"{setting['hardware']}, torch {setting['torch']}", args.out / "ops.png")
+    if args.name == "ops":
+        from plot import draw
 
-    print(f"\n{'series':<48}{'size':>8}  {'peer':<24}{'ratio':>7}{'wall':>7}{'target':>8}")
-    for row in targets:
-        line = "{series:<48}{size:>8}  {peer:<24}{ratio:>7.2f}{wall_ratio:>7.2f}{target:>8.2f}"
-        print(line.format(**row), " met" if row["met"] else " MISSED")
-    missed = sum(not row["met"] for row in targets)
-    print(f"\n{missed} of {len(targets)} targets are missed" if missed else "\nevery target is met")
+        draw(records, ", ".join(machine.values()), args.out / "ops.png")
+    if verdicts := [record["met"] for record in records if record["met"] is not None]:
+        missed = f"{verdicts.count(False)} of {len(verdicts)} targets are missed"
+        print("every target is met" if all(verdicts) else missed)
 
 
 if __name__ == "__main__":

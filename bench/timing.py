@@ -88,5 +88,6 @@ def race(
 
 
 def _summary(on_device: Sequence[float], on_wall: Sequence[float]) -> Timing:
-    low, median, high = statistics.quantiles(on_device, n=4)
-    return Timing(median, low, high, statistics.median(on_wall))
+    ordered = sorted(on_device)
+    low, high = ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
+    return Timing(statistics.median(ordered), low, high, statistics.median(on_wall))

@@ -1,95 +1,96 @@
-"""The benchmark's wiring. No time is asserted."""
+"""Every benchmark runs, and none times a wrong result. No time is asserted."""
 
 import csv
 import importlib
-import json
 import runpy
-import subprocess
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gridood import ops
 
 BENCH = Path(__file__).parents[1] / "bench"
+NAMES = list(runpy.run_path(str(BENCH / "run.py"))["BENCHMARKS"])
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
 @pytest.fixture
 def load(monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
-    return importlib.import_module
+    threads = torch.get_num_threads()
+    yield importlib.import_module
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 @pytest.mark.slow
-def test_a_series_is_timed_judged_and_drawn(tmp_path):
-    options = ["--quick", "--only", "to gates, float64", "--rounds", "2", "--out", tmp_path]
-    subprocess.run([sys.executable, BENCH / "run.py", *options], check=True)
-    with (tmp_path / "ops.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["size"] == "9"]
-    times = {row["contender"]: float(row["median_ms"]) for row in rows}
-    target, _ = json.loads((tmp_path / "ops.json").read_text())["targets"]
-    assert target["ratio"] == pytest.approx(times["torch.logdet"] / times["gridood"], rel=0.02)
+@pytest.mark.draws
+@pytest.mark.parametrize("name", NAMES)
+def test_each_benchmark_runs_at_a_tiny_size_and_has_the_stored_schema(
+    name, load, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(load("processes"), "alone", lambda function, *given: function(*given))
+    load("run").main([name, "--tiny", "--out", str(tmp_path)])
+    rows = rows_of(tmp_path / f"{name}.csv")
+    assert all(float(row["value"]) >= 0 and not row["met"] for row in rows)
+    assert rows[0].keys() == rows_of(BENCH / "results/cpu/ops.csv")[0].keys()
+
+
+@pytest.mark.slow
+@pytest.mark.draws
+def test_a_series_is_timed_judged_and_drawn(load, tmp_path, capsys):
+    flags = ["--quick", "--only", "to gates, float64", "--rounds", "2", "--out", str(tmp_path)]
+    load("run").main(flags)
+    rows = [row for row in rows_of(tmp_path / "ops.csv") if row["size"] == "9"]
+    ms = {row["contender"]: float(row["value"]) for row in rows if row["measure"] == "ms"}
+    (judged,) = (row for row in rows if row["met"])
+    assert float(judged["value"]) == pytest.approx(ms["torch.logdet"] / ms["gridood"], rel=0.02)
+    assert judged["met"] == str(float(judged["value"]) >= 5)
+    assert "target" in capsys.readouterr().out.splitlines()[-1]
     assert (tmp_path / "ops.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
+def test_a_process_has_a_peak_of_its_own(load):
+    assert 1 < load("processes").alone(load("processes").peak_megabytes) < 10**5
+
+
+def test_a_target_is_judged_against_the_fastest_peer_that_is_no_limit(load):
+    harness = load("harness")
+    seconds = {"gridood": 1, "slow": 9, "fast": 3, "read once": 0.5}
+    rows = harness.speed_ups(seconds, harness.Target(4), harness.Target(8, "slow"))
+    assert {row.contender: row.met for row in rows} == {
+        "slow": True,
+        "fast": False,
+        "read once": None,
+    }
+
+
 @pytest.mark.parametrize("name", ["grid_code", "grid_code_backward", "gated_logdet"])
-def test_a_wrong_kernel_is_never_timed(monkeypatch, name):
-    monkeypatch.syspath_prepend(BENCH)
-    build = runpy.run_path(str(BENCH / "races.py"))[name]
-    assert "gridood" in build(3, torch.device("cpu"), compile_peer=False)
+def test_a_wrong_kernel_is_never_timed(load, monkeypatch, name):
+    build = getattr(load("speed.op_races"), name)
+    assert "gridood" in build(3, CPU, compile_peer=False)
     op = name.removesuffix("_backward")
     right = getattr(ops, op)
     monkeypatch.setattr(ops, op, lambda *args, **options: 1.01 * right(*args, **options))
     with pytest.raises(AssertionError, match="gridood is off by"):
-        build(3, torch.device("cpu"), compile_peer=False)
+        build(3, CPU, compile_peer=False)
 
 
 def test_poor_picks_are_never_timed(load, monkeypatch):
-    assert "gridood" in load("races").greedy_map(1, 1100, 110, CPU, compile_peer=False)
+    build = load("speed.op_races").greedy_map
+    assert "gridood" in build(1, 1100, 110, CPU, compile_peer=False)
     monkeypatch.setattr(ops, "greedy_map", lambda kernel, k: torch.arange(k)[None])
     with pytest.raises(AssertionError, match="gridood is off by"):
-        load("races").greedy_map(1, 1100, 110, CPU, compile_peer=False)
-
-
-def test_large_results_are_compared_in_small_pieces(load, monkeypatch):
-    class Largest(TorchDispatchMode):
-        entries = 0
-
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            result = op(*args, **kwargs or {})
-            if not op.is_view and torch.is_tensor(result):
-                self.entries = max(self.entries, result.numel())
-            return result
-
-    races = load("races")
-    monkeypatch.setattr(races, "_COMPARED_AT_ONCE", 900)
-    wanted = torch.rand(50, 9, 100)
-    got = wanted.clone()
-    with Largest() as largest:
-        races._check({"gridood": lambda: got}, wanted, 0)
-    assert largest.entries == 900
-    for wrong in 2, torch.nan:
-        got[-1, -1, -1] = wrong
-        with pytest.raises(AssertionError, match="gridood is off by"):
-            races._check({"gridood": lambda: got}, wanted, 0.1)
-
-
-def test_the_gpu_plan_holds_the_h100_targets(load):
-    plan = load("plan")
-    targets = {(race.series, race.size): race.targets for race in plan.plan(CUDA, quick=True)}
-    assert plan.Target("fill reused", 0.85) in targets["grid_code", 10**6]
-    for dtype in "", ", float64":
-        for count in 9, 144:
-            assert targets[f"gated_logdet to gates{dtype}", count] == (plan.Target("", 5),)
-    for precision in "float32", "tf32", "bfloat16":
-        assert targets[f"LSTM-512 step, {precision}", 256] == (plan.Target("PyTorch", 1.5, True),)
-    assert load("paper_run").TARGET_SECONDS == 90
+        build(1, 1100, 110, CPU, compile_peer=False)
 
 
 class ClockedGpu:
@@ -115,27 +116,21 @@ class ClockedGpu:
 
 
 def test_a_gpu_race_is_judged_without_the_time_of_python(load, monkeypatch):
-    timing, plan, card = load("timing"), load("plan"), ClockedGpu()
+    timing, harness, card = load("timing"), load("harness"), ClockedGpu()
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: card.host))
     monkeypatch.setattr(torch.cuda, "synchronize", card.synchronize)
     monkeypatch.setattr(torch.cuda, "Event", card.event)
     monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: card.launch(0, cycles / 3e9))
     calls = {"gridood": lambda: card.launch(2e-4, 1e-5), "peer": lambda: card.launch(2e-4, 8e-5)}
-    timings = timing.race(calls, CUDA, rounds=3)
-    assert timings["gridood"].median == pytest.approx(1e-5)
-    assert timings["gridood"].wall == pytest.approx(2e-4, rel=0.01)
-
-    race = plan.Race("op", "items", 1, dict, (plan.Target("", 5), plan.Target("", 5, wall=True)))
-    on_device, on_wall = load("run").verdicts(race, timings)
-    assert (on_device["met"], on_device["ratio"]) == (True, 8)
-    assert on_device["wall_ratio"] == on_wall["ratio"] == pytest.approx(1, abs=0.05)
-    assert not on_wall["met"]
-    assert "peer 8.00×" in load("run").describe(timings, CUDA)
+    targets = harness.Target(5), harness.Target(5, wall=True)
+    rows = harness.timed(calls, harness.Options(CUDA), *targets, rounds=3)
+    found = {row.measure: (round(row.value, 1), row.met) for row in rows if row.met is not None}
+    assert found == {"speed-up": (8, True), "wall speed-up": (1, False)}
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_every_form_of_the_step_trains_the_same_model(load, device_backend, precision, monkeypatch):
-    lstm_step, device = load("lstm_step"), device_backend.device
+    lstm_step, device = load("speed.lstm_step"), device_backend.device
     spec = lstm_step.SPEC.replace(hidden_size=16, batch_size=8, precision=precision)
     model = spec.build_model([lstm_step.BAND]).to(device)
     peers, step_of = [model], lstm_step.step_of
@@ -160,32 +155,21 @@ def test_the_device_clock_leaves_python_out(load, gpu):
     assert 0 < timing.median < timing.wall
 
 
-@pytest.mark.slow
-def test_the_paper_run_is_timed_and_judged(load, monkeypatch):
-    paper_run = load("paper_run")
-    flags = ["--budget", "smoke", "--device", "cpu"]
-    run = subprocess.run
-    monkeypatch.setattr(subprocess, "run", lambda command, **more: run(command + flags, **more))
-    assert paper_run.measure("float32", []).endswith(paper_run.MET)
-    monkeypatch.setattr(paper_run, "TARGET_SECONDS", 0.01)
-    assert paper_run.measure("float32", [], limit=0.01).endswith(paper_run.MISSED)
-
-
 def test_selection_is_timed_only_beside_the_same_picks(load, monkeypatch):
-    bench, peers = load("selection"), load("selection_peers")
+    bench, peers = load("speed.selection"), load("speed.selection_peers")
     x = bench.embeddings(300, 24)
     rbf = {"gridood": bench.plain(x, 20, "rbf"), "loop": lambda: peers.rbf_rows(x, 20, 24**0.5)}
-    assert bench.checked_once(rbf)[1] == 0
+    assert bench.swapped_picks(rbf) == 0
     tokens = bench.tokens(CPU)
-    assert bench.checked_once(tokens)[1] == 0
+    assert bench.swapped_picks(tokens) == 0
     assert bench.swaps(list(range(200)), [1, 0, *range(2, 200)], "loop") == 1
     monkeypatch.setattr(bench, "select", lambda x, k, **options: torch.arange(k))
     with pytest.raises(AssertionError, match="picks differ"):
-        bench.checked_once(tokens)
+        bench.swapped_picks(tokens)
 
 
 def test_selection_at_scale_is_timed_only_in_greedy_order(load):
-    bench = load("selection")
+    bench = load("speed.selection")
     x = bench.embeddings(500, 24).bfloat16()
     picks = bench.select(x, 40)
     bench.expect_falling_residuals(x[picks])
@@ -194,7 +178,7 @@ def test_selection_at_scale_is_timed_only_in_greedy_order(load):
 
 
 def test_photographs_compare_codes_of_one_width_on_separate_pixels(load):
-    bench = load("photographs")
+    bench = load("quality.photographs")
     assert torch.cat((bench.TRAIN, bench.VALIDATION, bench.TEST)).bincount().eq(1).all()
     assert len({len(periods) for _, periods in bench.CODES.values()}) == 1
     for code in (*(code for code, _ in bench.CODES.values()), *bench.ABLATIONS.values()):

@@ -123,13 +123,16 @@ def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> l
     tests = [file for file in files if MAY_USE_CUDA.search(file.read_text("utf-8"))]
     op_tests = [str(file) for file in tests if file.parent.name in LIBRARY_TESTS]
     run_tests = [str(file) for file in tests if file.parent.name not in LIBRARY_TESTS]
-    races = [python, str(ROOT / "bench/run.py"), "--device", "cuda"]
-    races += [] if full_bench else ["--quick", "--rounds", "5"]
-    ops = [*races, "--skip", "LSTM", "--out", str(logs / "ops")]
-    training = [*races, "--only", "LSTM", "--out", str(logs / "training")]
-    selection = [python, str(ROOT / "bench/selection.py"), "--device", "cuda", "--rounds", "5"]
-    selection += ["--out", str(logs / "selection.json")]
-    paper = [python, str(ROOT / "bench/paper_run.py"), "--precision", "float32", "--limit", "92"]
+
+    def bench(name: str, out: str, *flags: str) -> list[str]:
+        script = [python, str(ROOT / "bench/run.py"), name]
+        return [*script, "--out", str(logs / out), *flags, "--device", "cuda"]
+
+    sizes = [] if full_bench else ["--quick", "--rounds", "5"]
+    ops = bench("ops", "ops", *sizes, "--skip", "LSTM")
+    training = bench("ops", "training", *sizes, "--only", "LSTM")
+    selection = bench("selection", "selection", "--rounds", "5")
+    paper = bench("paper-run", "paper", "--only", "float32")
     workloads = [python, str(HERE / "workloads.py"), "all"]
     once = [*workloads, "--small", "--repeat", "1"]
     profile = logs / "kernels.ncu-rep"
@@ -154,16 +157,9 @@ def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> l
         pytest_step("run-tests", run_tests, (*TEST_PACKAGES, *RUN_PACKAGES)),
         bench_step("bench", [ops], ("matplotlib", "numpy"), full_bench),
         Step("times", [[*workloads, "--time"]], SECONDS["times"], proof=["leabra_update: .* µs"]),
-        bench_step("selection", [selection], ("matplotlib", "numpy"), False),
+        bench_step("selection", [selection], ("numpy",), False),
         bench_step("training", [training], RUN_PACKAGES, full_bench),
-        Step(
-            "paper",
-            [paper],
-            SECONDS["paper"],
-            obstacle=lacking(*RUN_PACKAGES),
-            proof=["the target is met"],
-            miss="float32.*the target is missed",
-        ),
+        bench_step("paper", [paper], RUN_PACKAGES, False),
         sanitizer("memcheck", "ERROR SUMMARY: 0 errors"),
         sanitizer("racecheck", "RACECHECK SUMMARY: 0 hazards"),
         tool_step("ncu", "ncu", [ncu, nvidia.ncu_summary(profile)], ["logdet_fused", "Duration"]),

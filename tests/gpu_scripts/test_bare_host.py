@@ -39,8 +39,8 @@ changes = {{
     "kernels": lambda command: [*command, "cpu"],
     "analogy": lambda command: [command[0], "-c", PRETEND, *command[1:], *BRIEF],
     "op-tests": lambda command: [*command, "--collect-only", "-n", "0"],
-    "bench": lambda command: [*command[:2], "--help"],
-    "selection": lambda command: [*command[:2], "--help"],
+    "bench": lambda command: [*command[:-2], "--list"],
+    "selection": lambda command: [*command[:-2], "--list"],
     "times": lambda command: [*command, "--device=cpu", "--count=4", "--size=8"],
     "memcheck": lambda command: ["sh", "-c", "kill -KILL $PPID"],
 }}
@@ -107,7 +107,8 @@ def test_without_them_the_kernels_are_still_checked_and_a_kill_loses_nothing(bar
     assert b" selected" in files["op-tests.log"]
     assert b"ERROR collecting" not in files["op-tests.log"]
     assert "| times | passed |" in report
-    assert all(b"usage: " in files[name] for name in ("bench.log", "selection.log"))
+    assert b"gated_logdet to gates" in files["bench.log"]
+    assert b"rerank: " in files["selection.log"]
 
 
 @pytest.mark.parametrize("name", [None, "pydantic-2.0-cp27-cp27m-win32.whl"])

@@ -103,8 +103,8 @@ def test_a_step_that_hangs_leaves_the_next_its_share(check, tmp_path):
         ("bench", "echo 2 of 30 targets are missed", "target missed", 4),
         ("bench", "echo 2 of 30 targets are missed; exit 1", "FAILED", 1),
         ("bench", "echo", "FAILED", 1),
-        ("paper", "echo 'float32: stopped after 92 s; the target is missed'", "target missed", 4),
-        ("paper", "echo 'float32 on H100: 60 s; the target is met'", "passed", 0),
+        ("paper", "echo 1 of 1 targets are missed", "target missed", 4),
+        ("paper", "echo every target is met", "passed", 0),
     ],
 )
 def test_a_missed_target_is_no_fault(check, tmp_path, name, script, status, exit_status):

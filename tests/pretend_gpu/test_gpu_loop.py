@@ -2,12 +2,11 @@
 
 import gc
 import os
-import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from host_ops import training_ops_per_step, validation_ops_per_step
 from pretend_cuda import pretend_gpu
 from pretend_runs import EAGER_STEPS, STEPS, tiny
 
@@ -26,11 +25,10 @@ BRIEF = tiny(method="fixed-band", steps=1)
 
 @pytest.mark.slow
 def test_the_host_issues_at_most_two_ops_for_each_step_of_the_paper():
-    bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/host_ops.py"))
     spec = gridood.spec("analogy", budget="paper")
     with pretend_gpu() as gpu:
-        training = bench["training_ops_per_step"](spec)
-        validation = bench["validation_ops_per_step"](spec)
+        training = training_ops_per_step(spec)
+        validation = validation_ops_per_step(spec)
     assert gpu.graphs[0].replays > 500
     assert 0 < training < training + validation <= 2
 

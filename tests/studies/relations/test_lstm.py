@@ -1,11 +1,10 @@
 """The LSTM reasoner in each of its three forms, against nn.LSTM."""
 
 import copy
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
+from step_ops import step_ops
 from torch import nn
 from torch.autograd import forward_ad
 
@@ -256,9 +255,8 @@ def test_transforms_and_compilation_take_the_plain_form():
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_gpus_step_of_the_main_job_has_at_most_45_ops(precision):
-    bench = runpy.run_path(str(Path(__file__).parents[3] / "bench/step_ops.py"))
     spec = gridood.spec("analogy", budget="quick").replace(precision=precision, batch_size=8)
-    ops = bench["step_ops"](spec)
+    ops = step_ops(spec)
     assert ops["lstm_step_into"] == ops["lstm_step_backward_into"] == 4
     assert ops["_fused_adamw_"] == 1
     assert ops.total() <= 45

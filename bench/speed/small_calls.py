@@ -4,21 +4,18 @@ It sets no environment variable, as a user's program would not. Its times are me
 median would hide the rare long waits that it looks for.
 """
 
-import argparse
 import functools
-import json
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from busy_core import busy_core
-from run import hardware
-from selection import by_pyversity, embeddings
+from harness import OURS, CannotRunError, Case, Options, Row, Target, speed_ups
+from processes import busy_core
+from speed.selection import by_pyversity, embeddings
 from timing import Contender, on_threads
 
 from gridood import GridCode, ops
@@ -26,7 +23,7 @@ from gridood.dpp import select
 from gridood.ops.lstm_layer import lstm_layer
 from gridood.studies.relations.reasoners.transformer import EncoderLayer
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "scripts/gpu"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "scripts/gpu"))
 from workloads import WORKLOADS
 
 # Each op's count and size in `workloads`, from tens of microseconds to a millisecond or two.
@@ -46,37 +43,32 @@ SIZES = {
 }
 
 
-def mean_seconds(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float]:
+def mean_seconds(contenders: Mapping[str, Contender], options: Options) -> dict[str, float]:
     """Each contender runs for a tenth of a second at a turn."""
     spent, calls = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0)
     for call in contenders.values():
         call()
-    for _ in range(rounds):
+    for _ in range(options.rounds(10)):
         for name, call in contenders.items():
             start = time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < 0.1:
+            while (elapsed := time.perf_counter() - start) < options.pick(0.1, tiny=0.001):
                 call()
                 calls[name] += 1
             spent[name] += elapsed
     return {name: spent[name] / calls[name] for name in contenders}
 
 
-def row(job: str, seconds: dict[str, float], **verdict: Any) -> dict[str, Any]:
-    return {"job": job, "ms": {name: round(1e3 * s, 3) for name, s in seconds.items()}, **verdict}
-
-
-def after_numpy(rounds: int) -> dict[str, Any]:
+def after_numpy(options: Options) -> Iterator[Row]:
     x = embeddings(900, 512).numpy()
     query = x[0] + np.random.default_rng(0).standard_normal(512, np.float32)
     lines = {
-        "gridood": lambda: select(x, 16, scores=x @ query),
+        OURS: lambda: select(x, 16, scores=x @ query),
         "pyversity": lambda: by_pyversity(x, x @ query, 16),
     }
     np.testing.assert_array_equal(*(line() for line in lines.values()))
-    seconds = mean_seconds(lines, rounds)
-    ratio = seconds["pyversity"] / seconds["gridood"]
-    job = "select(x, 16, scores=x @ q) on 900 x 512"
-    return row(job, seconds, speedup=round(ratio, 2), target=5, met=ratio >= 5)
+    seconds = mean_seconds(lines, options)
+    yield from (Row(name, "mean ms", 1e3 * taken) for name, taken in seconds.items())
+    yield from speed_ups(seconds, Target(5))
 
 
 def small_calls() -> Iterator[tuple[str, Contender]]:
@@ -100,29 +92,19 @@ def small_calls() -> Iterator[tuple[str, Contender]]:
         yield f"encoder_layer, {count} sequences", functools.partial(ops.encoder_layer, *layer)
 
 
-def beside_a_busy_core(rounds: int) -> Iterator[dict[str, Any]]:
-    for job, call in small_calls():
-        contenders = {f"{n} thread(s)": functools.partial(on_threads, n, call) for n in (1, 2)}
-        with busy_core():
-            seconds = mean_seconds(contenders, rounds)
-        ratio = seconds["2 thread(s)"] / seconds["1 thread(s)"]
-        yield row(job, seconds, slowdown=round(ratio, 2), target=1.5, met=ratio <= 1.5)
+def beside_a_busy_core(call: Contender, options: Options) -> Iterator[Row]:
+    threads = {OURS: 2, "one thread": 1}
+    with busy_core():
+        calls = {name: functools.partial(on_threads, n, call) for name, n in threads.items()}
+        seconds = mean_seconds(calls, options)
+    yield from (Row(name, "mean ms", 1e3 * taken) for name, taken in seconds.items())
+    yield Row("one thread", "slow-down", seconds[OURS] / seconds["one thread"], at_most=1.5)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--out", type=Path, default=Path("reports/small_calls.json"))
-    args = parser.parse_args()
-    if len(os.sched_getaffinity(0)) != 2:
-        parser.error("this needs just two cores: start it with `taskset -c 0,1`")
+def cases(options: Options) -> Iterator[Case]:
+    if options.device.type != "cpu" or not (options.tiny or len(os.sched_getaffinity(0)) == 2):
+        raise CannotRunError("it needs a CPU with just two cores: start it with `taskset -c 0,1`")
     torch.manual_seed(0)
-    rows = [after_numpy(args.rounds), *beside_a_busy_core(args.rounds)]
-    found = {"hardware": hardware(torch.device("cpu")), "torch": torch.__version__, "targets": rows}
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(json.dumps(found, indent=1) + "\n")
-    print("\n".join(map(json.dumps, rows)))
-
-
-if __name__ == "__main__":
-    main()
+    yield Case("select(x, 16, scores=x @ q) on 900 x 512", functools.partial(after_numpy, options))
+    for name, call in small_calls():
+        yield Case(name, functools.partial(beside_a_busy_core, call, options))

@@ -1,25 +1,20 @@
 """Times `gridood.dpp.select` from embeddings to indices, after checking each peer's picks."""
 
-import argparse
-import importlib.util
-import json
-import multiprocessing
 import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import selection_peers as peers
+import processes
 import torch
-from run import hardware
+from harness import OURS, Case, Options, Row, Target, expect_kernel, timed
+from speed import selection_peers as peers
 from timing import Contender, race
 from torch import Tensor
 
-from gridood import ops
 from gridood.dpp import select
 from gridood.dpp.select import DEFAULT_RIDGE
 
@@ -78,12 +73,12 @@ def plain(x: Tensor, k: int, similarity: str) -> Contender:
     return partial(select, x, k, **(rbf if similarity == "rbf" else {}))
 
 
-def coreset(device: torch.device) -> Contenders:
-    x = embeddings(100_000, 384, device)
+def large_pool(size: int, k: int, device: torch.device) -> Contenders:
+    x = embeddings(size, 384, device)
     layout = peers.by_columns if device.type == "cpu" else Tensor.contiguous
     return {
-        "gridood": plain(x, 500, "rbf"),
-        "PyTorch, row by row": lambda: peers.rbf_rows(layout(x), 500, 384**0.5),
+        "gridood": plain(x, k, "rbf"),
+        "PyTorch, row by row": lambda: peers.rbf_rows(layout(x), k, 384**0.5),
     }
 
 
@@ -112,9 +107,10 @@ JOBS = (
     Job("rerank: 1,000 x 384 with scores, k = 20", partial(rerank, 1000, 384, 20), 5, 5),
     Job("ragged: 32 queries of 500 to 1,000 x 384, k = 20", ragged, 10),
     Job("small: 100 x 256 with scores, k = 10", partial(rerank, 100, 256, 10), 2),
-    Job("coreset: 500 of 100,000 x 384, RBF", coreset, 5, 5, is_long=True),
+    Job("pool: 500 of 100,000 x 384, RBF", partial(large_pool, 100_000, 500), 5, 5, is_long=True),
     Job("tokens: 64 of 576 x 4,096 with relevance", tokens, 3, 5),
 )
+TINY_JOB = Job("pool: 5 of 300 x 384, RBF", partial(large_pool, 300, 5), 1, 1)
 
 
 def swaps(ours: list[int], theirs: list[int], peer: str) -> int:
@@ -131,40 +127,19 @@ def swaps(ours: list[int], theirs: list[int], peer: str) -> int:
     return count
 
 
-def checked_once(contenders: Contenders) -> tuple[dict[str, float], int]:
-    """The seconds that each took, and the most pairs of picks that a peer swapped."""
-    picks, seconds = {}, {}
-    for name, call in contenders.items():
-        start = time.perf_counter()
-        picks[name] = call().tolist()  # type: ignore[attr-defined]
-        seconds[name] = time.perf_counter() - start
-    return seconds, max(swaps(picks["gridood"], theirs, name) for name, theirs in picks.items())
+def swapped_picks(contenders: Contenders) -> int:
+    """The most pairs of picks that a peer swapped."""
+    picks = {name: call().tolist() for name, call in contenders.items()}  # type: ignore[attr-defined]
+    return max(swaps(picks[OURS], theirs, name) for name, theirs in picks.items())
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
-
-
-def against_peers(job: Job, device: torch.device, rounds: int) -> Iterator[dict[str, Any]]:
-    torch.manual_seed(0)
-    contenders = job.build(device)
-    if gpu := device.type == "cuda":
+def against_peers(job: Job, options: Options) -> Iterator[Row]:
+    contenders = job.build(options.device)
+    if gpu := options.device.type == "cuda":
         contenders = {name: peers.graphed(call) for name, call in contenders.items()}
-    first, swapped = checked_once(contenders)
-    if job.is_long and not gpu:
-        times = {name: 1e3 * min(s, first[name]) for name, s in checked_once(contenders)[0].items()}
-    else:
-        times = {name: 1e3 * t.median for name, t in race(contenders, device, rounds).items()}
-    ratio = min(ms for name, ms in times.items() if name != "gridood") / times["gridood"]
-    target = job.gpu_target if gpu else job.cpu_target
-    yield {
-        "job": job.name,
-        "ms": {name: _rounded(ms) for name, ms in times.items()},
-        "times faster than the best peer": _rounded(ratio),
-        "swapped pairs of picks": swapped,
-        "at least": target,
-        "met": ratio >= target,
-    }
+    yield Row(OURS, "swapped pairs of picks", swapped_picks(contenders))
+    target = Target(job.gpu_target if gpu else job.cpu_target)
+    yield from timed(contenders, options, target, rounds=2 if job.is_long and not gpu else 15)
 
 
 def _resident_bytes(field: str) -> int:
@@ -180,44 +155,32 @@ def _peak_beyond_input(size: int, dims: int, k: int, similarity: str) -> float:
     return (_resident_bytes("VmHWM") - before) / 1e6
 
 
-def megabytes(*problem: Any) -> float:
-    """In a process of its own, so that its peak memory is its own. Linux only."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_peak_beyond_input, problem)
+def megabytes(size: int, dims: int, k: int, similarity: str) -> float:
+    return processes.alone(_peak_beyond_input, size, dims, k, similarity)
 
 
-def coreset_memory(name: str) -> Iterator[dict[str, Any]]:
-    used = megabytes(100_000, 384, 500, "rbf")
-    yield {"job": name, "MB beyond the input": _rounded(used), "at most": 400, "met": used <= 400}
+def pool_memory(size: int, k: int) -> Iterator[Row]:
+    yield Row(OURS, "MB beyond the input", megabytes(size, 384, k, "rbf"), at_most=400)
 
 
-def growth(similarity: str, name: str) -> Iterator[dict[str, Any]]:
-    torch.manual_seed(0)
-    sizes = {"100,000": 100_000, "1,000,000": 1_000_000}
-    calls = {key: plain(embeddings(size, 128), 200, similarity) for key, size in sizes.items()}
-    times = {key: timing.median * 1e3 for key, timing in race(calls, CPU, 3).items()}
-    memory = {key: megabytes(size, 128, 200, similarity) for key, size in sizes.items()}
-    for unit, values in (("ms", times), ("MB beyond the input", memory)):
-        ratio = values["1,000,000"] / values["100,000"]
-        figures = {key: _rounded(value) for key, value in values.items()}
-        yield {
-            "job": name,
-            unit: figures,
-            "ratio": _rounded(ratio),
-            "at most": 12,
-            "met": ratio <= 12,
-        }
+def growth(similarity: str, size: int, k: int) -> Iterator[Row]:
+    sizes = {f"{count:,} items": count for count in (size, 10 * size)}
+    calls = {name: plain(embeddings(count, 128), k, similarity) for name, count in sizes.items()}
+    times = {name: timing.median * 1e3 for name, timing in race(calls, CPU, 3).items()}
+    memory = {name: megabytes(count, 128, k, similarity) for name, count in sizes.items()}
+    small, large = sizes
+    for measure, values in ("ms", times), ("MB beyond the input", memory):
+        yield Row(small, measure, values[small])
+        yield Row(large, measure, values[large], at_most=12 * values[small])
 
 
-def at_scale(
-    name: str, size: int, dims: int, k: int, device: torch.device
-) -> Iterator[dict[str, Any]]:
+def at_scale(size: int, dims: int, k: int, device: torch.device) -> Iterator[Row]:
     """One call, on bfloat16 features that are made on the GPU a piece at a time."""
     torch.cuda.empty_cache()
     most_bytes = 2e9
     needed, free = 2 * size * dims + most_bytes, torch.cuda.mem_get_info(device)[0]
     if free < needed:
-        print(f"skipped {name}: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+        print(f"skipped: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
         return
     torch.manual_seed(0)
     x = torch.empty(size, dims, dtype=torch.bfloat16, device=device)
@@ -232,13 +195,8 @@ def at_scale(
     torch.cuda.synchronize(device)
     seconds, used = time.perf_counter() - start, torch.cuda.max_memory_allocated(device) - before
     expect_falling_residuals(x[picks].cpu())
-    yield {
-        "job": name,
-        "seconds": _rounded(seconds),
-        "MB beyond the input": _rounded(used / 1e6),
-        "at most": round(most_bytes / 1e6),
-        "met": used <= most_bytes,
-    }
+    yield Row(OURS, "seconds", seconds)
+    yield Row(OURS, "MB beyond the input", used / 1e6, at_most=most_bytes / 1e6)
 
 
 def expect_falling_residuals(picked: Tensor) -> None:
@@ -249,11 +207,9 @@ def expect_falling_residuals(picked: Tensor) -> None:
         raise AssertionError("gridood's picks are not in greedy order")
 
 
-def against_topk(
-    name: str, size: int, k: int, device: torch.device, rounds: int
-) -> Iterator[dict[str, Any]]:
+def against_topk(size: int, k: int, options: Options) -> Iterator[Row]:
     """`select` also reads every feature, to find the usable items, so these are short."""
-    torch.manual_seed(0)
+    device = options.device
     x, scores = torch.randn(size, 4, device=device), torch.randn(size, device=device)
     contenders: Contenders = {
         "gridood": partial(select, x, k, scores=scores, diversity=0),
@@ -262,68 +218,26 @@ def against_topk(
     stable = scores.sort(descending=True, stable=True).indices[:k]  # topk breaks ties any way.
     if not torch.equal(select(x, k, scores=scores, diversity=0), stable):
         raise AssertionError("gridood's picks differ from those of a stable sort")
-    times = {key: 1e3 * timing.median for key, timing in race(contenders, device, rounds).items()}
-    ratio = times["gridood"] / times["torch.topk"]
-    yield {
-        "job": name,
-        "ms": {key: _rounded(ms) for key, ms in times.items()},
-        "ratio": _rounded(ratio),
-        "at most": 3,
-        "met": ratio <= 3,
-    }
+    yield from timed(contenders, options, Target(1 / 3))
 
 
-def plan(device: torch.device, rounds: int) -> dict[str, Callable[[], Iterator[dict[str, Any]]]]:
-    jobs = [job for job in JOBS if device.type == "cpu" or job.gpu_target]
-    steps = {job.name: partial(against_peers, job, device, rounds) for job in jobs}
-    if device.type == "cpu":
-        name = "memory: 500 of 100,000 x 384, RBF"
-        steps[name] = partial(coreset_memory, name)
-        for similarity in ("cosine", "rbf"):
-            name = f"growth, {similarity}: 1,000,000 over 100,000 x 128, k = 200"
-            steps[name] = partial(growth, similarity, name)
-    else:
-        for size, k in (100_000, 100), (10_000_000, 100), (10_000_000, 1_000_000):
-            name = f"top-k: {k:,} of {size:,} x 4, diversity = 0"
-            steps[name] = partial(against_topk, name, size, k, device, rounds)
-        name = "scale: 1,000 of 10,000,000 x 768 in bfloat16"
-        steps[name] = partial(at_scale, name, 10_000_000, 768, 1000, device)
-    return steps
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default=CPU)
-    parser.add_argument("--out", type=Path, default=Path("reports/selection.json"))
-    parser.add_argument("--only", default="", help="only the jobs whose name matches this pattern")
-    parser.add_argument("--rounds", type=int, default=15, help="timed bursts per contender")
-    args = parser.parse_args()
-    backend = ops.backend("greedy_select", args.device)
-    steps = [
-        step for name, step in plan(args.device, args.rounds).items() if re.search(args.only, name)
-    ]
-    if backend.name in ("reference", "unavailable"):
-        parser.error(f"no native kernel to time: {backend.reason}")
-    if args.device.type == "cpu" and not importlib.util.find_spec("pyversity"):
-        parser.error("pyversity is not installed: it is in the `oracles` extra")
-    if not steps:
-        parser.error(f"no job is left by --only {args.only!r}")
-    if args.rounds < 2:
-        parser.error("--rounds must be at least 2")
-
-    rows: list[dict[str, Any]] = []
-    setting = {"hardware": hardware(args.device), "backend": backend.name}
-    setting |= {"torch": torch.__version__, "numpy": np.__version__}
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    for step in steps:
-        for row in step():
-            print(json.dumps(row), flush=True)
-            rows.append(row)
-            args.out.write_text(json.dumps({**setting, "targets": rows}, indent=1) + "\n")
-    missed = sum(not row["met"] for row in rows)
-    if rows:
-        print(f"{missed} of {len(rows)} targets are missed" if missed else "every target is met")
-
-
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    expect_kernel("greedy_select", options.device)
+    is_cpu = options.device.type == "cpu"
+    for job in options.pick(JOBS, tiny=(*JOBS[:3], TINY_JOB)):
+        if is_cpu or job.gpu_target:
+            yield Case(job.name, partial(against_peers, job, options))
+    if is_cpu:
+        size, k = options.pick((100_000, 500), tiny=(300, 5))
+        yield Case(f"memory: {k} of {size:,} x 384, RBF", partial(pool_memory, size, k))
+        for similarity in "cosine", "rbf":
+            k = options.pick(200, tiny=5)
+            yield Case(f"growth: {k} picks, {similarity}", partial(growth, similarity, size, k))
+        return
+    sizes = (100_000, 100), (10_000_000, 100), (10_000_000, 1_000_000)
+    for size, k in options.pick(sizes, tiny=((1000, 10),)):
+        name = f"top-k: {k:,} of {size:,} x 4, diversity = 0"
+        yield Case(name, partial(against_topk, size, k, options))
+    size, k = options.pick((10_000_000, 1000), tiny=(1000, 10))
+    name = f"scale: {k:,} of {size:,} x 768 in bfloat16"
+    yield Case(name, partial(at_scale, size, 768, k, options.device))

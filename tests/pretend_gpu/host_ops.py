@@ -1,11 +1,6 @@
-"""Counts the ops that the host issues for each training step on a GPU, outside the step's graph.
-
-Without a GPU it uses the tests' pretend one, for which the host does the same work.
-"""
+"""Counts the ops that the host issues for each training step on a GPU, outside the step's graph."""
 
 import contextlib
-import sys
-from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,7 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gridood
 from gridood.studies.relations.batches import problems_per_block
 
-TARGET = 2
 WARM_STEPS = 12  # The last of them captures the graph.
 # These sizes change the work inside the graph, and not the number of ops outside it.
 SMALL = {"hidden_size": 4, "phase_count": 4, "method": "fixed-band", "regions": 1}
@@ -56,27 +50,3 @@ def training_ops_per_step(spec: gridood.Spec) -> float:
 
 def validation_ops_per_step(spec: gridood.Spec) -> float:
     return ops_during(spec.replace(validate_every=WARM_STEPS + 1), 2) / spec.validate_every
-
-
-def main() -> None:
-    device = contextlib.nullcontext()
-    if not torch.cuda.is_available():
-        sys.path.append(str(Path(__file__).parents[1] / "tests/pretend_gpu"))
-        from pretend_cuda import pretend_gpu
-
-        device = pretend_gpu()
-    with device:
-        print(f"Host-side ops per step beside one graph launch, on {torch.cuda.get_device_name()}")
-        for task, budget in (("analogy", "paper"), ("analogy", "quick"), ("arithmetic", "paper")):
-            spec = gridood.spec(task, budget=budget)
-            training, validation = training_ops_per_step(spec), validation_ops_per_step(spec)
-            verdict = "met" if training <= TARGET else "missed"
-            print(
-                f"{task}, {budget}: {training:.2f} to train (target of {TARGET} {verdict}), "
-                f"and {validation:.2f} to validate",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,27 +1,25 @@
 """Leabra's trials a second: the batched ops against the trial-by-trial reference."""
 
-import argparse
-import json
-import platform
+import functools
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
+from harness import Case, Options, Row
 
 import gridood
 from gridood import ops
-from gridood._runtime.devices import describe_hardware, resolve_device
 from gridood.studies.binding.evaluation import find_mistakes
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.network import LAYERS, Trials
 from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/studies/binding"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/studies/binding"))
 from leabra_reference import TrialByTrialLeabra
 
 TARGET = 30
@@ -68,28 +66,25 @@ def agreement(model: BindingModel, trials: Trials) -> dict[str, float]:
     return {name: float((marks == expected).double().mean()) for name, marks in found.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, choices=range(2, 1001), metavar="N", default=21)
-    parser.add_argument("--out", type=Path, help="a JSON file for the results")
-    args = parser.parse_args()
-    device = resolve_device(args.device)
+def compare(options: Options) -> Iterator[Row]:
+    device = options.device
     # One thread each, so the processor's time is fair, and other programs do not count in it.
     torch.set_num_threads(1)
     clock = time.process_time if device.type == "cpu" else time.perf_counter
 
-    model = BindingModel(gridood.spec("binding", seed=100)).to(device)
+    model = BindingModel(
+        gridood.spec("binding", budget=options.pick("quick", tiny="smoke"), seed=100)
+    ).to(device)
     training = BindingTrainer(model)
     training.train()
-    numbers = torch.arange(1024, device=device)
+    numbers = torch.arange(options.pick(1024, tiny=8), device=device)
     agreed = agreement(model, model.layout.numbered(training.splits["validation"], numbers))
     if agreed[FULL] < 0.99:
-        raise SystemExit(f"the batched path does not answer as the reference does: {agreed}")
+        raise AssertionError(f"the batched path does not answer as the reference does: {agreed}")
 
     batches, calls = list(epoch_batches(model, training.splits["train"], 0)), contenders(model)
     rates: dict[str, list[float]] = {name: [] for name in calls}
-    for turn in range(args.rounds):
+    for turn in range(options.rounds(21)):
         for name, call in calls.items():
             some = [batches[(turn + i) % len(batches)] for i in range(BATCHES[name])]
             started = clock()
@@ -100,28 +95,15 @@ def main() -> None:
                 torch.cuda.synchronize(device)
             rates[name].append(sum(len(trials.cued) for trials in some) / (clock() - started))
 
-    found = {}
     for name, samples in rates.items():
-        ratios = [ours / theirs for ours, theirs in zip(samples, rates[REFERENCE], strict=True)]
-        low, median, high = (round(at, 1) for at in statistics.quantiles(ratios, n=4))
-        rate = round(statistics.median(samples))
-        found[name] = {"trials_per_second": rate, "ratio": median, "ratio_quartiles": [low, high]}
-        print(f"{name:24}{rate:8} trials/s {median:7}× the reference ({low} to {high})")
-    print("marked as the reference does:", ", ".join(f"{n} {at:.1%}" for n, at in agreed.items()))
-    if args.out:
-        record = {
-            "hardware": describe_hardware(device),
-            "backend": ops.backend("kwta_settle", device).name,
-            "versions": {"torch": torch.__version__, "python": platform.python_version()},
-            "rounds": args.rounds,
-            "agreement": agreed,
-            "contenders": found,
-        }
-        args.out.write_text(json.dumps(record, indent=1) + "\n")
-    if found[FULL]["ratio"] < TARGET:
-        raise SystemExit(f"missed: the batched path must reach {TARGET}× the reference")
-    print(f"the target of {TARGET}× is met")
+        yield Row(name, "trials a second", statistics.median(samples))
+        if name != REFERENCE:
+            ratios = [ours / theirs for ours, theirs in zip(samples, rates[REFERENCE], strict=True)]
+            target = TARGET if name == FULL else None
+            yield Row(name, "times the reference", statistics.median(ratios), at_least=target)
+    for name, share in agreed.items():
+        yield Row(name, "share marked as the reference does", share)
 
 
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    yield Case("Leabra", functools.partial(compare, options))

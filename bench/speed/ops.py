@@ -1,24 +1,13 @@
-"""Which races run, and the ratios that they must reach."""
+"""The ops beside PyTorch: which races run, and the ratios that they must reach."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import races
 import torch
-
-# Not implementations: the time that the memory system alone takes.
-LIMITS = ("fill new", "fill reused", "read once")
-
-
-@dataclass(frozen=True)
-class Target:
-    """The fastest peer whose name starts with `peer` takes at least `ratio` times as long."""
-
-    peer: str
-    ratio: float
-    wall: bool = False  # Whether wall time is judged, rather than time on the device.
+from harness import Case, Options, Row, Target, expect_kernel, timed
+from speed import op_races as races
 
 
 @dataclass(frozen=True)
@@ -29,25 +18,26 @@ class Race:
     build: Callable[[], races.Contenders | AbstractContextManager[races.Contenders]]
     targets: tuple[Target, ...] = ()
 
-    def contenders(self) -> AbstractContextManager[races.Contenders]:
+    def rows(self, options: Options) -> Iterator[Row]:
         built = self.build()
-        return nullcontext(built) if isinstance(built, dict) else built
+        with nullcontext(built) if isinstance(built, dict) else built as contenders:
+            yield from timed(contenders, options, *self.targets)
 
 
 def _step_races(device: torch.device, quick: bool) -> Iterator[Race]:
     def build(precision: str) -> AbstractContextManager[races.Contenders]:
-        import lstm_step  # The training package needs more than torch, and the ops' races do not.
+        from speed import lstm_step  # It needs more than torch, and the ops' races do not.
 
         return lstm_step.contenders(device, precision, compile_peer=not quick and gpu)
 
     def build_raven() -> AbstractContextManager[races.Contenders]:
-        import lstm_step
+        from speed import lstm_step
 
         return lstm_step.long_sequences(device)
 
     gpu = device.type == "cuda"
-    yield Race("LSTM-64 of raven", "steps", 29, build_raven, (Target("PyTorch", 1, wall=True),))
-    targets = (Target("PyTorch", 1.5, wall=True),) if gpu else (Target("separate", 4),)
+    yield Race("LSTM-64 of raven", "steps", 29, build_raven, (Target(1, "PyTorch", wall=True),))
+    targets = (Target(1.5, "PyTorch", wall=True),) if gpu else (Target(4, "separate"),)
     for precision in ("float32", "tf32", "bfloat16") if gpu else ("float32",):
         series = f"LSTM-512 step, {precision}" if gpu else "LSTM-512 step"
         yield Race(series, "problems", 256, partial(build, precision), targets)
@@ -74,7 +64,7 @@ def _logdet_sizes(device: torch.device, quick: bool) -> Iterator[Race]:
                 for size in sizes:
                     count = entries // size**2 if batch == "batch" else 1
                     build = partial(races.block_logdet, count, size, dtype, device, backward)
-                    yield Race(f"{name}, {batch}", "block size", size, build, (Target("", 1),))
+                    yield Race(f"{name}, {batch}", "block size", size, build, (Target(1),))
 
 
 def plan(device: torch.device, quick: bool) -> Iterator[Race]:
@@ -86,21 +76,21 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
         return () if quick else sizes
 
     if gpu:
-        code = {2560: (Target("eager", 10),), 10**6: (Target("fill reused", 0.85),)}
-        gated = {9: (Target("", 5),), 144: (Target("", 5),), 1024: (Target("torch.logdet", 5),)}
+        code = {2560: (Target(10, "eager"),), 10**6: (Target(0.85, "fill reused"),)}
+        gated = {9: (Target(5),), 144: (Target(5),), 1024: (Target(5, "torch.logdet"),)}
     else:
         code = {
-            2560: (Target("eager", 40), Target("matmul", 4), Target("band-major", 4)),
-            32768: (Target("fill new", 1 / 1.15),),
+            2560: (Target(40, "eager"), Target(4, "matmul"), Target(4, "band-major")),
+            32768: (Target(1 / 1.15, "fill new"),),
         }
-        gated = {9: (Target("torch.logdet", 5),), 144: (Target("torch.logdet", 8),)}
+        gated = {9: (Target(5, "torch.logdet"),), 144: (Target(8, "torch.logdet"),)}
 
     yield from _sweep(
         "grid_code", "points", partial(races.grid_code, **common), also(32, 256, 8192), code
     )
     backward = partial(races.grid_code_backward, **common)
     yield from _sweep(
-        "grid_code backward", "points", backward, also(256, 16384), {2560: (Target("eager", 10),)}
+        "grid_code backward", "points", backward, also(256, 16384), {2560: (Target(10, "eager"),)}
     )
     for to_kernel, series in ((False, "gated_logdet to gates"), (True, "gated_logdet to both")):
         # Band selection works in float64.
@@ -109,7 +99,7 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
             yield from _sweep(series + suffix, "blocks of 100", build, also(1, 36), gated)
     greedy = partial(races.greedy_map, size=256, k=32, **common)
     yield from _sweep(
-        "greedy_map", "kernels of 256", greedy, also(1, 8, 256), {64: (Target("batched", 5),)}
+        "greedy_map", "kernels of 256", greedy, also(1, 8, 256), {64: (Target(5, "batched"),)}
     )
     large = 10_000 if gpu else 4000
     yield from _sweep(
@@ -117,7 +107,7 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
         "items, of which a tenth are picked",
         lambda size: races.greedy_map(1, size, size // 10, **common),
         also(1000, 2000),
-        {large: (Target("batched", 1),)},
+        {large: (Target(1, "batched"),)},
     )
     yield from _logdet_sizes(device, quick)
     yield from _step_races(device, quick)
@@ -126,7 +116,17 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
         for count, size in ((576, 100), (1, 1024)):
             build = partial(races.thread_scaling, count, size, device)
             yield Race(
-                "gated_logdet threads", "block size", size, build, (Target("one thread", 1.7),)
+                "gated_logdet threads", "block size", size, build, (Target(1.7, "one thread"),)
             )
         build = partial(races.greedy_thread_scaling, large, large // 10, device)
-        yield Race("greedy_map threads", "items", large, build, (Target("one thread", 1.7),))
+        yield Race("greedy_map threads", "items", large, build, (Target(1.7, "one thread"),))
+
+
+def cases(options: Options) -> Iterator[Case]:
+    expect_kernel("grid_code", options.device)
+    seen = set()
+    for race in plan(options.device, options.quick):
+        op = race.series.partition(",")[0]
+        if not (options.tiny and op in seen):  # The first race of each op is its smallest.
+            yield Case(race.series, partial(race.rows, options), race.size, race.unit)
+        seen.add(op)

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable, Iterator
 
 import torch
+from speed.torch_step import TorchModel, points_of, step_of
 from torch import Tensor, nn
-from torch_step import TorchModel, points_of, step_of
 
 import gridood
 from gridood._runtime import graphs

@@ -4,14 +4,14 @@ The plain forms are the two in common use. Each side finds its angles once for q
 the call or beforehand.
 """
 
-import argparse
 import functools
+from collections.abc import Iterator
 
 import torch
+from harness import Case, Options, Row
 from timing import race
 from torch import Tensor
 
-from gridood._runtime.devices import describe_hardware
 from gridood.nn import GridRotary
 
 HEAD_SIZE = 64
@@ -39,7 +39,7 @@ def by_complex(x: Tensor, table: Tensor) -> Tensor:
     return torch.view_as_real(pairs * table).flatten(-2).to(x.dtype)
 
 
-def print_drift() -> None:
+def drift() -> Iterator[Row]:
     q, k = torch.randn(2, 8, 256, HEAD_SIZE)
     rotary = GridRotary(HEAD_SIZE)
 
@@ -51,10 +51,12 @@ def print_drift() -> None:
 
     for offset in (10**3, 10**6, 10**9, 10**15):
         ours, theirs = (scores(offset) - scores(0)).abs().flatten(1).amax(1)
-        print(f"scores' drift at {offset:.0e}: GridRotary {ours:.1e}, float32 RoPE {theirs:.1e}")
+        yield Row("GridRotary", f"drift at {offset:.0e}", float(ours))
+        yield Row("float32 RoPE", f"drift at {offset:.0e}", float(theirs))
 
 
-def print_times(name: str, dtype: torch.dtype, job: str, device: torch.device, rounds: int) -> None:
+def times(name: str, dtype: torch.dtype, job: str, options: Options) -> Iterator[Row]:
+    device = options.device
     inputs = [
         torch.randn(*SHAPES[name], HEAD_SIZE, dtype=dtype, device=device).requires_grad_(
             job == "with backward"
@@ -90,19 +92,12 @@ def print_times(name: str, dtype: torch.dtype, job: str, device: torch.device, r
             torch.autograd.grad(turned, inputs, grads)
 
     contenders = {side: functools.partial(call, side, sides[side][0]()) for side in sides}
-    times = race(contenders, device, rounds)
-    cells = ", ".join(f"{side} {1e6 * timing.median:.0f}" for side, timing in times.items())
-    print(f"{name}, {dtype}, {job} (µs): {cells}")
+    for side, timing in race(contenders, device, options.rounds(11)).items():
+        yield Row(side, "ms", 1e3 * timing.median, 1e3 * timing.low, 1e3 * timing.high)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rounds", type=int, default=9)
-    args = parser.parse_args()
-    torch.manual_seed(0)
-    print(describe_hardware(args.device))
-    print_drift()
+def cases(options: Options) -> Iterator[Case]:
+    yield Case("scores at far positions", drift)
     for name, dtype, job in (
         ("512 tokens", torch.float32, "forward"),
         ("512 tokens", torch.float32, "angles given"),
@@ -111,8 +106,6 @@ def main() -> None:
         ("one token", torch.float32, "forward"),
         ("one token", torch.float32, "angles given"),
     ):
-        print_times(name, dtype, job, args.device, args.rounds)
-
-
-if __name__ == "__main__":
-    main()
+        if name == "one token" or job == "with backward" or not options.tiny:
+            label = f"{name}, {str(dtype).removeprefix('torch.')}, {job}"
+            yield Case(label, functools.partial(times, name, dtype, job, options))

@@ -9,16 +9,15 @@ PSNR, over seeds that the tuning did not use. Needs scikit-learn, for two of the
     grace_hopper.jpg    United States Navy, public domain, as shipped with matplotlib
 """
 
-import argparse
-import json
+import functools
 import math
 import statistics
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from harness import Case, Options, Row
 from matplotlib import cbook
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
@@ -133,33 +132,26 @@ def tune(
     return sorted(trials, key=lambda tried: -tried["psnr"])
 
 
-def compare(colours: Tensor, steps: int) -> dict[str, Any]:
-    def score(code: Features, best: dict[str, float], seeds: range) -> dict[str, Any]:
+def compare(colours: Tensor, options: Options) -> Iterator[Row]:
+    steps, seeds = options.pick((400, SEEDS), tiny=(1, SEEDS[:1]))
+
+    def score(name: str, code: Features, best: dict[str, float], seeds: range) -> Row:
         psnrs = [fit(code(best["period"], s), colours, best["rate"], s, steps, TEST) for s in seeds]
-        return {"psnr": round(statistics.mean(psnrs), 2), "seeds": [round(p, 2) for p in psnrs]}
+        return Row(name, "test PSNR", statistics.mean(psnrs), min(psnrs), max(psnrs))
 
-    results = {}
+    chosen = {}
     for name, (code, choices) in CODES.items():
-        trials = tune(code, choices, colours, steps)
-        results[name] = {**score(code, trials[0], SEEDS), "validation": trials}
+        trials = tune(code, options.pick(choices, tiny=choices[:1]), colours, steps)
+        for trial in trials:
+            measure = f"validation PSNR at period {trial['period']} and rate {trial['rate']}"
+            yield Row(name, measure, trial["psnr"])
+        chosen[name] = trials[0]
+        yield score(name, code, trials[0], seeds)
     for name, code in ABLATIONS.items():
-        results[f"spanning, {name}"] = score(code, results["spanning"]["validation"][0], SEEDS[:2])
-    return results
+        yield score(f"spanning, {name}", code, chosen["spanning"], seeds[:2])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=400)
-    parser.add_argument("--out", type=Path, default=Path("reports/photographs.json"))
-    args = parser.parse_args()
-    record: dict[str, Any] = {"torch": torch.__version__, "steps": args.steps}
+def cases(options: Options) -> Iterator[Case]:
     for name, colours in photographs().items():
-        record[name] = compare(colours, args.steps)
-        for code, result in record[name].items():
-            print(f"{name:14}{code:36}{result['psnr']:.2f} dB", flush=True)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(json.dumps(record, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    main()
+        if name == "china" or not options.tiny:
+            yield Case(name, functools.partial(compare, colours, options))

@@ -1,17 +1,14 @@
 """`GridCode.spanning` against random Fourier features of the same width, as modules."""
 
-import argparse
-import json
+import functools
 import math
-import platform
-from pathlib import Path
+from collections.abc import Iterator
 
 import torch
-from timing import Contender, race
+from harness import OURS, Case, Options, Row, Target, timed
+from timing import Contender
 from torch import Tensor, nn
 
-from gridood import ops
-from gridood._runtime.devices import describe_hardware, resolve_device
 from gridood.codes import GridCode
 
 WIDTH = 288
@@ -19,7 +16,6 @@ SIDES = (128, 32)  # Of the image whose pixels are the batch. The targets are fo
 PERIODS = (1 / 32, 2.0)  # The image is the unit square.
 # name: (cells to a band, whether frequencies are learned, target)
 JOBS = {"forward, 72 x 4": (4, False, 3.0), "forward and backward, 32 x 9": (9, True, 2.0)}
-OURS = "GridCode"
 
 
 class FourierFeatures(nn.Module):
@@ -89,44 +85,20 @@ def check(code: nn.Module, points: Tensor, upstream: Tensor) -> None:
         torch.testing.assert_close(found, wanted, rtol=0, atol=1e-5 * float(wanted.abs().max()))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, choices=range(2, 1001), metavar="N", default=15)
-    parser.add_argument("--out", type=Path, help="a JSON file for the results")
-    args = parser.parse_args()
-    device = resolve_device(args.device)
-    torch.manual_seed(0)
-
-    rows, missed = [], []
-    for job, (cells, learn, target) in JOBS.items():
-        built = {name: module.to(device) for name, module in modules(cells, learn).items()}
-        for side in SIDES:
-            points, upstream = pixels(side).to(device), torch.randn(side**2, WIDTH, device=device)
-            check(built[OURS], points, upstream)
-            steps = {name: step(module, points, upstream) for name, module in built.items()}
-            times = {name: 1e3 * t.wall for name, t in race(steps, device, args.rounds).items()}
-            peer = min((name for name in times if name != OURS), key=times.__getitem__)
-            ratio = times[peer] / times[OURS]
-            shown = {name: round(time, 3) for name, time in times.items()}
-            rows.append({"job": job, "points": side**2, "ms": shown, "ratio": round(ratio, 2)})
-            print(f"{job}, {side**2} points: {ratio:.2f}× {peer}; ms: {shown}", flush=True)
-            if side == SIDES[0] and ratio < target:
-                missed.append(f"{job} must reach {target:g}×")
-    if args.out:
-        record = {
-            "hardware": describe_hardware(device),
-            "backend": ops.backend("grid_code", device).name,
-            "versions": {"torch": torch.__version__, "python": platform.python_version()},
-            "threads": torch.get_num_threads(),
-            "rounds": args.rounds,
-            "results": rows,
-        }
-        args.out.write_text(json.dumps(record, indent=1) + "\n")
-    if missed:
-        raise SystemExit(f"missed: {'; '.join(missed)}")
-    print("the targets are met")
+def compare(
+    cells: int, learn: bool, side: int, options: Options, *targets: Target
+) -> Iterator[Row]:
+    built = {name: module.to(options.device) for name, module in modules(cells, learn).items()}
+    points = pixels(side).to(options.device)
+    upstream = torch.randn(side**2, WIDTH, device=options.device)
+    check(built[OURS], points, upstream)
+    steps = {name: step(module, points, upstream) for name, module in built.items()}
+    yield from timed(steps, options, *targets, rounds=21)
 
 
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    for job, (cells, learn, ratio) in JOBS.items():
+        for side in options.pick(SIDES, tiny=(4,)):
+            targets = [Target(ratio, wall=True)] if side == SIDES[0] else []
+            rows = functools.partial(compare, cells, learn, side, options, *targets)
+            yield Case(job, rows, side**2, "points")

@@ -1,15 +1,11 @@
 """Counts the ops in a GPU's training step of `gridood run analogy`. It needs no GPU.
 
-    python bench/step_ops.py [--budget paper] [--precision bfloat16]
-
 The CPU takes a GPU's route through the code, and the step that a GPU would capture is traced: the
 batch, its codes, the forward and backward passes and the optimiser. Every op counts once, except
-views and empty allocations, which launch nothing. The exit status is 1 if the target is missed.
+views and empty allocations, which launch nothing.
 """
 
-import argparse
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +19,6 @@ from gridood._runtime import graphs
 from gridood.studies.relations.reasoners import lstm
 from gridood.studies.relations.trainer import RelationsTrainer
 
-TARGET = 45
 BAND = 8
 _NO_WORK = {
     "empty",
@@ -70,19 +65,3 @@ def step_ops(spec: gridood.Spec) -> Counter[str]:
     ):
         RelationsTrainer(spec, spec.build_model([BAND])).train()
     return traces[-1].ops
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--budget", default="quick", choices=["quick", "paper"])
-    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
-    options = parser.parse_args()
-    ops = step_ops(gridood.spec("analogy", budget=options.budget, precision=options.precision))
-    for name, count in ops.most_common():
-        print(f"{count:4}  {name}")
-    print(f"{ops.total():4}  in all; the target is at most {TARGET}")
-    return int(ops.total() > TARGET)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -4,23 +4,16 @@ The step passes over the choices that the model rules out, so it gets faster as 
 It is timed before training, when nothing is ruled out, and halfway through the run.
 """
 
-import argparse
 import contextlib
 import copy
 import functools
-import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from gridood._runtime.openmp import passive_waiting
-
-with passive_waiting():  # as in the `gridood` command
-    import torch
-
-from run import hardware
+import torch
+from harness import OURS, CannotRunError, Case, Options, Row
+from speed.torch_step import TorchModel, points_of, step_of
 from timing import Contender, on_threads, race
-from torch_step import TorchModel, points_of, step_of
 
 import gridood
 from gridood.nn.model import Model
@@ -84,56 +77,37 @@ def pytorch_steps(model: Model, spec: gridood.Spec, compiles: bool) -> dict[str,
     return {form: step_of(peer, problems, spec) for form, peer in peers.items()}
 
 
-def measure(model: Model, spec: gridood.Spec, rounds: int, compiles: bool) -> dict[str, Any]:
+def measure(model: Model, spec: gridood.Spec, options: Options) -> Iterator[Row]:
     with our_step(model, spec) as ours:
         products, contenders = matrix_products(), {}
         for threads in 1, 2:
             torch.set_num_threads(threads)  # Compiled code keeps the count that it was made with.
-            peers = pytorch_steps(model, spec, compiles)
-            calls = {"gridood": ours, **peers, **products}
+            peers = pytorch_steps(model, spec, compiles=not options.quick)
+            calls = {OURS: ours, **peers, **products}
             for name, call in calls.items():
                 contenders[f"{name}, {threads}"] = functools.partial(on_threads, threads, call)
                 call()
-        seconds = {name: t.median for name, t in race(contenders, CPU, rounds, 0.15).items()}
-    limit = 2 * SIDE**3 / min(seconds[f"{name}, 1"] for name in products)
-    figures = {
-        "share of the fastest product": (
-            step_flops(model, spec) / seconds["gridood, 1"] / limit,
-            0.65,
-        ),
-        "two threads against one": (seconds["gridood, 1"] / seconds["gridood, 2"], 1.6),
-    }
-    for threads in 1, 2:
-        best = min(seconds[f"{name}, {threads}"] for name in peers)
-        figures[f"against PyTorch on {threads}"] = best / seconds[f"gridood, {threads}"], 3
-    return {
-        "ms, by threads": {name: round(1e3 * time, 2) for name, time in seconds.items()},
-        "GFLOP/s of the fastest product": round(limit / 1e9),
-        "that product on two threads against one": round(
-            2 * SIDE**3 / min(seconds[f"{name}, 2"] for name in products) / limit, 2
-        ),
-        **{
-            name: {"measured": round(value, 2), "at least": target, "met": value >= target}
-            for name, (value, target) in figures.items()
-        },
-    }
+        timings = race(contenders, CPU, options.rounds(15), options.pick(0.15, tiny=0))
+    seconds = {name: timing.median for name, timing in timings.items()}
+    for name, timing in timings.items():
+        yield Row(name, "ms, by threads", 1e3 * timing.median, 1e3 * timing.low, 1e3 * timing.high)
+
+    def best(names: dict[str, Any], threads: int) -> float:
+        return min(seconds[f"{name}, {threads}"] for name in names)
+
+    one, two, limit = seconds[f"{OURS}, 1"], seconds[f"{OURS}, 2"], 2 * SIDE**3 / best(products, 1)
+    yield Row("the fastest product", "GFLOP/s", limit / 1e9)
+    yield Row("the fastest product", "two threads over one", best(products, 1) / best(products, 2))
+    yield Row(OURS, "share of that rate", step_flops(model, spec) / one / limit, at_least=0.65)
+    yield Row(OURS, "two threads over one", one / two, at_least=1.6)
+    yield Row("PyTorch, one thread", "speed-up", best(peers, 1) / one, at_least=3)
+    yield Row("PyTorch, two threads", "speed-up", best(peers, 2) / two, at_least=3)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--budget", default="quick", choices=["smoke", "quick"])
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--out", type=Path, default=Path("reports/training_step.json"))
-    args = parser.parse_args()
-    spec = gridood.spec("analogy", budget=args.budget)
-    found: dict[str, Any] = {"hardware": hardware(CPU), "torch": torch.__version__}
-    for stage, model in stages(spec).items():
-        found[stage] = measure(model, spec, args.rounds, not args.no_compile)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(json.dumps(found, indent=1) + "\n")
-    print(args.out.read_text())
-
-
-if __name__ == "__main__":
-    main()
+def cases(options: Options) -> Iterator[Case]:
+    if options.device != CPU:
+        raise CannotRunError("it is for the CPU; `ops --only LSTM` times a step on a GPU")
+    spec = gridood.spec("analogy", budget=options.pick("quick", tiny="smoke"))
+    models = functools.cache(functools.partial(stages, spec))
+    for stage in options.pick(("untrained", "halfway"), tiny=("halfway",)):
+        yield Case(stage, lambda stage=stage: measure(models()[stage], spec, options))
