@@ -73,6 +73,7 @@ def test_ctrl_c_ends_the_workers(tmp_path):
     assert (bool(stored.runs), stored.unreadable) == (True, [])
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing_and_lists_the_command_of_each_run(tmp_path, capsys):
     assert main(["reproduce", "7", "6", "--budget", "paper", "--seeds", "1", "--dry-run"]) == 0
     assert not list(tmp_path.iterdir())

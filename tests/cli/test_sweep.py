@@ -55,6 +55,7 @@ def table():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_without_workers")
 def test_a_sweep_runs_its_grid_once_and_a_larger_one_adds_to_it(capsys):
     fixed = f"analogy {FLAGS} --method none"
@@ -86,6 +87,7 @@ def test_a_run_that_diverges_is_a_finding(capsys):
     assert [r["metric"] for r in table() if r["learning_rate"] == "1000.0"] == ["diverged by step"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_without_workers")
 def test_a_sweep_over_noise_plots_scores_against_it_and_says_whose_each_note_is(monkeypatch):
     figures = {}
@@ -131,7 +133,7 @@ def test_a_run_that_shares_a_training_is_estimated_by_its_tests_alone(monkeypatc
     def seconds():
         with futures.ThreadPoolExecutor(1) as pool:
             folders = unfinished(Path("grid"), specs, read_store(Path("grid")))
-            return local.Sweep(folders, 1, pool.submit, None).estimate(silent)
+            return local._Sweep(folders, 1, pool.submit, None).estimate(silent)
 
     monkeypatch.setattr("gridood.studies.relations.study.estimate_seconds", estimate)
     monkeypatch.setitem(local._worker, "device", "cpu")
@@ -223,6 +225,7 @@ def test_a_script_can_sweep_without_a_main_guard():
     assert done.stdout.count("\n") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("registry_restored")
 def test_a_part_that_no_worker_can_import_is_swept_in_this_process():
     @gridood.register("method", "mine")

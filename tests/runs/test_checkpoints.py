@@ -46,6 +46,7 @@ def test_another_config_is_refused(saved, tmp_path):
         checkpoints_in(tmp_path, {**CONFIG, "seed": 4}).load()
 
 
+@pytest.mark.slow
 def test_damage_anywhere_is_found(saved):
     whole = saved.path.read_bytes()
     flipped = [whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole))]

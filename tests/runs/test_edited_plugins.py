@@ -182,6 +182,7 @@ def test_a_checkpoint_is_resumed_only_by_the_code_that_made_it():
     assert "resumed" in notes
 
 
+@pytest.mark.slow
 def test_a_sweep_in_a_notebook_trains_again_after_an_edit_and_tells_the_versions_apart():
     def sweep():
         vary = {"test_noise": [0, 0.1]}
@@ -232,6 +233,7 @@ def test_a_script_has_the_digest_of_its_file_as_a_plugin_in_any_process():
     assert printed.decode().strip() == spec().plugin_digest
 
 
+@pytest.mark.slow
 def test_runs_that_recorded_nothing_of_their_code_are_found_resumed_and_say_so(capsys):
 
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
