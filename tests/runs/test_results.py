@@ -37,3 +37,18 @@ def test_a_full_disk_leaves_the_old_run_whole(tmp_path, monkeypatch, files_that_
     with pytest.raises(results.RunError, match="No space left"):
         results.write_run(tmp_path, replace(RESULT, seed=2), b"new weights", b"new plot")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_tasks_own_details_read_back(tmp_path):
+    details = {"notes": ["a note"], "my_own": {"depth": [1, 2]}}
+    results.write_run(tmp_path, replace(RESULT, details=details), b"weights", b"plot")
+    assert results.read_result(tmp_path).details == details
+
+
+def test_a_result_whose_plugin_is_not_loaded_prints_and_its_plot_names_the_plugin():
+    config = {"task": "analogy", "method": "absent"}
+    result = replace(RESULT, config=config, plugins={"method": "mine.py"})
+    assert "method absent" in repr(result)
+    assert "50.00%" in result._repr_html_()
+    with pytest.raises(results.RunError, match=r"--plugin mine\.py"):
+        result.plot()
