@@ -34,8 +34,8 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: |
-            build/emulator/*.o
-            build/emulator/*.ptx
+            ~/.cache/gridood/emulator/*.o
+            ~/.cache/gridood/emulator/*.ptx
           key: emulator-${{ hashFiles('csrc/**', 'tests/emulator/**') }}
           restore-keys: emulator-
       - run: .ci/run

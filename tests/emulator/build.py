@@ -1,4 +1,4 @@
-"""Compiles the CUDA sources for the CPU. Objects are cached under build/ by what went into them."""
+"""Compiles the CUDA sources for the CPU. Objects are cached by what went into them."""
 
 import fcntl
 import functools
@@ -14,7 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 HERE = pathlib.Path(__file__).resolve().parent
 SOURCES = HERE.parents[1] / "csrc"
-CACHE = HERE.parents[1] / "build" / "emulator"
+# Outside the checkout, so that a fresh clone compiles only what differs from an earlier one.
+CACHE = pathlib.Path(
+    os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gridood/emulator"
+).expanduser()
 COMPILER = os.environ.get("CXX", "g++")
 
 SANITIZERS = {
