@@ -12,6 +12,7 @@ from gridood._version import __version__ as __version__
 if TYPE_CHECKING:
     from gridood import codes, dpp, nn, ops, parts, tasks
     from gridood.codes import GridCode, TableCode, select_bands
+    from gridood.coresets import coreset
     from gridood.dpp import dpp_kernel
     from gridood.errors import RunError, SpecError, UnusedSettingWarning
     from gridood.runs.api import evaluate, run, spec
@@ -35,6 +36,7 @@ __all__ = [
     "UnusedSettingWarning",
     "attention_maps",
     "codes",
+    "coreset",
     "dpp",
     "dpp_kernel",
     "evaluate",
@@ -60,6 +62,7 @@ _HOMES = {
         "TableCode",
         "select_bands",
     ),
+    "gridood.coresets": ("coreset",),
     "gridood.dpp": ("dpp_kernel",),
     "gridood.errors": ("RunError", "SpecError", "UnusedSettingWarning"),
     "gridood.runs.results": ("Result",),

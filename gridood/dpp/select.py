@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from gridood._runtime.columns import stacked
 from gridood._runtime.devices import memory_of
 from gridood.ops import native, torch_internals
 from gridood.ops.checks import whole_number
@@ -290,6 +291,8 @@ def _from_array(name: str, values: Any) -> Tensor:
         raise ValueError(f"{name} must be rectangular: pad it, and pass a mask") from error
     if isinstance(values, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: pass its data, and say what is valid in mask")
+    if array.dtype == object and array.ndim and name in ("features", "given"):
+        array = stacked(name, array)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {array.dtype}")
     flags = array.flags
