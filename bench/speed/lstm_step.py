@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import gridood
 from gridood._runtime import graphs
-from gridood._runtime.precision import matmul_precision
+from gridood._runtime.torch_modes import matmul_precision
 from gridood.nn.model import Model
 from gridood.nn.reasoner import Reasoner
 from gridood.studies.relations.trainer import RelationsTrainer

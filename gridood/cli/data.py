@@ -10,7 +10,12 @@ from gridood._runtime.progress import show_progress
 from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.output import say
-from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
+from gridood.cli.spec_flags import (
+    add_help_flag,
+    parse_settings,
+    parse_with_settings,
+    show_settings_help,
+)
 from gridood.errors import UnusedSettingWarning
 from gridood.runs import registry
 from gridood.runs.settings import settings_of
@@ -30,8 +35,6 @@ def main(arguments: list[str]) -> None:
     flags, texts = parse_with_settings(parser, arguments)
     tasks = {n: part for n, part in registry.parts_of("task").items() if issubclass(part, TaskPart)}
     if flags.help:
-        from gridood.cli.spec_help import show_settings_help
-
         chosen = flags.task if flags.task in tasks else "analogy"
         show_settings_help(parser, chosen, _settings(tasks[chosen]))
     if flags.task not in tasks:

@@ -4,7 +4,12 @@ from gridood._runtime import ranks
 from gridood._runtime.text import flag_of
 from gridood.cli import parsing
 from gridood.cli.run import print_result
-from gridood.cli.spec_flags import add_help_flag, parse_settings, parse_with_settings
+from gridood.cli.spec_flags import (
+    add_help_flag,
+    parse_settings,
+    parse_with_settings,
+    show_test_help,
+)
 from gridood.runs import results
 from gridood.runs.api import evaluate
 from gridood.runs.loading import spec_of
@@ -15,8 +20,6 @@ def main(arguments: list[str]) -> None:
     parser = _parser()
     flags, texts = parse_with_settings(parser, arguments)
     if flags.help:
-        from gridood.cli.spec_help import show_test_help
-
         show_test_help(parser, spec_type_of("analogy"))
     if flags.run is None:
         parser.error("Missing from gridood evaluate: RUN, the folder of a finished run")

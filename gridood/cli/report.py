@@ -6,10 +6,10 @@ from gridood.cli import parsing
 from gridood.cli.output import say, tell
 from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
-from gridood.report.tables import mean_scores
+from gridood.report.entries import mean_scores
 from gridood.runs.registry import load_plugins
 from gridood.runs.spec import BUDGETS
-from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
+from gridood.studies.relations.figures.lines import RECIPES, STANDARD
 from gridood.studies.report import Report, budget_to_report, make_report
 from gridood.sweeps.store import read_store
 

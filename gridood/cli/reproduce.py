@@ -10,7 +10,7 @@ from gridood.cli.sweep import add_executor_flags, executor_of, list_runs, refuse
 from gridood.report.plans import runs_needed
 from gridood.runs.registry import load_plugins
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans, recipe_notes
-from gridood.studies.reproduce import reproduce
+from gridood.studies.report import reproduce
 from gridood.sweeps.executor import check_count
 from gridood.sweeps.launch import unfinished
 from gridood.sweeps.store import read_store

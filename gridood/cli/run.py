@@ -20,8 +20,8 @@ from gridood.runs import results
 from gridood.runs.folder import default_folder
 from gridood.runs.loading import with_stored_files
 from gridood.runs.results import Result
+from gridood.runs.runner import start_run
 from gridood.runs.spec import Spec, resolve
-from gridood.runs.start import start_run
 
 
 def main(arguments: list[str]) -> None:

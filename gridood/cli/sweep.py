@@ -13,12 +13,11 @@ from gridood.cli.report import print_report
 from gridood.cli.spec_flags import parse_run, parse_settings, parse_with_settings, run_parser
 from gridood.errors import RunError, SpecError
 from gridood.report.entries import command_of
-from gridood.runs.config_files import read_config
+from gridood.runs.api import read_config
 from gridood.runs.spec import Spec
 from gridood.studies.sweep import run_grid
 from gridood.sweeps.executor import Executor, Folders
-from gridood.sweeps.grid import plan_grid
-from gridood.sweeps.launch import choose_executor, unfinished
+from gridood.sweeps.launch import choose_executor, plan_grid, unfinished
 from gridood.sweeps.local import Processes, format_duration
 from gridood.sweeps.slurm import Cluster
 from gridood.sweeps.store import read_store

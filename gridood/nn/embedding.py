@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gridood import ops
+from gridood._runtime.torch_modes import runs_as
 from gridood.codes import Code, GridCode
-from gridood.nn.overrides import runs_as
 
 _FULL_FLOATS = (torch.float32, torch.float64)
 _Pair = tuple[Tensor, Tensor]  # of the context and the choices

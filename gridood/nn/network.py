@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gridood._runtime.torch_modes import runs_as
 from gridood.codes.warps import Warps
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
-from gridood.nn.overrides import runs_as
 from gridood.nn.reasoner import Reasoner
 from gridood.tasks.problems import Problems
 from gridood.tasks.rng import hash_rows

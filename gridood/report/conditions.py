@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gridood._runtime.text import format_value
-from gridood.report.canvas import picture_of, png
-from gridood.report.condition_plots import draw_overlay, draw_trend
 from gridood.report.curves import Curve
+from gridood.report.drawing import picture_of, png
 from gridood.report.entries import Entry
+from gridood.report.plots import draw_overlay, draw_trend
 from gridood.report.sections import Picture
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec

@@ -1,22 +1,40 @@
-"""A report's entry for one figure or sweep: its pictures, verdicts and scores, and their origin."""
+"""A report's entry for one figure or sweep, as a section of the page and as rows of the CSV."""
 
+import csv
+import io
 import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
-from gridood._runtime.text import flag_of, format_value
-from gridood.report.claims import HELD, NOT_HELD, NOT_RUN, UNDER_TRAINED, Verdict
-from gridood.report.criteria import RULE
-from gridood.report.curves import Curve
+from gridood._runtime.text import cell_text, flag_of, format_value
+from gridood.report.claims import HELD, NOT_HELD, NOT_RUN, RULE, UNDER_TRAINED, Verdict
+from gridood.report.curves import Curve, Summary, shared_regions
 from gridood.report.page import render_page
+from gridood.report.presenter import INSIDE, presenter_of
 from gridood.report.sections import Facts, Folded, Item, Picture, Section, Table
-from gridood.report.tables import BLIND, breakdown_rows, score_rows
-from gridood.runs.results import Result
+from gridood.runs.results import Result, Score
 from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
+
+BLIND = "(blind)"
+_SETTINGS = ("task", "budget", "reasoner", "method", "code", "readout")
+_COLUMNS = (
+    "figure",
+    "line",
+    "chosen",
+    *_SETTINGS,
+    "bands",
+    "seed",
+    "split",
+    "k",
+    "metric",
+    "value",
+)
+_FLAGS = ("outside", "under_trained")
 
 
 @dataclass(frozen=True)
@@ -140,3 +158,114 @@ def command_of(spec: Spec[Any]) -> str:
             else:
                 words += [flag, text]
     return shlex.join(words)
+
+
+def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
+    """The headings first. A test's score is the mean over its regions outside training."""
+    conditions = bool(curves[0].folders)
+    # Conditions may be tested in different places, so each has the mean of its own regions.
+    regions = None if conditions else shared_regions(curves)
+    scores = [mean_scores(curve, regions) for curve in curves]
+    names = _columns(scores) or ["validation"]
+    chosen = ["chosen"] if any(curve.choice for curve in curves) else []
+    flag = [] if all(curve.learned for curve in curves) else ["training"]
+    rows = [
+        [
+            *(curves[0].settings if conditions else ["line"]),
+            "seeds",
+            "runs finished",
+            *flag,
+            *names,
+            *chosen,
+        ]
+    ]
+    for curve, own in zip(curves, scores, strict=True):
+        seeds = [str(run.seed) for run in curve.runs]
+        seeds += [f"{run.seed} (diverged)" for run in curve.diverged]
+        lacking = "" if curve.runs else "diverged"
+        rows.append(
+            [
+                *(map(format_value, curve.settings.values()) if conditions else [curve.name]),
+                ", ".join(seeds),
+                f"{curve.finished} of {curve.planned}",
+                *("" if curve.learned else UNDER_TRAINED for _ in flag),
+                *(f"{own[name]:{curve.style}}" if name in own else lacking for name in names),
+                *(curve.choice for _ in chosen),
+            ]
+        )
+    return rows
+
+
+def breakdown_rows(curves: Sequence[Curve]) -> list[list[list[str]]]:
+    """The further tables that the runs' study has, with each line's mean over its seeds."""
+    tables = []
+    shown = [curve for curve in curves if curve.runs]
+    for heading in shown[0].presenters[0].breakdowns if shown else ():
+        lines = [[run.breakdowns[heading] for run in curve.presenters] for curve in shown]
+        names = _columns(seed for seeds in lines for seed in seeds)
+        rows = [[heading, *names]]
+        for curve, seeds in zip(shown, lines, strict=True):
+            columns = ([seed[name] for seed in seeds if name in seed] for name in names)
+            rows.append([curve.label, *(f"{fmean(own):.1%}" if own else "" for own in columns)])
+        tables.append(rows)
+    return tables
+
+
+def _columns(rows: Iterable[Mapping[str, object]]) -> list[str]:
+    """Those of the fullest row come first, which keeps each beside its kin."""
+    return list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
+
+
+def mean_scores(curve: Curve, regions: dict[str, list[int]] | None = None) -> dict[str, Summary]:
+    """By heading, over these regions of each split or else over the curve's own."""
+    if not curve.runs:
+        return {}
+    own = curve.regions  # A line may lack another's further measure, such as range/exact.
+    regions = own if regions is None else {s: ks for s, ks in regions.items() if s in own}
+    operations = [s for s in regions if "/" not in s and curve.asks_one_operation(s)]
+    pooled = ", pooled" if operations else ""
+    scores = {split + pooled: curve.summary(split) for split in ("train", "validation")}
+    for test in operations:
+        if not curve.is_pooled(test):
+            scores[f"validation of {test}"] = curve.before_test("validation", test)
+    for split, ks in regions.items():
+        inside = [k for k in ks if k in curve.repeats_training(split)]
+        if outside := curve.outside_training(split, *ks):
+            scores[split] = outside
+        if blind := curve.blind(split, *ks):
+            scores[f"{split} {BLIND}"] = blind
+        if inside:
+            scores[f"{split} ({INSIDE})"] = curve.summary(split, *inside)
+    return scores
+
+
+def render_csv(curves: Sequence[tuple[str, Curve]]) -> str:
+    """A row for each score of each run. Each curve comes after the name of its figure.
+
+    A run that is in no figure has its folder there, and a column for each varied setting.
+    """
+    varied = list(dict.fromkeys(n for _, c in curves for n in c.settings if n not in _SETTINGS))
+    headings = [f"setting_{name}" if name in (*_COLUMNS, *_FLAGS) else name for name in varied]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*_COLUMNS, *_FLAGS, *headings])
+    for name, curve in curves:
+        is_under_trained = not curve.learned
+        for run in (*curve.runs, *curve.diverged):
+            presenter = presenter_of(run)
+            spec = presenter.spec
+            config = {"method": spec.settings[spec.label_parts[-1]], **run.config}
+            start = _cells(curve.folders.get(run.seed, name), curve.label, curve.choice)
+            start += _cells(*map(config.get, _SETTINGS), " ".join(map(str, run.bands)), run.seed)
+            end = _cells(*map(spec.settings.get, varied))
+            scores = presenter.measurements
+            if run.diverged_step is not None:
+                scores = [*scores, Score("train", None, "diverged by step", run.diverged_step)]
+            for score in scores:
+                flags = presenter.is_outside(score), is_under_trained
+                writer.writerow([*start, *_cells(*astuple(score), *flags), *end])
+    return text.getvalue()
+
+
+def _cells(*values: object) -> list[str]:
+    return [cell_text(format_value(value)) for value in values]

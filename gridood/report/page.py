@@ -1,10 +1,19 @@
-"""Sections as one HTML page that needs no other file. The markup is in templates/."""
+"""Writes sections as one HTML page that needs no other file. The markup is in templates/.
+
+A page, or a file that goes with it, replaces only what the same command left unedited.
+"""
 
 import base64
+import hashlib
 import io
+import itertools
+import json
 import math
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
+import filelock
 import jinja2
 import matplotlib
 import matplotlib.image
@@ -13,11 +22,17 @@ from matplotlib.colors import Colormap, to_hex
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from gridood._runtime.files import write_files
 from gridood._runtime.text import printable
-from gridood.report.canvas import png
+from gridood.errors import RunError
 from gridood.report.claims import Verdict
+from gridood.report.drawing import png
 from gridood.report.palette import NO_DATA
 from gridood.report.sections import Facts, Folded, Gallery, Picture, Section, Table, Tile
+
+PAGE_FILE, TABLE_FILE = "report.html", "results.csv"
+# Beside the files: for each of their names, who wrote it last, and the checksum that it had.
+_RECORDS, _RECORD_FILE = ".gridood", "written.json"
 
 
 def render_page(template: str, title: str, sections: Iterable[Section], **values: object) -> str:
@@ -79,3 +94,49 @@ def _shares(tile: Tile, limits: tuple[float, float] | None) -> Tensor:
     known = values[values.isfinite()]
     low, high = limits or (map(float, known.aminmax()) if len(known) else (0, 1))
     return ((values - low) / ((high - low) or 1)).clamp(0, 1).where(values.isfinite(), torch.nan)
+
+
+def write_beside_others(folder: Path, files: Mapping[str, bytes], writer: str) -> dict[str, str]:
+    """Returns the name that each file got: its own, unless that would lose another file."""
+    try:
+        (records := folder / _RECORDS).mkdir(exist_ok=True)
+        with filelock.FileLock(records / ".lock"):
+            written = _read_record(records / _RECORD_FILE)
+            names = {
+                usual: _free_name(folder, usual, contents, written, writer)
+                for usual, contents in files.items()
+            }
+            write_files(folder, {names[usual]: files[usual] for usual in files})
+            written |= {names[usual]: _entry(writer, files[usual]) for usual in files}
+            record = json.dumps(written, indent=1, sort_keys=True)
+            write_files(records, {_RECORD_FILE: f"{record}\n".encode()})
+    except OSError as error:
+        raise RunError(f"cannot write to {folder}: {error.strerror}") from error
+    return names
+
+
+def _free_name(
+    folder: Path, usual: str, contents: bytes, written: Mapping[str, str], writer: str
+) -> str:
+    def is_free(path: Path) -> bool:
+        if not (path.is_file() and os.access(path, os.R_OK)) or path.is_symlink():
+            return not os.path.lexists(path)
+        present = path.read_bytes()
+        return present == contents or written.get(path.name) == _entry(writer, present)
+
+    stem, suffix = os.path.splitext(usual)
+    numbered = (f"{stem}-gridood-{number}{suffix}" for number in itertools.count(2))
+    names = itertools.chain([usual, f"{stem}-gridood{suffix}"], numbered)
+    return next(name for name in names if is_free(folder / name))
+
+
+def _entry(writer: str, contents: bytes) -> str:
+    return f"{writer}: {hashlib.sha256(contents).hexdigest()}"
+
+
+def _read_record(path: Path) -> dict[str, str]:
+    """Without a record, every file counts as the user's."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, TypeError, ValueError):
+        return {}

@@ -41,7 +41,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure that is already drawn. Make one with `gridood.report.canvas.picture_of`."""
+    """A figure that is already drawn. Make one with `gridood.report.drawing.picture_of`."""
 
     name: str  # ends the names of its files
     title: str

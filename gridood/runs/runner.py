@@ -1,11 +1,13 @@
-"""The life of one run, for every study: start or resume, train, test, and describe it."""
+"""The life of one run, for every study: start or resume, train, test, and save it."""
 
 import contextlib
+import dataclasses
 import functools
 import platform
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +19,110 @@ from gridood._runtime.devices import describe_hardware, random_state, set_random
 from gridood._runtime.progress import Progress, silent
 from gridood._runtime.torch_modes import torch_defaults
 from gridood._version import __version__
-from gridood.errors import RunError, one_line
+from gridood.errors import RunError, SpecError, one_line
 from gridood.ops import usage
 from gridood.profiling import phase
+from gridood.runs import tensorboard as boards
 from gridood.runs.checkpoints import Checkpoint, Checkpoints
+from gridood.runs.folder import RunFolder, claimed, save
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
-from gridood.runs.study import Trainer, study_of
+from gridood.runs.study import Callback, Trainer, study_of
 
-# Given the step, the numbers of the validation that has just ended, and the model.
-Callback = Callable[[int, Mapping[str, float], Any], object]
+_HINT = "choose another --out, or pass --overwrite to replace it"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SOURCES = (_PACKAGE.name, "csrc")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    model: nn.Module | None  # None if the folder already held the finished run
+    folder: Path | None
+
+
+def start_run(
+    spec: Spec[Any],
+    out: Path | Callable[[Spec[Any]], Path] | None,
+    device: torch.device,
+    progress: Progress,
+    *,
+    overwrite: bool = False,
+    checkpoint_seconds: float | None = None,
+    tensorboard: bool = False,
+    callback: Callback | None = None,
+    hint: str = _HINT,
+) -> Outcome:
+    """Do what is left of a run, and save it. A run that diverged is saved too, as a finding.
+
+    Args:
+        out: the run's folder, or a function that names it once the spec's files have been read.
+            Without one, nothing is written.
+        progress: is first called when there is something to do.
+        hint: ends the refusal of a folder that holds something else.
+    """
+    if checkpoint_seconds is not None and not checkpoint_seconds >= 0:
+        raise SpecError("checkpoint_seconds", "a value from 0", checkpoint_seconds)
+    spec, inputs = study_of(spec).read_inputs(spec)
+    path = out(spec) if callable(out) else out
+    with ranks.joined(device):
+        study_of(spec).check_device(spec, device)
+        if path is None:
+            model, result = execute(spec, inputs, device, progress, callback=callback)
+            return Outcome(result, model, None)
+
+        log = boards.Log(boards.log_folder(path, spec) if tensorboard else None)
+        with claimed(path), contextlib.closing(log):
+            folder = RunFolder(path, spec, checkpoint_seconds)
+            if not overwrite and (stored := folder.finished_result(hint)):
+                log.finish(stored)
+                return Outcome(stored, None, path)
+            log.begin(folder.resumed)
+            model, result = execute(
+                spec,
+                inputs,
+                device,
+                progress,
+                checkpoints=folder.checkpoints,
+                resumed=folder.resumed,
+                callback=log.before(callback),
+            )
+            log.finish(result)
+            return Outcome(folder.keep(model, result), model, path)
+
+
+@torch_defaults()
+@usage.recording()
+def retest(
+    spec: Spec[Any],
+    inputs: Any,
+    model: Any,
+    out: Path | None,
+    progress: Progress,
+    *,
+    overwrite: bool,
+) -> Result:
+    """The result of a spec that differs from the model's own only in how it is tested."""
+    started, study = time.perf_counter(), study_of(spec)
+    study.check_parts(spec, inputs)
+    with claimed(out) if out else contextlib.nullcontext():
+        stored = RunFolder(out, spec).finished_result(_HINT) if out and not overwrite else None
+        scores, details = study.test(spec, inputs, model, progress)
+        if stored:
+            # The model may have been changed since, and the stored run holds its training time.
+            if stored.scores != scores:
+                raise RunError(f"{out} holds this run with other scores; {_HINT}")
+            return stored
+        result = dataclasses.replace(
+            model.result,
+            **provenance(spec, model.device),
+            scores=scores,
+            details=details,
+            backends=usage.backends_called(),
+            wall_seconds=round(time.perf_counter() - started, 2),
+        )
+        return save(out, model, result) if out else result
 
 
 @torch_defaults()

@@ -1,7 +1,7 @@
 """What the runner needs to know of a study. Each paper's experiments are one study."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -12,6 +12,8 @@ from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score, Validation
 from gridood.runs.spec import Spec
 
+# Given the step, the numbers of the validation that has just ended, and the model.
+Callback = Callable[[int, Mapping[str, float], Any], object]
 _Spec = TypeVar("_Spec", bound=Spec[Any])
 
 

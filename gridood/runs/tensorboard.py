@@ -11,8 +11,8 @@ from gridood._runtime import ranks
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Result
-from gridood.runs.runner import Callback
 from gridood.runs.spec import Spec, digest
+from gridood.runs.study import Callback
 
 _FOLDER, _SUFFIX = "tensorboard", ".gridood"
 _OUR_EVENTS = f"events.out.tfevents.*{_SUFFIX}"

@@ -10,12 +10,10 @@ from gridood.runs.spec import Spec
 from gridood.studies.binding.figures import scene_table
 from gridood.studies.binding.figures.paper import binding_plans
 from gridood.studies.relations.figures.code_statistics import SURVEY_PLANS
-from gridood.studies.relations.figures.controls import control_plans
-from gridood.studies.relations.figures.extensions import extension_plans
-from gridood.studies.relations.figures.headline import headline_plan
+from gridood.studies.relations.figures.controls import control_plans, headline_plan
+from gridood.studies.relations.figures.extensions import extension_plans, raven_plans
+from gridood.studies.relations.figures.lines import RECIPES, STANDARD
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.raven import raven_plans
-from gridood.studies.relations.figures.recipes import RECIPES, STANDARD
 from gridood.sweeps.store import condition_of
 
 WITHOUT_RUNS = (*SURVEY_PLANS, scene_table.NAME)

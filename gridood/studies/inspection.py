@@ -12,9 +12,8 @@ from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.text import format_value
 from gridood._runtime.torch_modes import torch_defaults
 from gridood.errors import RunError, SpecError
-from gridood.report.canvas import literal_text
-from gridood.report.files import write_beside_others
-from gridood.report.page import render_page
+from gridood.report.drawing import literal_text
+from gridood.report.page import render_page, write_beside_others
 from gridood.report.presenter import Presenter, presenter_of
 from gridood.report.sections import Folded, Section, Table
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run

@@ -1,19 +1,20 @@
-"""From a folder of stored results to its plots, page and table. Nothing is trained here."""
+"""From a folder of stored results to its plots, page and table, and the runs that it lacks."""
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from gridood.report.canvas import picture_of
+from gridood._runtime.progress import show_progress
 from gridood.report.conditions import condition_entries
-from gridood.report.entries import Entry, render_report
-from gridood.report.files import PAGE_FILE, TABLE_FILE, write_beside_others
-from gridood.report.findings import find_curves, judge, judge_figure
-from gridood.report.plans import FigurePlan, conditions_in
-from gridood.report.tables import render_csv
-from gridood.runs.spec import BUDGETS
+from gridood.report.drawing import picture_of
+from gridood.report.entries import Entry, render_csv, render_report
+from gridood.report.page import PAGE_FILE, TABLE_FILE, write_beside_others
+from gridood.report.plans import FigurePlan, conditions_in, find_curves, judge, judge_figure
+from gridood.runs import results
+from gridood.runs.spec import BUDGETS, Spec
 from gridood.studies.binding.figures import scene_table
 from gridood.studies.catalogue import all_plans, recipe_notes
 from gridood.studies.relations.figures.code_statistics import (
@@ -21,9 +22,14 @@ from gridood.studies.relations.figures.code_statistics import (
     SURVEY_PLANS,
     read_survey,
     survey_path,
+    survey_spec,
+    take_survey,
+    write_survey,
 )
-from gridood.studies.relations.figures.recipes import STANDARD
-from gridood.sweeps.store import Store, condition_of
+from gridood.studies.relations.figures.lines import STANDARD
+from gridood.sweeps.executor import Executor
+from gridood.sweeps.launch import run_missing
+from gridood.sweeps.store import Store, condition_of, read_store
 
 _PREFACE = (
     "The claims are those of Mondal, Frankland, Webb and Cohen (eLife 89911) and, for binding, of "
@@ -144,3 +150,22 @@ def _surveys(folder: Path, budget: str) -> Iterator[Entry]:
         verdicts = [judge(claim, evidence, budget) for claim in plan.claims]
         command = _command(name, budget)
         yield Entry(name, plan.title, status, [picture], verdicts=verdicts, command=command)
+
+
+def reproduce(
+    figures: Collection[str],
+    runs: Iterable[Spec[Any]],
+    folder: Path,
+    executor: Executor,
+    *,
+    budget: str,
+    recipe: str,
+) -> tuple[Report, list[str]]:
+    """Returns the report, and a message for each run that failed."""
+    with results.claim_folder(folder):
+        with show_progress() as progress:
+            path = survey_path(folder, budget)
+            if SURVEY_PLANS.keys() & figures and not path.exists():
+                write_survey(path, take_survey(survey_spec(budget), progress))
+            failures = run_missing(runs, folder, executor, progress)
+        return make_report(folder, read_store(folder), budget, figures, recipe), failures

@@ -15,13 +15,12 @@ from gridood.errors import RunError, SpecError
 from gridood.report.curves import Curve
 from gridood.report.presenter import presenter_of
 from gridood.runs import results
-from gridood.runs.config_files import read_config
+from gridood.runs.api import read_config
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
 from gridood.studies.report import Report, budget_to_report, make_report
 from gridood.sweeps.executor import Executor
-from gridood.sweeps.grid import Grid, plan_grid
-from gridood.sweeps.launch import choose_executor, run_missing, unfinished
+from gridood.sweeps.launch import Grid, choose_executor, plan_grid, run_missing, unfinished
 from gridood.sweeps.local import ThisProcess
 from gridood.sweeps.slurm import Cluster
 from gridood.sweeps.store import condition_of, extend_manifest, read_store

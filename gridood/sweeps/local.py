@@ -28,8 +28,7 @@ from gridood._runtime.progress import Progress
 from gridood.errors import one_line
 from gridood.runs.spec import Spec
 from gridood.runs.study import study_of
-from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits
-from gridood.sweeps.retesting import retests_among
+from gridood.sweeps.executor import Executor, Folders, finish_in_sweep, refuse_edits, retests_among
 
 # CUDA and torch's thread pool do not survive a fork.
 _CONTEXT = multiprocessing.get_context("spawn")

@@ -1,7 +1,7 @@
 import pytest
 
 from gridood.cli import main
-from gridood.runs import start
+from gridood.runs import runner
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def refusal(capsys):
     def line(*arguments):
         capsys.readouterr()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(start, "execute", lambda *_, **__: pytest.fail("training began"))
+            patch.setattr(runner, "execute", lambda *_, **__: pytest.fail("training began"))
             assert main(list(map(str, arguments))) != 0
         (message,) = capsys.readouterr().err.splitlines()
         return message

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridood.cli import main, reproduce
-from gridood.report import canvas
+from gridood.report import drawing
 from gridood.report.plans import runs_needed
 from gridood.runs.results import Result
 from gridood.studies.catalogue import WITHOUT_RUNS, all_plans
@@ -65,8 +65,8 @@ def _cheaply(monkeypatch):
     monkeypatch.setattr(Result, "plot", once_for_each(kind_of_run, Result.plot, lambda _: blank))
     stand_ins = {"png": drawn_without_layout, "_vector_files": lambda _: {"svg": b"-", "pdf": b"-"}}
     for name, stand_in in stand_ins.items():
-        render = once_for_each(lambda figure: len(figure.axes), getattr(canvas, name), stand_in)
-        monkeypatch.setattr(canvas, name, render)
+        render = once_for_each(lambda figure: len(figure.axes), getattr(drawing, name), stand_in)
+        monkeypatch.setattr(drawing, name, render)
 
 
 @pytest.mark.slow
@@ -87,6 +87,6 @@ def test_every_figure_runs_at_the_smoke_budget_and_only_once(capsys, monkeypatch
     for path in here.rglob("weights.safetensors"):
         path.unlink()
     monkeypatch.setattr(ThisProcess, "run", lambda *_: pytest.fail("a run began"))
-    monkeypatch.setattr("gridood.studies.reproduce.make_report", lambda *_: None)
+    monkeypatch.setattr("gridood.studies.report.make_report", lambda *_: None)
     monkeypatch.setattr(reproduce, "print_report", lambda *_: None)
     assert main(COMMAND) == 0

@@ -20,7 +20,7 @@ from gridood.runs.checkpoints import stored_config
 from gridood.runs.folder import sweep_folder
 from gridood.runs.spec import resolve, stored_spec
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations import timing
+from gridood.studies.relations import study
 from gridood.studies.relations.figures.code_statistics import (
     survey_spec,
     take_survey,
@@ -144,14 +144,14 @@ def test_there_is_a_worker_for_each_gpu_or_core(monkeypatch):
 def test_the_estimate_scales_a_few_steps_up_to_the_whole_run(monkeypatch):
     # A clock that advances by 1 at each reading: every step takes 1, and so does a validation.
     ticks = iter(range(1000))
-    monkeypatch.setattr(timing, "time", type(time)("clock"))
-    timing.time.perf_counter = lambda: next(ticks)
+    monkeypatch.setattr(study, "time", type(time)("clock"))
+    study.time.perf_counter = lambda: next(ticks)
     spec = gridood.spec(
         "analogy", region_size=10, hidden_size=4, steps=1000, gate_steps=300, validate_every=500
     )
     spec = spec.replace(validation_problems=512, test_problems=1024)
-    assert timing.estimate_seconds(spec, "cpu") == 1000 + 300 + 3 + 2 * 19
-    assert timing.estimate_seconds(spec, "cpu", trains=False) == 1 + 2 * 19
+    assert study.estimate_seconds(spec, "cpu") == 1000 + 300 + 3 + 2 * 19
+    assert study.estimate_seconds(spec, "cpu", trains=False) == 1 + 2 * 19
 
 
 def test_the_survey_equals_plain_histograms_of_the_chosen_band():

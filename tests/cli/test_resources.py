@@ -12,7 +12,7 @@ import torch
 from gridood import ops
 from gridood._runtime import openmp
 from gridood.cli import main
-from gridood.runs import start
+from gridood.runs import runner
 
 GNU_DEFAULT = "300000"
 
@@ -67,7 +67,7 @@ def too_many_picks():
 def test_running_out_of_memory_is_one_line_with_the_size_flags(
     allocate, arguments, size, flag, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(start, "execute", lambda *_, **__: allocate())
+    monkeypatch.setattr(runner, "execute", lambda *_, **__: allocate())
     assert main(["run", *arguments.split(), "--budget", "smoke", "--out", str(tmp_path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith(f"gridood: out of memory for {size}")

@@ -13,7 +13,7 @@ from pretend_runs import EAGER_STEPS, STEPS, tiny
 import gridood
 from gridood import GridCode, dpp_kernel, ops, parts
 from gridood._runtime import graphs, ranks
-from gridood._runtime.precision import matmul_precision
+from gridood._runtime.torch_modes import matmul_precision
 from gridood.cli import main
 from gridood.codes.warps import AxisGridCode
 from gridood.errors import SpecError

@@ -2,9 +2,17 @@
 
 import pytest
 
-from gridood.report.claims import Lead, Mean
-from gridood.report.criteria import about, ahead, for_lines, near_perfect, near_zero, under
-from gridood.report.findings import judge
+from gridood.report.claims import (
+    Lead,
+    Mean,
+    about,
+    ahead,
+    for_lines,
+    near_perfect,
+    near_zero,
+    under,
+)
+from gridood.report.plans import judge
 
 SCORE, GAP = Mean("a", ("x",)), Lead("a", ("x",), ("b",))
 

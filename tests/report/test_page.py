@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from gridood.report.canvas import new_figure
 from gridood.report.claims import HELD, Verdict
+from gridood.report.drawing import new_figure
 from gridood.report.page import render_page
 from gridood.report.sections import Facts, Folded, Gallery, Picture, Section, Table, Tile
 

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 import gridood
 from gridood.cli import main
-from gridood.report.canvas import png
-from gridood.report.condition_plots import draw_overlay
 from gridood.report.curves import Curve
+from gridood.report.drawing import png
 from gridood.report.entries import command_of
-from gridood.report.files import write_beside_others
+from gridood.report.page import write_beside_others
+from gridood.report.plots import draw_overlay
 from gridood.runs import results
 from gridood.runs.results import Result, Score, Validation
 from gridood.runs.study import study_of

@@ -8,10 +8,10 @@ import pytest
 
 import gridood
 from gridood.cli.run import print_result
-from gridood.report.condition_plots import draw_overlay, draw_trend
 from gridood.report.curves import Curve
+from gridood.report.entries import mean_scores, render_csv, score_rows
+from gridood.report.plots import draw_overlay, draw_trend
 from gridood.report.presenter import presenter_of
-from gridood.report.tables import mean_scores, render_csv, score_rows
 from gridood.runs.results import Result, Score, Validation
 from gridood.studies.relations.figures.extensions import draw_tests
 from gridood.studies.sweep import SweepResult

@@ -12,7 +12,7 @@ import gridood
 from gridood.cli import main
 from gridood.report.plans import runs_needed
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.recipes import RECIPES
+from gridood.studies.relations.figures.lines import RECIPES
 from gridood.sweeps.store import read_store
 
 RELEASE = Path(__file__).parent / "0.1.0"

@@ -75,7 +75,7 @@ def commands(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     monkeypatch.setitem(slurm._SECONDS_BETWEEN_LOOKS, "slurm", 0)
     monkeypatch.setattr(submitit.SlurmJob.watcher, "register_job", lambda _: None)
-    monkeypatch.setattr("gridood.studies.reproduce.make_report", lambda *_: None)
+    monkeypatch.setattr("gridood.studies.report.make_report", lambda *_: None)
     monkeypatch.setattr("gridood.cli.reproduce.print_report", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     return folder

@@ -2,17 +2,50 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from gridood.runs.settings import TAKES_MEMORY, Fraction, Settings
 from gridood.runs.spec import Preset, Spec
-from gridood.studies.binding.format_1 import FORMAT_1
 from gridood.studies.binding.network import QUESTIONS
 from gridood.studies.binding.rules.base import RulePart
 from gridood.studies.binding.task import BindingTask, World
 
+FORMAT_1: dict[str, Any] = {
+    "task": "binding",
+    "budget": "quick",
+    "seed": 0,
+    "rule": "leabra",
+    "grid_size": 4,
+    "features": 8,
+    "novel_objects": 2,
+    "agent_locations": 400,
+    "patients": 20,
+    "test_items": 640,
+    "hidden_size": 200,
+    "trials": 384000,
+    "batch_size": 32,
+    "learning_rate": 0.015,
+    "decay_fraction": 0.24,
+    "weight_range": 0.38,
+    "hidden_winners": 25,
+    "inhibition": "kwta",
+    "inhibition_share": 0.58,
+    "fixed_inhibition": 2.0,
+    "answer_share": 0.15,
+    "location_strength": 2.2,
+    "object_strength": 1.0,
+    "relation_strength": 0.53,
+    "hebbian_share": 0.0013,
+    "weight_gain": 6,
+    "weight_offset": 1.1,
+    "settling": "full",
+    "cycles": 10,
+    "step_size": 1.0,
+    "error_limit": 1.5,
+    "weight_decay": 0.0,
+}
 # The better of each search's start and end (results/binding-search). Leabra's are the defaults.
 _SEARCHED = (
     "learning_rate",

@@ -11,12 +11,11 @@ from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score
 from gridood.runs.study import Study, Trainer, register_study
-from gridood.studies.binding.evaluation import break_down, evaluate
+from gridood.studies.binding.evaluation import break_down, describe_units, evaluate
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
 from gridood.studies.binding.task import SPLITS, TRAIN, trained_swapped
 from gridood.studies.binding.trainer import BindingTrainer, epoch_batches
-from gridood.studies.binding.units import describe_units
 
 _TIMED_STEPS, _SECONDS_BESIDE_TRAINING = 8, 2.0
 

@@ -7,12 +7,12 @@ import torch
 
 from gridood._runtime import ranks
 from gridood._runtime.devices import problems_at_once
-from gridood._runtime.precision import matmul_precision
 from gridood._runtime.progress import Progress
+from gridood._runtime.torch_modes import matmul_precision
 from gridood.nn.model import Model
 from gridood.runs.results import Score
 from gridood.studies.relations.batches import problems_per_block, rows_of
-from gridood.studies.relations.coverage import regions_left_out
+from gridood.studies.relations.checks import regions_left_out
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
 from gridood.tasks.task import Task

@@ -1,12 +1,66 @@
-"""The settings that the smoke, quick and paper budgets stand for.
+"""The values of the settings that a run does not give: by budget, and in a stored config.
 
-They are changes to the fields' defaults, which are the quick analogy run. Later lines win.
+The budgets are changes to the fields' defaults, which are the quick analogy run. Later lines win.
 """
 
 import math
 from typing import Any
 
 from gridood.runs.spec import Preset
+
+FORMAT_1: dict[str, Any] = {
+    "task": "analogy",
+    "budget": "quick",
+    "seed": 0,
+    "method": "dpp",
+    "reasoner": "lstm",
+    "readout": "choice",
+    "code": "grid",
+    "ladder": "paper",
+    "region_size": 100,
+    "choices": 7,
+    "standardize": True,
+    "hidden_size": 128,
+    "input_gain": 4.0,
+    "steps": 3000,
+    "batch_size": 256,
+    "learning_rate": 0.006,
+    "decay_fraction": 0.8,
+    "weight_decay": 0.1,
+    "validate_every": 250,
+    "train_problems": 653216,
+    "validation_problems": 10000,
+    "test_problems": 10000,
+    "gate_steps": 600,
+    "gate_learning_rate": 0.1,
+    "band_tolerance": 0.05,
+    "band_count": 9,
+    "top_bands": 1,
+    "fixed_band": 0,
+    "penalty_weight": 0.01,
+    "layers": 6,
+    "heads": 8,
+    "head_size": 32,
+    "mlp_size": 512,
+    "one_hot_regions": 3,
+    "smoothing": 10.0,
+    "encoder_size": 256,
+    "dimensions": 2,
+    "phase_count": 100,
+    "kernel_locations": 65536,
+    "regions": 9,
+    "space_size": 0,
+    "shift": "",
+    "scale": "",
+    "spread": 0,
+    "foils": "uniform",
+    "warp": "none",
+    "coarser_bands": 2,
+    "finer_bands": 10,
+    "precision": "float32",
+    "data": "",
+    "data_sha256": "",
+}
 
 
 def _epochs(count: int, problems: int, batch_size: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from gridood.errors import SpecError
 from gridood.nn.model import Model
 from gridood.profiling import phase
 from gridood.studies.relations.bands import BandChoice, locations_for
-from gridood.studies.relations.plugin_checks import check_fixed
+from gridood.studies.relations.checks import check_fixed
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, VALIDATION, Problems
 from gridood.tasks.task import Task

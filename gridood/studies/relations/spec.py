@@ -19,14 +19,12 @@ from gridood.runs.settings import settings_of
 from gridood.runs.spec import Spec
 from gridood.studies.relations import own_cells  # noqa: F401  (registers its code)
 from gridood.studies.relations.codes import MAX_WEIGHTS_LOG2, CodePart
-from gridood.studies.relations.damage import Damage
-from gridood.studies.relations.format_1 import FORMAT_1
 from gridood.studies.relations.methods.base import Method
-from gridood.studies.relations.presets import PRESETS
+from gridood.studies.relations.presets import FORMAT_1, PRESETS
 from gridood.studies.relations.readouts.attributes import for_each_attribute
 from gridood.studies.relations.readouts.base import ReadoutPart
 from gridood.studies.relations.reasoners.base import ReasonerPart
-from gridood.studies.relations.settings import Inputs, Testing, Training
+from gridood.studies.relations.settings import Damage, Inputs, Testing, Training
 from gridood.studies.relations.tasks import TaskPart
 
 _AWAIT_FILES = ("shift", "scale", "space_size", "region_size", "choices")

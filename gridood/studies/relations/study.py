@@ -1,5 +1,7 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
+import math
+import time
 import warnings
 from collections.abc import Collection
 from typing import Any, cast
@@ -7,24 +9,29 @@ from typing import Any, cast
 import torch
 
 from gridood._runtime import ranks
-from gridood._runtime.precision import check_precision
 from gridood._runtime.progress import Progress
+from gridood._runtime.torch_modes import check_precision
 from gridood.errors import DataError, DataWarning, SpecError
 from gridood.nn.model import Model
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score
+from gridood.runs.runner import execute
 from gridood.runs.settings import settings_of
-from gridood.runs.study import Study, Trainer, register_study
+from gridood.runs.study import Study, Trainer, register_study, study_of
 from gridood.studies.relations.bands import refuse_shut_gates
-from gridood.studies.relations.coverage import check_coverage, left_out_text, regions_left_out
-from gridood.studies.relations.damage import Damage
+from gridood.studies.relations.checks import (
+    check_coverage,
+    check_held_out,
+    check_repeatable,
+    left_out_text,
+    regions_left_out,
+)
 from gridood.studies.relations.evaluation import score
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
-from gridood.studies.relations.plugin_checks import check_held_out, check_repeatable
+from gridood.studies.relations.settings import Damage
 from gridood.studies.relations.setup import untrained_model
 from gridood.studies.relations.spec import RelationsSpec, check_memory
-from gridood.studies.relations.timing import estimate_seconds
 from gridood.studies.relations.trainer import RelationsTrainer, choice_in
 from gridood.tasks.blind import blind_accuracy
 from gridood.tasks.foils import LATTICE, RELATION
@@ -33,6 +40,9 @@ from gridood.tasks.task import Task
 
 _SEARCHED_QUICKLY = 8192  # training problems
 _FEWEST_BLIND, _MOST_BLIND = 200, 10_000
+# Timing a run this short would take about as long as the run.
+_SHORT_RUN_STEPS, _SHORT_RUN_SECONDS = 100, 2.0
+_WARM_STEPS, _TIMED_STEPS, _TIMED_PROBLEMS = 2, 4, 512
 
 
 @register_study
@@ -144,3 +154,33 @@ def blind_scores(spec: RelationsSpec, task: Task) -> dict[str, dict[str, float]]
         if split.k and split.foils in (LATTICE, RELATION):
             found.setdefault(split.name, {})[str(split.k)] = blind_accuracy(task, split, count)
     return found
+
+
+def estimate_seconds(spec: RelationsSpec, device: str, trains: bool = True) -> float:
+    if spec.steps <= _SHORT_RUN_STEPS:
+        return _SHORT_RUN_SECONDS
+    last = _WARM_STEPS + _TIMED_STEPS
+    stamps: dict[tuple[str, int, bool], float] = {}
+
+    def stamp(stage: str, done: int, total: int, note: str = "") -> None:
+        stamps[stage, done, bool(note)] = time.perf_counter()
+
+    def per_step(stage: str) -> float:
+        ends = [stamps.get((stage, done, False), 0) for done in (_WARM_STEPS, last)]
+        return (ends[1] - ends[0]) / _TIMED_STEPS
+
+    spec, task = study_of(spec).read_inputs(spec)
+    # At so high a rate the gates settle within these few steps, and a band can be chosen.
+    brief = spec.replace(steps=last, validate_every=last, gate_steps=last, gate_learning_rate=2.0)
+    brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
+    _, result = execute(brief, task, torch.device(device), stamp)
+    per_problem = (stamps["train", last, True] - stamps["train", last, False]) / _TIMED_PROBLEMS
+    problems = spec.validation_problems + spec.test_problems * (len(result.scores) - 1)
+    if not trains:
+        return per_problem * problems
+    problems += spec.validation_problems * math.ceil(spec.steps / spec.validate_every)
+    return (
+        per_step("gates") * spec.gate_steps
+        + per_step("train") * spec.steps
+        + per_problem * problems
+    )

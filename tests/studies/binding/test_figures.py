@@ -6,13 +6,11 @@ import pytest
 
 import gridood
 from gridood.report.curves import Curve
-from gridood.report.findings import find_curves, judge_figure
-from gridood.report.plans import runs_needed
+from gridood.report.plans import find_curves, judge_figure, runs_needed
 from gridood.runs.results import Result, Score
 from gridood.studies.binding.figures import scene_table
 from gridood.studies.binding.figures.paper import SCOPES, binding_plans
-from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets
-from gridood.studies.binding.figures.unit_plots import draw_units
+from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets, draw_units
 from gridood.sweeps.store import read_store
 
 PLANS = binding_plans("quick")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import gridood
-from gridood.studies.binding import units
+from gridood.studies.binding import evaluation
 from gridood.studies.binding.evaluation import Mistakes, break_down, evaluate, find_mistakes
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.network import Layout
@@ -73,8 +73,10 @@ def test_planted_units_are_told_apart():
         "silent": 0.01 * here,
     }
     activity = torch.stack([values.float() for values in planted.values()], 1)
-    explained = units.explained_variance(world, items, activity)
-    assert [units.KINDS[kind] for kind in units.classify(activity, explained)] == list(planted)
+    explained = evaluation.explained_variance(world, items, activity)
+    assert [evaluation.KINDS[kind] for kind in evaluation.classify(activity, explained)] == list(
+        planted
+    )
     assert explained[0, 1] == pytest.approx(1)
     assert explained[:, 4].abs().max() < 0.05
 
@@ -92,18 +94,18 @@ def test_units_planted_in_the_weights_are_found_by_activity_and_by_weights(rule)
     for unit, feature in ((1, 3), (2, 6)):
         display[unit, :, feature], layers["object"][unit, feature] = strong, strong
     items = model.splits()["train"]
-    found = units.describe_units(model, items)
+    found = evaluation.describe_units(model, items)
     assert found["by_weights"] == {
         "location": {"units": 1, "largest_share": 1},
         "object": {"units": 2, "largest_share": 1},
     }
     activity = model.ask("relation-obj", items)["hidden"][:, :3]
-    kinds = units.classify(activity, units.explained_variance(World(), items, activity))
-    assert [units.KINDS[kind] for kind in kinds] == ["location", "object", "object"]
+    kinds = evaluation.classify(activity, evaluation.explained_variance(World(), items, activity))
+    assert [evaluation.KINDS[kind] for kind in kinds] == ["location", "object", "object"]
     assert found["trained"]["object"] >= 2
 
 
 def test_weights_for_one_feature_in_one_cell_make_neither_kind_of_unit():
     conjunction, flat = torch.eye(128)[43], torch.ones(128)
-    shares = units.weight_shares(World(), torch.stack([conjunction, flat]))
+    shares = evaluation.weight_shares(World(), torch.stack([conjunction, flat]))
     assert shares.T.tolist() == [pytest.approx([15 / 127, 7 / 127]), [0, 0]]

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from gridood.studies.binding import scenes
+from gridood.studies.binding.figures import scene_table
 from gridood.studies.binding.network import QUESTIONS, Layout
 from gridood.studies.binding.task import RELATIONS, World, draw_splits, trained_swapped
 
@@ -97,8 +97,8 @@ def test_a_question_shows_its_cue_and_hides_its_targets(question, cue, targets):
 
 
 def test_table_1_is_the_papers():
-    assert len(scenes.confusable()) == 18
-    assert scenes.confusable(scenes.PAPERS_UNIT) == []
-    assert scenes.encode(("RS", "GC"), scenes.PAPERS_UNIT) == (1, 1, 0, 1, 1, 0, 0)
-    assert scenes.encode(("GC", "BT"), scenes.PAPERS_UNIT) == (0, 1, 1, 0, 1, 1, 1)
-    assert len(scenes.confusable(["RC"])) == 10
+    assert len(scene_table.confusable()) == 18
+    assert scene_table.confusable(scene_table.PAPERS_UNIT) == []
+    assert scene_table.encode(("RS", "GC"), scene_table.PAPERS_UNIT) == (1, 1, 0, 1, 1, 0, 0)
+    assert scene_table.encode(("GC", "BT"), scene_table.PAPERS_UNIT) == (0, 1, 1, 0, 1, 1, 1)
+    assert len(scene_table.confusable(["RC"])) == 10

@@ -6,17 +6,16 @@ import pytest
 import gridood
 from gridood.cli import main
 from gridood.report.claims import Highest, Lag, Lead, Lowest, Mean, Ratio
-from gridood.report.comparison import draw_comparison
-from gridood.report.findings import find_curves, judge_figure
 from gridood.report.palette import BLUE
-from gridood.report.plans import runs_needed
+from gridood.report.plans import find_curves, judge_figure, runs_needed
+from gridood.report.plots import draw_comparison
 from gridood.runs import results
 from gridood.runs.folder import sweep_folder
 from gridood.runs.results import Result, Score
 from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.controls import control_plans
+from gridood.studies.relations.figures.lines import SCOPES
 from gridood.studies.relations.figures.paper import figure_plans
-from gridood.studies.relations.figures.recipes import SCOPES
 
 FIGURE_3 = figure_plans("quick")["3"]
 

@@ -17,7 +17,7 @@ from gridood import dpp
 from gridood.nn.model import Model
 from gridood.nn.network import Network
 from gridood.parts import ReasonerPart
-from gridood.studies.relations.insides import probe, states
+from gridood.studies.relations.insides import states
 from gridood.studies.relations.readouts.choice import ChoiceReadout
 from gridood.studies.relations.reasoners.lstm import LSTMReasoner
 from gridood.tasks.problems import VALIDATION
@@ -208,7 +208,7 @@ def test_a_wrong_request_is_named(model, arguments, message):
 
 @pytest.mark.parametrize("method", ["dpp", "l1"])
 def test_lstm_states_are_torchs(method, monkeypatch):
-    monkeypatch.setattr(probe, "_BYTES_PER_CHUNK", 3000)
+    monkeypatch.setattr(states, "_BYTES_PER_CHUNK", 3000)
     model = trained(method=method).train()
     reasoner, cells = model.network.reasoner, sequences(model, first(model, 10))
     lstm = nn.LSTM(cells.shape[-1], 8, batch_first=True)

@@ -5,24 +5,26 @@ from dataclasses import replace
 import pytest
 
 import gridood
-from gridood.report.canvas import new_figure, picture_of
-from gridood.report.claims import Lead
-from gridood.report.comparison import draw_comparison
-from gridood.report.criteria import ahead, near_perfect
+from gridood.report.claims import Lead, ahead, near_perfect
 from gridood.report.curves import Curve
-from gridood.report.entries import Entry, render_report
-from gridood.report.files import write_beside_others
-from gridood.report.findings import find_curves, judge_figure
+from gridood.report.drawing import line_styles, new_figure, picture_of
+from gridood.report.entries import Entry, mean_scores, render_report
+from gridood.report.page import write_beside_others
 from gridood.report.palette import PALETTE
-from gridood.report.plans import COMPARISON, FigurePlan, Line, runs_needed
-from gridood.report.style import line_styles
-from gridood.report.tables import mean_scores
+from gridood.report.plans import (
+    COMPARISON,
+    FigurePlan,
+    Line,
+    find_curves,
+    judge_figure,
+    runs_needed,
+)
+from gridood.report.plots import draw_comparison
 from gridood.runs.results import Result, Score
 from gridood.runs.study import study_of
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.controls import draw_bands
+from gridood.studies.relations.figures.controls import draw_bands, draw_headline
 from gridood.studies.relations.figures.extensions import draw_tests
-from gridood.studies.relations.figures.headline import draw_headline
 from gridood.studies.relations.figures.paper import GUESS_MSE
 from gridood.studies.relations.presenter import guess_mse
 

@@ -13,7 +13,7 @@ from gridood.cli import main
 from gridood.cli.run import print_result
 from gridood.errors import SpecError, UnusedSettingWarning
 from gridood.report.curves import Curve
-from gridood.report.tables import score_rows
+from gridood.report.entries import score_rows
 from gridood.studies.relations.evaluation import evaluate
 from gridood.studies.relations.readouts import phase_vote
 from gridood.sweeps.store import read_store

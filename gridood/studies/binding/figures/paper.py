@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gridood.report.claims import Claim, Lag, Mean, Times
-from gridood.report.criteria import about, ahead, cited, does_not_learn
+from gridood.report.claims import Claim, Lag, Mean, Times, about, ahead, cited, does_not_learn
 from gridood.report.plans import FigurePlan, Line, Plot
 from gridood.studies.binding.compared import SEARCHED, UNTUNED
-from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets
-from gridood.studies.binding.figures.unit_plots import draw_units
+from gridood.studies.binding.figures.plots import draw_bars, draw_training_sets, draw_units
 from gridood.studies.binding.spec import BindingSpec
 
 LEABRA, CHL, PINEDA, SYMMETRIC = "Leabra", "CHL", "Almeida-Pineda", "symmetric Almeida-Pineda"

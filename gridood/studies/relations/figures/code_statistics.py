@@ -18,10 +18,8 @@ from gridood._runtime.files import write_files
 from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
-from gridood.report.canvas import new_figure
-from gridood.report.claims import Claim, Mean, Ratio
-from gridood.report.criteria import about, cited
-from gridood.report.style import draw_stated, legend_below, line_style, stated_entries
+from gridood.report.claims import Claim, Mean, Ratio, about, cited
+from gridood.report.drawing import draw_stated, legend_below, line_style, new_figure, stated_entries
 from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.figures.run_plot import draw_band_scores

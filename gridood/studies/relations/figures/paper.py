@@ -6,8 +6,19 @@ there, so they test what its main text says.
 
 from collections.abc import Iterable, Sequence
 
-from gridood.report.claims import Claim, Lag, Lead, Mean
-from gridood.report.criteria import about, ahead, cited, for_lines, near_perfect, near_zero, under
+from gridood.report.claims import (
+    Claim,
+    Lag,
+    Lead,
+    Mean,
+    about,
+    ahead,
+    cited,
+    for_lines,
+    near_perfect,
+    near_zero,
+    under,
+)
 from gridood.report.plans import FigurePlan, Line
 from gridood.studies.relations.figures.lines import (
     ADD,
@@ -24,11 +35,12 @@ from gridood.studies.relations.figures.lines import (
     SCALE,
     SMOOTHED,
     SMOOTHED_ENCODED,
+    STANDARD,
     TCN,
     TRANSLATION,
     Lines,
+    scope_of,
 )
-from gridood.studies.relations.figures.recipes import STANDARD, scope_of
 
 # The variance of a fine band's cells, which is the squared error of predicting their means.
 GUESS_MSE = 0.0777

@@ -8,16 +8,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gridood.report.canvas import legible, literal_text, new_figure, with_fonts
-from gridood.report.palette import BLUE, MUTED
-from gridood.report.presenter import Presenter, presenter_of
-from gridood.report.style import (
+from gridood.report.drawing import (
     BLIND_STYLE,
     colour_of,
     draw_metric_axis,
     draw_region_axis,
+    legible,
+    literal_text,
+    new_figure,
     shade_regions,
+    with_fonts,
 )
+from gridood.report.palette import BLUE, MUTED
+from gridood.report.presenter import Presenter, presenter_of
 from gridood.runs.results import Result, Score
 
 

@@ -15,7 +15,7 @@ from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.registry import Plugins
 from gridood.runs.study import study_of
 from gridood.studies.relations.bands import BandChoice
-from gridood.studies.relations.insides.selection import open_relations_run
+from gridood.studies.relations.insides.predictions import open_relations_run
 from gridood.studies.relations.setup import untrained_model
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridood.nn.overrides import runs_as
+from gridood._runtime.torch_modes import runs_as
 from gridood.nn.reasoner import Reasoner
 from gridood.ops import native
 from gridood.ops.eager import CPU_LOADED, is_eager
