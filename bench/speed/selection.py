@@ -16,7 +16,7 @@ from timing import Contender, race
 from torch import Tensor
 
 from gridood.dpp import select
-from gridood.dpp.select import DEFAULT_RIDGE
+from gridood.dpp.select_problem import DEFAULT_RIDGE
 
 Contenders = dict[str, Contender]
 CPU = torch.device("cpu")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gridood._runtime import graphs
-from gridood.dpp.select import DEFAULT_RIDGE
+from gridood.dpp.select_problem import DEFAULT_RIDGE
 
 
 def _greedy(row_of: Callable[[Tensor], Tensor], residual: Tensor, k: int) -> Tensor:

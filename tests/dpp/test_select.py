@@ -31,6 +31,62 @@ def test_the_ends_of_the_knob_and_equal_scores():
     assert torch.equal(select(x, 7, scores=huge), select(x, 7, scores=scores))
 
 
+def cosines(x, query):
+    return torch.cosine_similarity(x.double(), query.double()[..., None, :], dim=-1)
+
+
+@pytest.mark.parametrize("options", [{}, {"diversity": 0}, {"diversity": 0.8, "similarity": "rbf"}])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.int8])
+def test_the_scores_of_a_query_are_its_cosines(options, dtype):
+    x = (30 * torch.randn(3, 50, 16) * torch.rand(3, 50, 1)).to(dtype)
+    query, mask = 7 * torch.randn(3, 16), torch.rand(3, 50) > 0.3
+    for asked in (query, query[0], 1e-30 * query):
+        found = select_ex(x, 8, query=asked, mask=mask, **options)
+        expected = select_ex(x, 8, scores=cosines(x, asked), mask=mask, **options)
+        torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_a_query_meets_large_features_in_parts():
+    x, query = torch.randn(3, 3000, 128).half(), torch.randn(3, 128)
+    expected = cosines(x, query).topk(10).indices
+    assert torch.equal(select(x, 10, query=query, diversity=0), expected)
+
+
+def test_a_query_with_lists_arrays_and_no_hits():
+    x, query = torch.randn(30, 8), torch.randn(8)
+    expected = select(x, 5, query=query).numpy()
+    np.testing.assert_array_equal(select(x.numpy(), 5, query=query.numpy()), expected, strict=True)
+    np.testing.assert_array_equal(select(x.tolist(), 5, query=query.tolist()), expected)
+    assert select([], 5, query=query.tolist()).shape == (0,)
+    assert select(torch.ones(0, 4, 8), 5, query=query).shape == (0, 5)
+
+
+def test_an_item_with_no_cosine_is_never_picked_and_harms_no_other():
+    x, query = torch.randn(20, 8), torch.randn(8)
+    dirty = torch.cat([torch.tensor([[0], [math.nan], [math.inf]]).expand(3, 8), x])
+    assert torch.equal(select(dirty, 23, query=query), select(x, 20, query=query) + 3)
+
+
+def test_copies_tie_exactly_under_a_query_and_autocast_changes_nothing():
+    x, query = torch.randn(103, 383), torch.randn(383)
+    assert select(x[0].repeat(103, 1), 103, query=query, diversity=0).tolist() == [*range(103)]
+    with torch.autocast("cpu"):
+        found = select_ex(x, 20, query=query)
+    torch.testing.assert_close(found, select_ex(x, 20, query=query), rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_query_in_traced_calls():
+    def call(x, query):
+        return select(x, 4, query=query)
+
+    x, query = torch.randn(2, 20, 8), torch.randn(2, 8)
+    blank = query.index_fill(0, torch.tensor(1), 0)
+    for traced in (torch.vmap(call), make_fx(call)(x, query), torch.jit.trace(call, (x, query))):
+        assert traced(x, blank).tolist() == [call(x[0], query[0]).tolist(), [-1] * 4]
+    assert call(x.to("meta"), query.to("meta")).shape == (2, 4)
+
+
 def test_eight_bit_floats_are_widened():
     x = torch.randn(30, 8).to(torch.float8_e4m3fn)
     assert torch.equal(select(x, 5), select(x.float(), 5))
@@ -251,6 +307,14 @@ REFUSALS = [
     ({"log_quality": SCORES.T}, "log_quality must have shape (..., N)"),
     ({"scores": SCORES, "log_quality": SCORES}, "scores or log_quality, not both"),
     ({"scores": SCORES, "diversity": math.nan}, "diversity must be from 0 to 1, got nan"),
+    ({"query": X[0, 0], "scores": SCORES}, "query sets the scores"),
+    ({"query": X[0, 0], "log_quality": SCORES}, "without scores or log_quality"),
+    ({"query": torch.ones(4)}, "query must have shape (..., D) = (2, 3), got (4,)"),
+    ({"query": X[0]}, "query must have shape (..., D) = (2, 3), got (5, 3)"),
+    ({"query": "cheap flights"}, "query must hold real numbers"),
+    ({"query": X[0, 0].to("meta")}, "query must be on cpu like features"),
+    ({"features": X[0], "query": [0, 0, 0]}, "query is all zeros"),
+    ({"query": [[1, 2, 3], [1, math.nan, 3]]}, "query 1 of the batch holds NaN or infinity"),
     ({"diversity": 0.3}, "diversity=0.3 weighs scores, but there are no scores"),
     ({"diversity": 1, "log_quality": SCORES}, "there are no scores"),
     ({"similarity": "l2"}, "similarity must be 'cosine', 'dot' or 'rbf', got 'l2'"),
@@ -332,6 +396,7 @@ def everything(x, scores, mask, k):
     return (
         *select_ex(x, 4, **options),
         select(x, k, max_k=5, similarity="rbf", window=3, **options),
+        select(x, 4, query=x[:, -1], mask=mask),
     )
 
 
