@@ -104,11 +104,11 @@ def test_every_kept_result_is_read_and_found_by_its_figure():
         needed = [set(runs_needed([plans[name]])) for plans in recipes if name in plans]
         assert any(runs <= store.runs.keys() for runs in needed), f"figure {name} lacks runs"
         found.update(*needed)
-    assert store.runs.keys() <= found
+    assert store.runs.keys() - found == {gridood.spec("analogy", budget="paper")}
 
 
 def test_the_kept_run_at_the_papers_budget_is_whole_and_found_by_its_figure():
-    store = read_store(RESULTS.with_name("results-paper"))
+    store = read_store(RESULTS)
     spec = gridood.spec("analogy", budget="paper")
     assert not store.unreadable
     assert spec in runs_needed([all_plans("paper")["3"]])

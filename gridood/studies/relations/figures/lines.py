@@ -77,7 +77,7 @@ SCOPES = {
         fixed_bands=(0, 4),
         main_l1_weights=_BEST_L1,
         recipes=_LIGHT,
-        encoder_weights=(0.001,),
+        encoder_weights=(0.0001, 0.001),
         # The published runs let these gates decay. The figure "baselines" shows the effect.
         grid_gates={"decay_gates": True},
         checks_recipe=True,
