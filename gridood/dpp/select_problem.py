@@ -1,6 +1,7 @@
 """Checks the arguments of `select`, and turns them into those of the op under it."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ _FULL_FLOATS = (torch.float32, torch.float64)
 # Made once, since building a union takes a noticeable share of a small call.
 _NUMBERS = (int, float, np.number, torch.SymFloat, torch.SymInt)
 _ARRAYS = (Tensor, np.ndarray, list, tuple)
-# How many features meet the query at a time. On the CPU their products then stay in the cache.
+# How many numbers of the features are worked on at a time. On the CPU, they fit in the cache.
 _CPU_STEP, _GPU_STEP = 2**18, 2**26
 
 
@@ -102,11 +103,13 @@ def checked_problem(
                 f"mask must be bool, true where an item may be picked, got {allowed.dtype}"
             )
     if shown is not None:
-        shown = shown.to(wide)
         if shown.shape == (0,):  # An empty list, as on a feed's first page.
             shown = shown.view(0, shape[-1])
         count = shown.shape[-2] if shown.dim() > 1 else 1
         shown = over_batch("given", shown, (*shape[:-2], count, shape[-1]), "(..., M, D)", 2)
+        if shown.dtype != x.dtype and shown.is_floating_point() and shown.numel() and x.numel():
+            shown = _as_among_features(shown, x)
+        shown = shown.to(wide)
 
     width, limits = _counts(k, max_k, x)
     # A ridge that rounding would swallow is raised until it counts.
@@ -148,12 +151,33 @@ def _cosines(features: Tensor, query: Tensor, dtype: torch.dtype) -> Tensor:
         # A matrix product would round copies of an item differently, and obey autocast and TF32.
         return (rows * direction).sum(-1) / lengths
 
+    return _for_each_item(cosines, features)
+
+
+def _as_among_features(given: Tensor, features: Tensor) -> Tensor:
+    """Replaces each given row that is an item, but for its dtype's rounding, by that item."""
+    is_finer = torch.finfo(given.dtype).eps < torch.finfo(features.dtype).eps
+    coarser = features.dtype if is_finer else given.dtype
+    weights = torch.arange(features.shape[-1], dtype=torch.float64, device=features.device).cos()
+
+    def keys(rows: Tensor) -> Tensor:
+        return (rows.to(coarser).double() * weights).sum(-1).nan_to_num()
+
+    ordered, order = _for_each_item(keys, features).sort()
+    places = torch.searchsorted(ordered, keys(given)).clamp(max=features.shape[-2] - 1)
+    items = features.gather(-2, order.gather(-1, places)[..., None].expand(given.shape))
+    is_item = (items.to(coarser) == given.to(coarser)).all(-1, keepdim=True)
+    return torch.where(is_item, items.double(), given.double())
+
+
+def _for_each_item(measure: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    """(..., N, D) -> (..., N), in steps, so that no copy of all the features is made."""
     features = features.detach()
     step = _CPU_STEP if features.is_cpu else _GPU_STEP
     if is_traced() or features.numel() <= step:
-        return cosines(features)
-    parts = features.split(max(1, step // direction.numel()), -2)
-    return torch.cat([cosines(part) for part in parts], -1)
+        return measure(features)
+    parts = features.split(max(1, step * features.shape[-2] // features.numel()), -2)
+    return torch.cat([measure(part) for part in parts], -1)
 
 
 def _expect_direction(lengths: Tensor) -> None:

@@ -156,6 +156,25 @@ def test_given_rows_are_not_picked_past_the_rank():
     assert sorted(select(x, 200, given=x[:100]).tolist()) == list(range(100, 300))
 
 
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        (torch.float16, torch.float32),
+        (torch.float32, torch.bfloat16),
+        (torch.float64, torch.float32),
+        (torch.float32, torch.float8_e4m3fn),
+    ],
+    ids=str,
+)
+def test_given_rows_are_known_in_another_precision(dtypes):
+    x, scores = torch.randn(2, 100, 16, dtype=torch.float64), -torch.arange(100.0)
+    x[0, 7, 0] = math.nan
+    features, given = x.to(dtypes[0]), x[:, :40].to(dtypes[1])
+    picks = select(features, 50, scores=scores, given=given)
+    assert picks.min() == 40
+    assert torch.equal(picks, select(features, 50, scores=scores, given=features[:, :40]))
+
+
 def test_an_rbf_gives_the_same_picks_at_any_scale_and_place():
     x = (64 * torch.randn(1000, 48)).round()
     picks = select(x, 12, similarity="rbf")
@@ -396,7 +415,7 @@ def everything(x, scores, mask, k):
     return (
         *select_ex(x, 4, **options),
         select(x, k, max_k=5, similarity="rbf", window=3, **options),
-        select(x, 4, query=x[:, -1], mask=mask),
+        select(x, 4, query=x[:, -1], mask=mask, given=x[:, :2].half()),
     )
 
 
