@@ -29,6 +29,8 @@ _LEAST_NOISE = 1e-3
 _SHIFT_ALLOWANCE = 3.0
 # The log-odds against a point outside the range, which noise alone seldom outweighs.
 _OUTSIDE_LOG_ODDS = 10.0
+# In nats. Two points' rates come close by luck more often than Gaussian rates would.
+_LUCK_MARGIN = 4.0
 _RATES_PER_CHUNK, _MOST_RATES_PER_POINT = 2**22, 2**28
 
 Corner = float | Sequence[float] | Tensor
@@ -263,7 +265,14 @@ class _Search:
         chances = ((self.high - self.low) * self.speeds[-1]).clamp(min=1).log().sum()
         logits = -torch.cat((errors, flat[:, None]), 1) / (2 * variance[:, None])
         logits[:, -1] += chances
-        outside = logits[:, 0] + self.bands.misfit(misses[:, 0], targets) - _OUTSIDE_LOG_ODDS
+        if self.bands.noise_count:
+            against = self.bands.misfit(misses[:, 0], targets) - _OUTSIDE_LOG_ODDS
+        else:
+            # Bands this small can each fit any noise, so ask how often luck fits this closely.
+            left = errors[:, 0].clamp(min=bands * cells * _LEAST_NOISE**2)
+            luck = max(bands * cells - dimensions, 1) / 2 * (left / flat.maximum(left)).log()
+            against = chances + luck + _LUCK_MARGIN
+        outside = logits[:, 0] + against
         return (2 * torch.cat((logits, outside[:, None]), 1).softmax(1)[:, 0] - 1).clamp(min=0)
 
 

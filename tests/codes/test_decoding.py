@@ -110,6 +110,16 @@ def test_a_point_outside_the_range_has_no_confidence(code, side, noise):
     assert decode(code, rates + noise * torch.randn_like(rates), 0, side).confidence.max() < 0.5
 
 
+@pytest.mark.parametrize(("width", "dimensions"), [(16, 2), (31, 2), (24, 3), (13, 1)])
+def test_bands_too_small_to_show_the_noise_do_not_vouch_for_a_loose_fit(width, dimensions):
+    code = spanning(4, 200, width, dimensions=dimensions)
+    outside = decode(code, code(300 + scattered(code, 5000, 100)), 0, 100)
+    assert (outside.confidence > 0.9).sum() <= 1
+    rates = code(scattered(code, 100))
+    assert decode(code, rates + 0.03 * torch.randn_like(rates), 0, 100).confidence.min() > 0.9
+    assert decode(code, torch.zeros(width), 0, 100).confidence == 0
+
+
 def test_errors_that_lie_along_the_waves_count_as_noise():
     code = GridCode(rectify=False)
     points = scattered(code, 300)
