@@ -78,6 +78,15 @@ def problems_at_once(device: torch.device, choices: int) -> int:
     return _CHOICES_PER_CHUNK[device.type] // choices
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning a step's buffers to the system, only to fault them in again.
+
+    It keeps up to twice the largest block that was freed, if that is under 32 MiB. This block's
+    pages are never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def random_state(device: torch.device) -> dict[str, Tensor]:
     """The states of the global generators that work on this device can draw from."""
     on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}

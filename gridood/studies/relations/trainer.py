@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from gridood import dpp
 from gridood._runtime import graphs, ranks
 from gridood._runtime.adam import Adam
-from gridood._runtime.devices import random_state, set_random_state
+from gridood._runtime.devices import keep_freed_memory, random_state, set_random_state
 from gridood._runtime.progress import Progress, silent
 from gridood._runtime.torch_modes import check_precision, matmul_precision
 from gridood.nn.model import Model
@@ -79,6 +79,8 @@ class RelationsTrainer(Trainer):
         """
         model, spec = self.model.train(), self.spec
         check_precision(spec.precision, model.device)
+        if spec.precision == "bfloat16":  # Its products are torch's, with new buffers at each step.
+            keep_freed_memory()
         own_loss = self._bfloat16_loss if spec.precision == "bfloat16" else model.loss
         with graphs.side_stream(model.device), replicated(model, own_loss, spec) as loss_of:
             replays = self.step < self.steps and self._can_capture()
