@@ -28,7 +28,8 @@ COMMANDS = {
     "reproduce": "Reproduce the papers' figures, and check their claims against the results.",
     "report": "Write a report again from the results that are stored in a folder.",
     "data": "Write a sample of a task's problems as a CSV or an .npz file.",
-    "select": "Pick diverse rows of a .npy file or a CSV of embeddings.",
+    "coreset": "Pick rows that represent files of embeddings, to label or to train on.",
+    "select": "Pick rows of embeddings that are unlike each other, as for reranking.",
     "doctor": "Say which backend each op will use on each kind of device, and why.",
 }
 

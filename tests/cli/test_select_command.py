@@ -9,7 +9,8 @@ import torch
 
 from gridood import dpp
 from gridood.cli import main
-from gridood.cli.embeddings import read_embeddings, read_scores
+from gridood.cli.embeddings.shards import read_embeddings
+from gridood.cli.embeddings.values import Owner, read_scores
 from gridood.tasks.files.table import find_table
 
 VALUES = np.random.default_rng(0).normal(size=(30, 4)).round(4)
@@ -26,6 +27,11 @@ def with_column(name, values, **options):
 def saved(text, name="items.csv"):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return name
+
+
+def values_in(name):
+    (shard,) = read_embeddings([Path(name)]).shards
+    return shard.values
 
 
 @pytest.fixture
@@ -65,7 +71,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_alike(form):
-    np.testing.assert_allclose(read_embeddings(Path(saved(FORMS[form]))).values, VALUES, 1e-6)
+    np.testing.assert_allclose(values_in(saved(FORMS[form])), VALUES, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "i2"])
@@ -76,7 +82,7 @@ def test_an_array(picked, dtype):
 
 def test_an_array_is_mapped():
     np.save("items.npy", VALUES)
-    assert isinstance(read_embeddings(Path("items.npy")).values, np.memmap)
+    assert values_in("items.npy").filename.name == "items.npy"
 
 
 def test_every_setting_arrives(picked):
@@ -114,7 +120,7 @@ def test_columns_in_doubt_can_be_named(picked):
 
 
 def test_skipped_rows_and_a_short_list_are_reported(picked):
-    picks, err = picked(saved("id,x,y\n1,1.5,0\n2,nan,1\n\n3,0,2.5\n4,7\n"), "-k", 3)
+    picks, err = picked(saved("id,x,y\n1,1.5,0\n2,nan,1\n\n3,0,2.5\n4,7,\n"), "-k", 3)
     assert picks == [0, 2]
     for part in ("column(s) id", "2 row(s)", "index 1, in row 3", "short, 2 of 3", "row 4"):
         assert part in err
@@ -129,9 +135,9 @@ def test_a_first_row_without_numbers_keeps_its_index(picked):
 def test_a_row_of_missing_values_keeps_its_index(header, gaps):
     frame = FRAME.copy()
     frame.loc[gaps] = np.nan
-    items = read_embeddings(Path(saved(frame.to_csv(index=False, header=header))))
-    np.testing.assert_allclose(items.values, frame, 1e-6)
-    scores = read_scores(Path(saved(frame["a"].to_csv(index=False, header=header))), 30)
+    found = values_in(saved(frame.to_csv(index=False, header=header)))
+    np.testing.assert_allclose(found, frame, 1e-6)
+    scores = read_scores(Path(saved(frame["a"].to_csv(index=False, header=header))), Owner("", 30))
     np.testing.assert_array_equal(scores, frame["a"])
 
 
@@ -142,14 +148,14 @@ def test_no_header_counts_a_first_row_that_could_be_a_title(picked):
 def test_scores_with_unquoted_decimal_commas_are_not_cut_in_two(refusal):
     scores = saved("score\n0,5\n1,25\n", "scores.csv")
     message = refusal("select", saved("a,b\n0.5,1\n1,0.5\n"), "-k", 1, "--scores", scores)
-    assert "expected one column of scores" in message
+    assert "0,5 could be two whole numbers, or one with a decimal comma" in message
 
 
 def test_a_table_is_float32_unless_that_blurs_a_column():
     single = np.random.default_rng(0).standard_normal((9, 3), np.float32)
     for values in (single, VALUES + 1e9):
         text = pd.DataFrame(values).to_csv(index=False)
-        found = read_embeddings(Path(saved(text))).values
+        found = values_in(saved(text))
         assert found.dtype == values.dtype
         np.testing.assert_allclose(found, values, 1e-15)
 

@@ -6,6 +6,7 @@ the data begin. Rows are numbered as a spreadsheet shows them, from 1 and with t
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import json
@@ -23,6 +24,7 @@ import pandas as pd
 
 from gridood.errors import DataError, one_line
 from gridood.tasks.files.stored import opened_file
+from gridood.tasks.files.vector_text import BRACKETED, is_vector
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 # The layout is judged from this much of a file's start.
@@ -31,7 +33,10 @@ _CELLS_AT_ONCE = 2**19
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+−]?\d+)?|inf|infinity|nan)", re.I)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _FRACTION = re.compile(r"[-+−]?\d*[.,]\d+(e[-+−]?\d+)?", re.I | re.ASCII)
-_MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
+_DECIMAL_COMMA = re.compile(r"(?<![^\s;|])[-+−]?\d+,\d+(e[-+−]?\d+)?(?![^\s;|])", re.I)
+_QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*(""[^"]*)*"(?![^\s,;|])')
+_PUNCTUATION = re.compile(r"(?<=[^\W\d])[,;] (?=[^\W\d])")
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 # Before 3.1, pandas may be a bit off unless it is asked. Since then, it warns if it is asked.
 _ROUNDS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACTLY: dict[str, Any] = {"float_precision": "round_trip"} if _ROUNDS else {}
@@ -49,12 +54,14 @@ class Table:
 
     path: Path
     separator: str
+    quoting: bool  # If not, a quote mark is a letter like any other.
     decimal: str
     header_row: int  # 0 if there is none
     first_row: int
     titles: list[str]  # Without a header, they are 1, 2, 3 and so on.
     usual_width: int  # the cells in a typical row
     numbers_width: int  # the cells of a typical row up to its last number
+    has_counts: bool  # whether it starts as word2vec's files do, and so has words in column 1
 
     @property
     def names(self) -> list[str]:
@@ -71,31 +78,34 @@ class Table:
     def count_rows(self, most: int) -> int:
         """A bound on the rows of data, found without parsing. It stops once it passes `most`."""
         count, end = 1 - self.first_row, "\n"
-        with _opened_text(self.path) as file:
+        with opened_text(self.path) as file:
             while count <= most and (text := file.read(2**20)):
                 count, end = count + text.count("\n"), text[-1]
         return count + (end != "\n")
 
     def read(self) -> pd.DataFrame:
         """Every row from the first on, the empty ones too."""
-        width = self._checked_width()
-        with _opened_text(self.path) as file, warnings.catch_warnings():
+        with opened_text(self.path) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `numbers` names the cell.
-            return self._labelled(self._parse(file, width))
+            return self._labelled(self._parse(file))
 
-    def read_in_pieces(self) -> Iterator[pd.DataFrame]:
+    def read_in_pieces(self, rows: int = 0, as_text: bool = False) -> Iterator[pd.DataFrame]:
         """The same rows, for a file that may be too large to hold twice."""
-        width = self._checked_width()
-        rows = max(1, _CELLS_AT_ONCE // width)
-        with _opened_text(self.path) as file:
-            for cells in self._parse(file, width, chunksize=rows, low_memory=False):
+        rows = rows or max(1, _CELLS_AT_ONCE // self._checked_width)
+        dtype = object if as_text else None
+        with opened_text(self.path) as file:
+            for cells in self._parse(file, chunksize=rows, low_memory=False, dtype=dtype):
                 yield self._labelled(cells)
 
-    def blank_lines(self) -> list[int]:
-        """The rows that have no cells, which pandas cannot tell from rows of empty cells."""
-        with _opened_text(self.path) as file:
-            least = min(2, len(self.titles))
-            return [n for n, row in self._body(file) if len(row) < least and not any(row)]
+    def short_rows(self) -> dict[int, int]:
+        """How many cells each short row has, which pandas does not tell. A blank line has 0."""
+        with opened_text(self.path) as file:
+            width, least = len(self.titles), min(2, len(self.titles))
+            return {
+                number: len(row) if any(row) or len(row) >= least else 0
+                for number, row in self._body(file)
+                if len(row) < width
+            }
 
     def is_text(self, column: pd.Series) -> bool:
         """Whether it has more words than numbers."""
@@ -122,7 +132,7 @@ class Table:
         # `to_numeric` only tells numbers from words, as it may round.
         is_number = pd.to_numeric(texts, errors="coerce").notna()
         values = texts.where(is_number, "nan").to_numpy(object).astype(np.float64)
-        return values, np.isnan(values) & ~texts.isin(_MISSING).to_numpy()
+        return values, np.isnan(values) & ~texts.isin(MISSING).to_numpy()
 
     def _plain(self, cell: object) -> str:
         text = str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
@@ -130,12 +140,13 @@ class Table:
             return text
         return text.replace(".", "?").replace(",", ".")  # A dot may group thousands here.
 
-    def _parse(self, file: IO[str], width: int, **options: Any) -> Any:
+    def _parse(self, file: IO[str], **options: Any) -> Any:
         return pd.read_csv(
             file,
             sep=r"\s+" if self.separator == " " else self.separator,
             decimal=self.decimal,
-            names=range(width),
+            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
+            names=range(self._checked_width),
             index_col=False,
             skiprows=self.first_row - 1,
             skip_blank_lines=False,
@@ -151,8 +162,9 @@ class Table:
         return cells.iloc[:, : len(self.titles)].set_axis(self.names, axis=1)
 
     def _body(self, file: IO[str]) -> Iterator[tuple[int, list[str]]]:
-        return itertools.islice(_rows(file, self.separator), self.first_row - 1, None)
+        return itertools.islice(_rows(file, self.separator, self.quoting), self.first_row - 1, None)
 
+    @functools.cached_property
     def _checked_width(self) -> int:
         """The cells in the longest row.
 
@@ -161,14 +173,14 @@ class Table:
         """
         width = len(self.titles)
         usual, numbers_end = min(self.usual_width, width), min(self.numbers_width, width)
-        with _opened_text(self.path) as file:
+        with opened_text(self.path) as file:
             # Most files are cleared by this, which is far quicker than splitting their rows.
             lines = itertools.islice(file, self.first_row - 1, None)
             if not any(line.count(self.separator) >= usual or _is_cut(line) for line in lines):
                 return width
             file.seek(0)
             for number, row in self._body(file):
-                if len(row) > usual and any(_is_number(c.strip()) for c in row[numbers_end:]):
+                if len(row) > usual and any(_is_value(c.strip()) for c in row[numbers_end:]):
                     raise DataError(self._too_long(number, len(row)))
                 width = max(width, len(row))
         return width
@@ -187,36 +199,64 @@ class Table:
 
 
 def find_table(
-    path: Path, header: bool | None = None, is_name: Callable[[str], bool] | None = None
+    path: Path,
+    header: bool | None = None,
+    is_name: Callable[[str], bool] | None = None,
+    separator: str | None = None,
 ) -> Table:
     """Finds the separator, any title and, unless `header` says, whether there is a header.
 
     With `is_name`, the header is the row that has most of the caller's names, if any has two.
     """
-    with _opened_text(path) as file:
-        separator = _separator(path, file.read(_SAMPLE_CHARACTERS))
-        file.seek(0)
-        sample = itertools.islice(_rows(file, separator), _SAMPLE_ROWS)
-        stripped = {number: [cell.strip() for cell in row] for number, row in sample}
-    rows = {number: row for number, row in stripped.items() if any(row)}
+    text = _sample(path)
+    separator = separator or _separator(path, text, header)
+    quoting = not _has_stray_quotes(path, separator)
+    rows = _first_rows(path, separator, quoting)
+    has_counts = separator == " " and not header and _starts_with_counts(rows)
     if is_name and (header_row := _row_of_names(path, rows, separator, is_name)):
         first_row, titles = header_row + 1, _titles(rows[header_row], separator)
         used = [place for place, title in enumerate(titles) if is_name(title)]
     else:
-        header_row, first_row, titles = _layout(path, rows, separator, header)
+        if has_counts:
+            number, (_, width) = next(iter(rows.items()))
+            header_row, first_row, titles = 0, number + 1, _numbered(int(width) + 1)
+        else:
+            header_row, first_row, titles = _layout(path, rows, separator, header)
         used = list(range(len(titles)))
     body = {number: row for number, row in rows.items() if number >= first_row}
     data = {n: [row[place] for place in used if place < len(row)] for n, row in body.items()}
-    typical = [row for row in body.values() if any(map(_is_number, row))] or [titles]
+    typical = [row for row in body.values() if any(map(_is_value, row))] or [titles]
     return Table(
         path,
         separator,
+        quoting,
         _decimal_mark(path, data, separator),
         header_row,
         first_row,
         titles,
         usual_width=statistics.median_low(map(len, typical)),
-        numbers_width=statistics.median_low(_width_to(_is_number, row) for row in typical),
+        numbers_width=statistics.median_low(_width_to(_is_value, row) for row in typical),
+        has_counts=has_counts,
+    )
+
+
+def find_labels(path: Path, header: bool) -> Table:
+    """A table that may hold only words. Nothing tells a title from those, so it has none."""
+    separator = _sniffed(_masked(_sample(path)).splitlines()) or "\t"
+    rows = _first_rows(path, separator, quoting=True)
+    number, top = next(iter(rows.items()), (1, [""]))
+    header_row, titles = (number, top) if header else (0, _numbered(len(top)))
+    return Table(
+        path,
+        separator,
+        quoting=True,
+        decimal=".",
+        header_row=header_row,
+        first_row=header_row + 1,
+        titles=titles,
+        usual_width=len(top),
+        numbers_width=len(top),
+        has_counts=False,
     )
 
 
@@ -225,7 +265,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 @contextlib.contextmanager
-def _opened_text(path: Path) -> Iterator[IO[str]]:
+def opened_text(path: Path) -> Iterator[IO[str]]:
     """With \\n for every line end. After an empty line that ends in \\r, pandas skips a row."""
     with opened_file(path) as raw:
         encoding = json.detect_encoding(raw.peek(4))  # UTF-8, 16 or 32, with or without a mark
@@ -241,25 +281,104 @@ def _opened_text(path: Path) -> Iterator[IO[str]]:
             raise DataError(f"{path}: {cause}") from error
 
 
-def _separator(path: Path, sample: str) -> str:
-    if not sample.strip():
+def _sample(path: Path) -> str:
+    with opened_text(path) as file:
+        text = file.read(_SAMPLE_CHARACTERS) + file.readline(16 * _SAMPLE_CHARACTERS)
+    if not text.strip():
         raise DataError(f"{path} is empty")
-    if "\0" in sample:
+    if "\0" in text:
         raise DataError(
             f"{path} is not a table in text. Save a workbook as CSV, unpack a compressed file, "
-            "and end the name of a NumPy file in .npz or .npy"
+            "and give a binary file its usual ending, such as .npz or .npy"
         )
-    # Text has spaces, and quoted text has commas too. Either would outvote the true separator.
-    unquoted = re.sub(r'"[^"]*"', "text", sample)
-    dialect = clevercsv.Sniffer().sniff(unquoted, delimiters=[s for s in SEPARATORS if s != " "])
-    return dialect.delimiter if dialect and dialect.delimiter else " "
+    return text
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _masked(text: str) -> str:
+    """Without the signs in quotes, vectors and sentences, which would outvote the separator."""
+    text = _QUOTED.sub(lambda cell: "0" if _is_value(cell[0][1:-1]) else "text", text)
+    return _PUNCTUATION.sub(" ", BRACKETED.sub("0", text))
+
+
+def _separator(path: Path, sample: str, header: bool | None) -> str:
+    """Judged from the lines that have numbers, as a title or a header may hold any sign."""
+    lines = _masked(sample).split("\n")
+    start = next((n for n, line in enumerate(lines) if _has_number(line)), 0)
+    data = [line for line in lines if _has_number(line)] or lines
+    plain = [_DECIMAL_COMMA.sub("0", line) for line in data]
+    if separator := _sniffed(plain):
+        return separator
+    if 2 * sum(" " in line.strip() for line in plain) > len(plain):
+        return " "
+    # What is left is one column, or else two of whole numbers.
+    if not (pair := next(filter(None, map(_DECIMAL_COMMA.search, data)), None)):
+        return "\t"
+    above = (line for line in lines[: start + 1] if not _DECIMAL_COMMA.search(line))
+    if any(re.search("," if header else r",\S", line) for line in above):
+        return ","
+    raise DataError(
+        f"{path}: {pair[0]} could be two whole numbers, or one with a decimal comma. Give two "
+        "columns a header, or one column decimal points, or pass --separator , or --separator ';'"
+    )
+
+
+def _has_number(line: str) -> bool:
+    return any(_is_number(word[0]) for word in re.finditer(r"[^\s,;|]+", line))
+
+
+def _sniffed(lines: list[str]) -> str | None:
+    """Of the signs that stand in half of the lines. Spaces are not among them, as text has many."""
+    lines = [line for line in lines if line.strip()]
+    signs = [s for s in SEPARATORS if s != " " and 2 * sum(s in n for n in lines) >= len(lines)]
+    if len(signs) < 2:
+        return signs[0] if signs else None
+    dialect = clevercsv.Sniffer().sniff("\n".join(lines), delimiters=signs)
+    return dialect.delimiter if dialect and dialect.delimiter else signs[0]
+
+
+def _has_stray_quotes(path: Path, separator: str) -> bool:
+    """Whether every line with an odd quote mark is a whole row, as in GloVe's files.
+
+    Read as quotes, such marks would swallow the rows between them.
+    """
+    with opened_text(path) as file:
+        sample = _rows(itertools.islice(file, _SAMPLE_ROWS), separator, quoting=False)
+        shapes = [tuple(_is_value(cell.strip()) for cell in row) for _, row in sample]
+        usual = statistics.mode([shape for shape in shapes if any(shape)] or [()])
+        file.seek(0)
+        opens = False
+        for _, row in _rows(filter(_is_cut, file), separator, quoting=False):
+            if tuple(_is_value(cell.strip()) for cell in row) != usual:
+                return False
+            opens = opens or any(cell.startswith('"') for cell in row)
+    return opens
+
+
+def _first_rows(path: Path, separator: str, quoting: bool) -> _Rows:
+    with opened_text(path) as file:
+        sample = itertools.islice(_rows(file, separator, quoting), _SAMPLE_ROWS)
+        rows = {number: [cell.strip() for cell in row] for number, row in sample}
+    return {number: row for number, row in rows.items() if any(row)}
+
+
+def _rows(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tuple[int, list[str]]]:
     """With their numbers. As in pandas, a line break within quotes starts no new row."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    return enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1)
+        lines = (line.replace("\t", " ").strip(" \n") for line in lines)
+    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=style)
+    return enumerate(reader, 1)
+
+
+def _starts_with_counts(rows: _Rows) -> bool:
+    """word2vec and fastText give the number of words, and then the numbers that each has."""
+    top, below, *_ = *rows.values(), [], []
+    counts = len(top) == 2 and all(map(str.isdecimal, top))
+    return counts and len(below) == int(top[1]) + 1 > 2
+
+
+def _numbered(width: int) -> list[str]:
+    return [str(place + 1) for place in range(width)]
 
 
 def _is_cut(line: str) -> bool:
@@ -271,8 +390,12 @@ def _is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or is_vector(cell)
+
+
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in _MISSING and not _is_number(cell)
+    return cell.lower() not in MISSING and not _is_value(cell)
 
 
 def _width_to(is_wanted: Callable[[str], bool], row: list[str]) -> int:
@@ -305,9 +428,9 @@ def _layout(
     """The header's row or 0, the first row of data, and the columns' titles.
 
     Data begin at the first row that has no word, or half as many values as is usual. The header
-    is the last row above it that names half of the columns.
+    is the last row above it that names the columns of values.
     """
-    counts = [count for row in rows.values() if (count := sum(map(_is_number, row)))]
+    counts = [count for row in rows.values() if (count := sum(map(_is_value, row)))]
     if not counts:
         raise DataError(f"{path}: expected rows of numbers, one number to a column, and found none")
     usual = statistics.median_high(counts)
@@ -320,31 +443,44 @@ def _layout(
     above = [number for number in rows if number < start]
     top, *rest = (row for number, row in rows.items() if number >= start)
     width, filled = statistics.median_high(map(len, [top, *rest])), _width_to(bool, top)
+    firsts = [row[0] for row in (top, *rest)]
+    has_row_names = _is_word(top[0]) or _counts_up(firsts)
     for number in reversed(above) if header is not False else ():
         titles = _titles(rows[number], separator)
         # R gives its row names no title. A lone cell above two columns is more likely a title.
-        may_be_r = (len(titles) > 1 or separator == " ") and not _FRACTION.fullmatch(top[0])
-        if may_be_r and len(titles) == filled - 1:
+        if has_row_names and len(titles) == filled - 1 and (len(titles) > 1 or separator == " "):
             titles = ["", *titles]
-        names_half = 2 * sum(map(bool, titles)) >= max(width - 1, filled)
-        if names_half and len(titles) >= filled and (width > 1 or len(titles) == 1):
+        if len(titles) >= filled and (width > 1 or len(titles) == 1) and _names(titles, top, width):
             return number, number + 1, titles
     if header or (header is None and rest and _is_header(path, start, top, rest)):
         return start, start + 1, ["", *top] if len(top) == width - 1 else top
     first_row = _first_without_header(path, rows, above, start, header)
-    return 0, first_row, [str(place + 1) for place in range(width)]
+    return 0, first_row, _numbered(width)
+
+
+def _names(titles: list[str], row: list[str], width: int) -> bool:
+    """Whether they name half of the columns, and most of those with a value or the last one."""
+    pairs = zip(titles, row, strict=False)
+    named = [title.lower() not in MISSING for title, cell in pairs if not _is_word(cell) and cell]
+    names_values = not named or named[-1] or 2 * sum(named) > len(named)
+    return names_values and 2 * sum(map(bool, titles)) >= max(width - 1, _width_to(bool, row))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return cells in ([str(first + n) for n in range(len(cells))] for first in (0, 1))
 
 
 def _is_header(path: Path, number: int, top: list[str], rest: list[list[str]]) -> bool:
     """For a first row of numbers. One like 0,1,2, as pandas writes by default, may be a header."""
     places = [place for place, cell in enumerate(top) if _is_number(cell)]
     found = [top[place] for place in places]
-    counts_columns = found in ([str(first + n) for n in range(len(found))] for first in (0, 1))
-    if counts_columns and (len(found) > 1 or not top[0]):
-        below = (row[place] for row in rest for place in places if place < len(row))
-        if any(map(_FRACTION.fullmatch, below)):
-            return True
-    names_numbers = any(_is_word(a) and _is_number(b) for a, b in zip(top, rest[0], strict=False))
+    counts_columns = _counts_up(found)
+    below = [row[place] for row in rest for place in places if place < len(row)]
+    if counts_columns and any(map(is_vector, below)):
+        return True
+    if counts_columns and (len(found) > 1 or not top[0]) and any(map(_FRACTION.fullmatch, below)):
+        return True
+    names_numbers = any(_is_word(a) and _is_value(b) for a, b in zip(top, rest[0], strict=False))
     if found and (counts_columns or (names_numbers and all(map(str.isdigit, found)))):
         raise HeaderError(
             f"{path}, row {number}: {listed(top)} could be a header or a row of data; "

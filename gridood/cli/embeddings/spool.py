@@ -1,0 +1,64 @@
+"""A temporary file that takes rows in batches, and gives them back mapped."""
+
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gridood._runtime import ranks
+from gridood.errors import DataError
+
+
+class Spool:
+    """Its file has no name, so the space is freed however the process ends.
+
+    Under torchrun, the ranks of a machine write the same bytes to the same places of one file. So
+    they share its disk and its cache, and none has to wait for another's rows.
+    """
+
+    def __init__(self) -> None:
+        # On many systems /tmp lies in memory, and /var/tmp is the place for large files.
+        is_usual = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+        self._folder = Path("/var/tmp" if is_usual else tempfile.gettempdir())
+        token = ranks.on_rank_zero(secrets.token_hex)
+        path = self._folder / f"gridood-{socket.gethostname()}-{token}"
+        try:
+            self._file = open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")  # noqa: SIM115
+            ranks.all_reduce_max(0)  # Every rank has it open before it loses its name.
+        finally:
+            path.unlink(missing_ok=True)
+
+    def mapped(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+        """Batches (n, D) of one dtype as one array (N, D) of floats that hold their values."""
+        start = self._file.seek(-self._file.tell() % 64, os.SEEK_CUR)
+        count, width, dtype = 0, 0, np.dtype(np.float32)
+        for batch in batches:
+            count, width = count + len(batch), batch.shape[1]
+            dtype = float_type(batch.dtype)
+            try:
+                self._file.write(np.ascontiguousarray(batch, dtype).data)
+                self._file.flush()
+            except OSError as error:
+                raise DataError(
+                    f"cannot keep a copy of the vectors in {self._folder}: {error.strerror}. Set "
+                    "TMPDIR to a folder with room for them"
+                ) from error
+        if not count * width:
+            return np.empty((count, width), dtype)
+        end = self._file.tell()
+        values = np.memmap(self._file, dtype, "r", start, (count, width))
+        self._file.seek(end)  # memmap went to the file's end, which another rank may have moved.
+        return values
+
+    def close(self) -> None:
+        """The maps stay valid."""
+        self._file.raw.close()  # Bytes that found no room are not tried again.
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The smallest that holds its values, in the machine's byte order."""
+    return np.dtype(f"f{min(np.promote_types(dtype, np.float16).itemsize, 8)}")
