@@ -74,6 +74,31 @@ def test_every_form_reads_alike(form):
     np.testing.assert_allclose(values_in(saved(FORMS[form])), VALUES, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My data of today\nThis is item 7 of the set;0,5;1,25\n", [[0.5, 1.25]]),
+        ("a cat, a mat, 3 dogs\t-0.5\t2\n", [[-0.5, 2]]),
+        ("a mat, mat, dogs; the 3 mat,;2,3188;0,0806\n", [[2.3188, 0.0806]]),
+        ("Title,\n0.5,0.25\n1.5,2\n", [[0.5, 0.25], [1.5, 2]]),
+        ("Title\n5 8\n3 8\n", [[5, 8], [3, 8]]),
+        ("My data of no kind\n5 8\n3 8\n", [[5, 8], [3, 8]]),
+        ("0,5 0,75\n1,5 2\n", [[0.5, 0.75], [1.5, 2]]),
+        ("x,y\n5,8\n3,8\n", [[5, 8], [3, 8]]),
+        ("f 0\n0.5\n1.5\n", [[0.5], [1.5]]),
+        ("id,text,x,y\np,first one,,\nq,second,0.5,1.5\n", [[np.nan, np.nan], [0.5, 1.5]]),
+    ],
+)
+def test_small_tables_leave_little_to_judge_by(text, expected):
+    np.testing.assert_allclose(values_in(saved(text)), expected, 1e-6)
+
+
+def test_the_separator_settles_what_a_comma_means(picked):
+    file, flags = saved("0,5\n1,25\n7,5\n"), ("-k", 1, "--similarity", "rbf", "--separator")
+    assert "3 rows of 1 features" in picked(file, *flags, ";")[1]
+    assert "3 rows of 2 features" in picked(file, *flags, ",", "--columns", "1:2")[1]
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "i2"])
 def test_an_array(picked, dtype):
     np.save("items.npy", np.asfortranarray((100 * VALUES).astype(dtype)))
@@ -190,6 +215,11 @@ def test_an_output_file_is_replaced_only_on_request(picked, refusal):
         (with_column("score", SCORES), "", "column score is not named like a feature"),
         ("0,1,2\n5,3,3\n5,1,3\n", "", "row 1: 0, 1, 2 could be a header"),
         ("a;b\n1,234;5\n7;2,500\n", "", "decimals or thousands"),
+        ("0,5\n1,25\n", "", "0,5 could be two whole numbers, or one with a decimal comma"),
+        ("Title\n0;0.5;1.5\n", "", "column 1 may count the rows. Leave it out with --ignore"),
+        (NAMED + "1,2,3\n", "", "row 32: expected 4 numbers, got 3"),
+        (NAMED, "--separator x", "--separator: expected"),
+        (NAMED, "-k 0%", "-k: expected a share above 0%"),
         (NAMED, "--ignore e", "no column 'e'"),
         (NAMED, "-k 0", "-k: expected at least 1"),
         (NAMED, "--window 0", "--window: expected at least 1"),

@@ -90,6 +90,9 @@ def _expanded(source: Source, wanted: Sequence[str]) -> list[str]:
 
 def _number_columns(source: Source, names: list[str]) -> list[str]:
     """Without those that plainly hold ids, text or nothing. One in doubt raises DataError."""
+    for name in filter(_NAMES_VECTORS.fullmatch, names):
+        if source.is_text(name) or not len(_finite(source, name)):
+            raise _in_doubt(source, name, "is named like the embedding, but holds no vectors")
     plain = [name for name in names if NAMES_A_ROW.fullmatch(name) or source.is_text(name)]
     rest = [name for name in names if name not in plain]
     has_fractions = any((_finite(source, name) % 1 > 0).any() for name in rest)
@@ -102,10 +105,6 @@ def _number_columns(source: Source, names: list[str]) -> list[str]:
             raise _in_doubt(source, name, "may count the rows")
         elif doubt := _doubt(name, values, has_fractions):
             raise _in_doubt(source, name, doubt)
-    for name in filter(_NAMES_VECTORS.fullmatch, plain):
-        raise _in_doubt(
-            source, name, "is named like the embedding, but holds no vectors of numbers"
-        )
     if plain:
         source.notes.append(f"without the id, text or empty column(s) {listed(plain)}")
     return [name for name in names if name not in plain]

@@ -28,9 +28,10 @@ class ParquetSource(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._opened() as file:
-            self._empty = _flat(file.schema_arrow.empty_table())
-        self.names = self._empty.column_names
-        if len(set(self.names)) < len(self.names):
+            schema = _flat(pa.Table.from_batches([], file.schema_arrow)).schema
+        self.names = schema.names
+        self._types = {field.name: _plain_type(field.type) for field in schema}
+        if len(self._types) < len(self.names):
             raise DataError(f"{path} has two columns of one name; rename one")
         self.vector_names = [name for name in self.names if self._holds_vectors(name)]
 
@@ -50,17 +51,20 @@ class ParquetSource(Source):
 
     def numbers(self, name: str) -> np.ndarray:
         if self.is_text(name):
-            raise DataError(f"{self.path}, column {name}: expected numbers, got {self._type(name)}")
-        return _floats(self._column(name)).astype(np.float64)
+            raise DataError(
+                f"{self.path}, column {name}: expected numbers, got {self._types[name]}"
+            )
+        return _floats(_plain(self._column(name))).astype(np.float64)
 
     def texts(self, name: str) -> pd.Series:
-        cells = self._column(name, as_stored=False)
-        if _is_string(cells.type) or pa.types.is_integer(cells.type):
-            return pd.Series(pd.arrays.ArrowStringArray(cells.cast(pa.large_string())))
+        cells = self._column(name)
+        kind = self._types[name]
+        if _is_string(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            return pd.Series(pd.arrays.ArrowStringArray(_plain(cells).cast(pa.large_string())))
         return pd.Series(map(_spelled, cells.to_pylist()), dtype=TEXT)
 
     def is_text(self, name: str) -> bool:
-        kind = self._type(name)
+        kind = self._types[name]
         return not (_is_number(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind))
 
     def matrix(self, names: Sequence[str], spool: Spool, is_wide: bool) -> Matrix:
@@ -71,23 +75,20 @@ class ParquetSource(Source):
             for batch in self._batches(names)
         )
 
-    def _type(self, name: str) -> pa.DataType:
-        return _plain(self._empty[name]).type
-
     def _holds_vectors(self, name: str) -> bool:
-        kind = self._type(name)
+        kind = self._types[name]
         if _is_list(kind):
             entry = kind.value_type
             return _is_number(entry.value_type if _is_list(entry) else entry)
         for batch in self._batches([name]) if _is_string(kind) else ():
-            if len(cells := _plain(batch[name]).drop_null()):
-                return holds_vectors(cells[:100].to_pylist())
+            cells = _plain(batch[name]).drop_null()[:100].to_pylist()
+            if (verdict := holds_vectors(cells)) is not None:
+                return verdict
         return False
 
-    def _column(self, name: str, as_stored: bool = True) -> pa.Array:
+    def _column(self, name: str) -> pa.ChunkedArray:
         with self._opened() as file:
-            cells = _flat(file.read([name], use_threads=False))[name]
-        return _plain(cells) if as_stored or pa.types.is_dictionary(cells.type) else cells
+            return _flat(file.read([name], use_threads=False))[name]
 
     def _batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         with self._opened() as file:
@@ -110,6 +111,12 @@ def _flat(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     return table
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:

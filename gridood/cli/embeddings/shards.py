@@ -214,7 +214,7 @@ def _of_one_width(shards: list[Shard], spool: Spool) -> list[Shard]:
             raise DataError(
                 f"the shards disagree: {shard.path}, row "
                 f"{first if shard.rows is None else shard.rows[first]} has "
-                f"{shard.values.shape[1]:,} numbers, but the rows of {filled[0].path} have {width:,}"
+                f"{shard.values.shape[1]:,} numbers, but those of {filled[0].path} have {width:,}"
             )
     gap = np.full((1, width), np.nan, np.float16)
     return [

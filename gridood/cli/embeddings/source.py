@@ -17,6 +17,7 @@ from gridood.tasks.files.vector_text import is_vector, parse_vector
 Matrix = np.ndarray | Tensor  # (N, D). NumPy has no bfloat16.
 ROWS_AT_ONCE = 1024
 TEXT = "string[pyarrow]"  # far smaller than Python's strings
+_NO_VECTOR = (*MISSING, "[]", "{}", "\\n")  # Postgres writes \N.
 
 
 class Source(abc.ABC):
@@ -69,10 +70,10 @@ class Source(abc.ABC):
             raise DataError(f"{self.path} has no column {name!r}; it has {listed(self.names)}")
 
 
-def holds_vectors(cells: Iterable[Any]) -> bool:
-    """Whether most of these cells of text do, of those that hold anything."""
+def holds_vectors(cells: Iterable[Any]) -> bool | None:
+    """Whether most of these cells of text do, of those that hold anything. None if none does."""
     found = [is_vector(cell) for cell in cells if not _is_missing(cell)]
-    return 2 * sum(found) > len(found)
+    return 2 * sum(found) > len(found) if found else None
 
 
 def fits_float32(values: np.ndarray) -> bool:
@@ -87,7 +88,7 @@ class Stacker:
 
     def __init__(self, place: Callable[[int], str], is_wide: bool = False) -> None:
         self._place = place
-        self._dtype = np.dtype(np.float64) if is_wide else None
+        self._dtype: np.dtype | None = np.dtype(np.float64) if is_wide else None
         self._count = self._width = self._first = 0
 
     def from_cells(self, cells: Sequence[Any]) -> Iterator[np.ndarray]:
@@ -156,5 +157,5 @@ def _from_list(cell: Any) -> np.ndarray:
 
 def _is_missing(cell: Any) -> bool:
     if isinstance(cell, str):
-        return len(cell) < 20 and cell.strip().lower() in (*MISSING, "\\n")  # Postgres writes \N.
+        return len(cell) < 20 and cell.strip().lower() in _NO_VECTOR
     return cell is None or (isinstance(cell, float) and np.isnan(cell))

@@ -1,9 +1,9 @@
 """A temporary file that takes rows in batches, and gives them back mapped."""
 
+import contextlib
 import os
 import secrets
 import socket
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,15 +22,18 @@ class Spool:
 
     def __init__(self) -> None:
         # On many systems /tmp lies in memory, and /var/tmp is the place for large files.
-        is_usual = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-        self._folder = Path("/var/tmp" if is_usual else tempfile.gettempdir())
+        usual = "/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp"
+        self._folder = Path(os.environ.get("TMPDIR") or usual)
         token = ranks.on_rank_zero(secrets.token_hex)
         path = self._folder / f"gridood-{socket.gethostname()}-{token}"
         try:
             self._file = open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")  # noqa: SIM115
             ranks.all_reduce_max(0)  # Every rank has it open before it loses its name.
+        except OSError as error:
+            raise self._no_room(error) from error
         finally:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def mapped(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """Batches (n, D) of one dtype as one array (N, D) of floats that hold their values."""
@@ -43,10 +46,7 @@ class Spool:
                 self._file.write(np.ascontiguousarray(batch, dtype).data)
                 self._file.flush()
             except OSError as error:
-                raise DataError(
-                    f"cannot keep a copy of the vectors in {self._folder}: {error.strerror}. Set "
-                    "TMPDIR to a folder with room for them"
-                ) from error
+                raise self._no_room(error) from error
         if not count * width:
             return np.empty((count, width), dtype)
         end = self._file.tell()
@@ -57,6 +57,12 @@ class Spool:
     def close(self) -> None:
         """The maps stay valid."""
         self._file.raw.close()  # Bytes that found no room are not tried again.
+
+    def _no_room(self, error: OSError) -> DataError:
+        return DataError(
+            f"cannot keep a copy of the vectors in {self._folder}: {error.strerror}. Set TMPDIR to "
+            "a folder with room for them"
+        )
 
 
 def float_type(dtype: np.dtype) -> np.dtype:

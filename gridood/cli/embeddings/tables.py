@@ -87,16 +87,16 @@ class TableSource(Source):
 
     def _find_vectors(self) -> list[str]:
         """Each column is judged by its first cells that hold something."""
-        found, empty = set(), self.names
+        verdicts: dict[str, bool | None] = dict.fromkeys(self.names)
         for cells in self._pieces():
-            filled = cells[empty].notna().any()
+            filled, kinds = cells.notna().any(), cells.dtypes
             for name in filled.index[filled]:
-                column = cells[name]
-                if column.dtype.kind not in "biuf" and holds_vectors(map(str, column.dropna())):
-                    found.add(name)
-            if not (empty := list(filled.index[~filled])):
+                if verdicts[name] is None:
+                    is_text = kinds[name].kind not in "biuf"
+                    verdicts[name] = is_text and holds_vectors(map(str, cells[name].dropna()))
+            if None not in verdicts.values():
                 break
-        return [name for name in self.names if name in found]
+        return [name for name, verdict in verdicts.items() if verdict]
 
     def _refuse_short_rows(self, names: Sequence[str]) -> None:
         """A row with no features is only missing. Of one with too few, any may be the lost one."""

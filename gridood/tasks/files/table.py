@@ -342,6 +342,9 @@ def _has_stray_quotes(path: Path, separator: str) -> bool:
     Read as quotes, such marks would swallow the rows between them.
     """
     with opened_text(path) as file:
+        if not any(map(_is_cut, file)):
+            return False
+        file.seek(0)
         sample = _rows(itertools.islice(file, _SAMPLE_ROWS), separator, quoting=False)
         shapes = [tuple(_is_value(cell.strip()) for cell in row) for _, row in sample]
         usual = statistics.mode([shape for shape in shapes if any(shape)] or [()])
@@ -372,7 +375,9 @@ def _rows(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tuple
 
 def _starts_with_counts(rows: _Rows) -> bool:
     """word2vec and fastText give the number of words, and then the numbers that each has."""
-    top, below, *_ = *rows.values(), [], []
+    if len(rows) < 2:
+        return False
+    top, below, *_ = rows.values()
     counts = len(top) == 2 and all(map(str.isdecimal, top))
     return counts and len(below) == int(top[1]) + 1 > 2
 
@@ -450,7 +455,9 @@ def _layout(
         # R gives its row names no title. A lone cell above two columns is more likely a title.
         if has_row_names and len(titles) == filled - 1 and (len(titles) > 1 or separator == " "):
             titles = ["", *titles]
-        if len(titles) >= filled and (width > 1 or len(titles) == 1) and _names(titles, top, width):
+        # Between spaces, a longer row is a sentence.
+        most = max(map(len, [top, *rest])) if separator == " " or width == 1 else len(titles)
+        if filled <= len(titles) <= most and _names(titles, top, width):
             return number, number + 1, titles
     if header or (header is None and rest and _is_header(path, start, top, rest)):
         return start, start + 1, ["", *top] if len(top) == width - 1 else top
@@ -472,6 +479,8 @@ def _counts_up(cells: list[str]) -> bool:
 
 def _is_header(path: Path, number: int, top: list[str], rest: list[list[str]]) -> bool:
     """For a first row of numbers. One like 0,1,2, as pandas writes by default, may be a header."""
+    if any(map(is_vector, top)):
+        return False
     places = [place for place, cell in enumerate(top) if _is_number(cell)]
     found = [top[place] for place in places]
     counts_columns = _counts_up(found)
