@@ -19,7 +19,13 @@ from gridood._runtime.files import draft_of
 from gridood._runtime.progress import Progress
 from gridood._runtime.text import cell_text, printable
 from gridood.cli import output, parsing
-from gridood.cli.embeddings.formats import is_binary, is_table, natural_key, shard_files
+from gridood.cli.embeddings.formats import (
+    SHARD_ENDINGS,
+    is_binary,
+    is_table,
+    natural_key,
+    shard_files,
+)
 from gridood.cli.embeddings.shards import Embeddings, read_embeddings
 from gridood.cli.embeddings.values import Owner
 from gridood.errors import DataError
@@ -232,7 +238,8 @@ def _check_out(
         parser.error(f"--out: {out} exists; add --overwrite to replace it")
     if not os.access(out.resolve().parent, os.W_OK):
         parser.error(f"--out: cannot write to {out.parent}")
-    for folder in folders:
+    passes_for_a_shard = out.suffix.lower() in {*SHARD_ENDINGS, flags.files[0].suffix.lower()}
+    for folder in folders if passes_for_a_shard else ():
         if out.resolve().is_relative_to(folder.resolve()):
             parser.error(f"--out: {out} would lie among the shards; put it outside {folder}")
 

@@ -218,6 +218,8 @@ def test_an_output_file_is_replaced_only_on_request(picked, refusal):
         ("0,5\n1,25\n", "", "0,5 could be two whole numbers, or one with a decimal comma"),
         ("Title\n0;0.5;1.5\n", "", "column 1 may count the rows. Leave it out with --ignore"),
         (NAMED + "1,2,3\n", "", "row 32: expected 4 numbers, got 3"),
+        ('t,a,b\n"so,,\nb,0.5,1\nc",1,0.5\n', "", "row 2: a quote mark opens a cell that swallows"),
+        ('u,v\n"[1, 2]","[1, 2]"\n', "--score-column v", "column v: expected a number a row"),
         (NAMED, "--separator x", "--separator: expected"),
         (NAMED, "-k 0%", "-k: expected a share above 0%"),
         (NAMED, "--ignore e", "no column 'e'"),

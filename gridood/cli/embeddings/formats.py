@@ -29,7 +29,7 @@ _BINARY = {
 _READERS = _BINARY | dict.fromkeys((".jsonl", ".ndjson", ".json"), JsonLinesSource)
 # Notes and settings have these endings too, so in a folder they count only if nothing else does.
 _LAST_RESORT = {".txt", ".json"}
-_OF_SHARDS = {*_READERS, ".csv", ".tsv", ".vec"} - _LAST_RESORT
+SHARD_ENDINGS = {*_READERS, ".csv", ".tsv", ".vec"} - _LAST_RESORT
 
 
 def is_binary(path: Path) -> bool:
@@ -75,7 +75,7 @@ def _files_in(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
         files += [Path(parent, name) for name in names if not name.startswith((".", "_"))]
     endings = {file.suffix.lower() for file in files}
-    kinds = sorted(endings & _OF_SHARDS or endings & _LAST_RESORT)
+    kinds = sorted(endings & SHARD_ENDINGS or endings & _LAST_RESORT)
     if not kinds:
         raise DataError(f"{folder} holds no file of embeddings, such as .parquet, .npy or .csv")
     if len(kinds) > 1:

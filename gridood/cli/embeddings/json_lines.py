@@ -50,6 +50,7 @@ class JsonLinesSource(Source):
         return spool.mapped(batches())
 
     def numbers(self, name: str) -> np.ndarray:
+        self._refuse_vectors(name)
         values = np.full(len(self._rows), np.nan)
         for index, cell in self._cells[name].items():
             if (number := _number(cell)) is None:

@@ -65,6 +65,10 @@ class Source(abc.ABC):
         rows = self.row_numbers()
         return f"{self.path}, row {index if rows is None else rows[index]}, column {name}"
 
+    def _refuse_vectors(self, name: str) -> None:
+        if name in self.vector_names:
+            raise DataError(f"{self.path}, column {name}: expected a number a row, got vectors")
+
     def require(self, name: str) -> None:
         if name not in self.names:
             raise DataError(f"{self.path} has no column {name!r}; it has {listed(self.names)}")

@@ -56,6 +56,7 @@ class TableSource(Source):
         return spool.mapped(batches())
 
     def numbers(self, name: str) -> np.ndarray:
+        self._refuse_vectors(name)
         return self.table.numbers(self._cells[name])
 
     def texts(self, name: str) -> pd.Series:
@@ -67,6 +68,8 @@ class TableSource(Source):
         return self.table.is_text(self._cells[name])
 
     def matrix(self, names: Sequence[str], spool: Spool, is_wide: bool) -> Matrix:
+        for name in names:
+            self._refuse_vectors(name)
         self._refuse_short_rows(names)
         self._refuse_a_second_header(names)
         return super().matrix(names, spool, is_wide)

@@ -169,7 +169,8 @@ class Table:
         """The cells in the longest row.
 
         A long row may end in a note. One that has a number further right than usual is refused,
-        since a stray separator has pushed its cells out of their columns.
+        since a stray separator has pushed its cells out of their columns. So is one that has
+        swallowed others.
         """
         width = len(self.titles)
         usual, numbers_end = min(self.usual_width, width), min(self.numbers_width, width)
@@ -182,8 +183,22 @@ class Table:
             for number, row in self._body(file):
                 if len(row) > usual and any(_is_value(c.strip()) for c in row[numbers_end:]):
                     raise DataError(self._too_long(number, len(row)))
+                if any(map(self._holds_a_row, row)):
+                    raise DataError(
+                        f"{self.path}, row {number}: a quote mark opens a cell that swallows the "
+                        "rows below it; delete the mark, or put its cell in quotes and double it"
+                    )
                 width = max(width, len(row))
         return width
+
+    def _holds_a_row(self, cell: str) -> bool:
+        if "\n" not in cell or is_vector(cell):
+            return False
+        for line in cell.split("\n")[1:-1]:
+            row = [part.strip() for part in line.split(self.separator)]
+            if len(row) == self.usual_width > 1 and _width_to(_is_value, row) == self.numbers_width:
+                return sum(map(_is_number, row)) > 1 or any(map(is_vector, row))
+        return False
 
     def _too_long(self, row: int, cells: int) -> str:
         if cells > len(self.titles):
