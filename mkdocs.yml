@@ -74,6 +74,7 @@ nav:
       - Tutorial: tutorial.md
   - In your own code:
       - Select diverse items:
+          - coreset.md
           - selection.md
           - select-command.md
           - dpp.md

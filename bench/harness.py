@@ -4,7 +4,7 @@ A benchmark is a function from `Options` to its cases. A case first checks that 
 right, and raises an `AssertionError` if one is not.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -33,6 +33,7 @@ class Options:
     tiny: bool = False
     given_rounds: int | None = None
     against: Path | None = None
+    data: Sequence[Path] = ()
 
     def rounds(self, usual: int) -> int:
         return self.given_rounds or self.pick(usual, tiny=min(usual, 2))

@@ -31,6 +31,7 @@ BENCHMARKS = {
     "large-spaces": "whole.large_spaces:cases",
     "load-problems": "whole.load_problems:cases",
     "photographs": "quality.photographs:cases",
+    "coreset": "quality.coreset:cases",
     "decoding": "quality.decoding:cases",
     "foil-clues": "quality.foil_clues:cases",
 }
@@ -53,6 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="only sizes with targets, and no torch.compile")
     add("--tiny", action="store_true", help="try the benchmark at the least size, with no targets")
     add("--against", type=Path, metavar="CHECKOUT", help="for main-job: a built checkout to race")
+    add("--data", nargs="+", type=Path, default=[], metavar="FOLDER", help="for coreset: its data")
     return parser
 
 
@@ -83,6 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error("--rounds must be at least 1")
     if args.against and args.name != "main-job":
         parser.error("--against is only for main-job")
+    if args.data and args.name != "coreset":
+        parser.error("--data is only for coreset")
     with passive_waiting() if args.name in _AS_THE_COMMAND else contextlib.nullcontext():
         from harness import CannotRunError  # This imports torch.
     try:
@@ -101,7 +105,9 @@ def run(args: argparse.Namespace) -> None:
     device = torch.device(args.device)
     if device.type == "cuda" and not torch.cuda.is_available():
         raise CannotRunError("there is no GPU")
-    options = Options(device, args.quick or args.tiny, args.tiny, args.rounds, args.against)
+    options = Options(
+        device, args.quick or args.tiny, args.tiny, args.rounds, args.against, args.data
+    )
     module, _, function = BENCHMARKS[args.name].partition(":")
     cases = [
         case

@@ -35,7 +35,8 @@ def coreset(
     is facility location. The same input gives the same picks.
 
     An item that is masked, is all zeros, or holds NaN or infinity is never picked and affects no
-    other item. A copy of a pick or of a given item is picked only when no other item is left.
+    other item. A copy of a pick or of a given item is picked only when no other item is left in
+    its group.
 
     Args:
         features: The embeddings of N items, of shape `(N, D)`, as a tensor, array, memory map or

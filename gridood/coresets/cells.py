@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gridood.coresets.greedy import closeness
-from gridood.coresets.rows import Regrouped, Rows, Source, blocks, on_lattice, sample
+from gridood.coresets.rows import BLOCK, Regrouped, Rows, Source, blocks, on_lattice, sample
 from gridood.coresets.team import Team
 
 LARGEST_CELL = 3072  # Only a cell of nothing but copies is larger.
@@ -62,10 +62,11 @@ def _split(source: Source, index: np.ndarray, team: Team) -> list[np.ndarray]:
 
 def _k_means(points: Tensor, count: int) -> Tensor:
     centres = points[sample(np.arange(len(points)), count).tolist()]
-    wide = points.double()  # Its sums are exact.
     for _ in range(_ROUNDS):
-        nearest = closeness(points, centres).argmax(1)
-        sums = torch.zeros_like(centres, dtype=wide.dtype).index_add_(0, nearest, wide)
+        sums = torch.zeros_like(centres, dtype=torch.float64)
+        for part in points.split(BLOCK):  # Short enough for float32 to add it up exactly.
+            nearest = closeness(part, centres).argmax(1)
+            sums += torch.zeros_like(centres).index_add_(0, nearest, part)
         centres = moved_to(sums, centres)
     return centres
 
