@@ -168,7 +168,7 @@ def against_apricot(options: Options) -> Iterator[Row]:
         from apricot import FacilityLocationSelection
 
         def apricot() -> np.ndarray:
-            # Twice as fast as with its own cosine, which it also squares.
+            # It is faster on this matrix than with its own cosine.
             return FacilityLocationSelection(k, "precomputed").fit(x @ x.T + 1).ranking
 
         contenders["apricot"] = apricot
