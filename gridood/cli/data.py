@@ -42,9 +42,8 @@ def main(arguments: list[str]) -> None:
         parser.error(f"task: expected {' or '.join(tasks)}, got {found}")
     task = _task(parser, flags, texts, _settings(tasks[flags.task]))
     split = _split(parser, task, flags.split)
-    of_tests = dict.fromkeys((*spec_type_of(flags.task).test_settings, *_OF_LATTICE_FOILS))
-    for name in of_tests if split in (TRAIN, VALIDATION) else ():
-        if name in texts:
+    for name in dict.fromkeys((*spec_type_of(flags.task).test_settings, *_OF_LATTICE_FOILS)):
+        if name in texts and split in (TRAIN, VALIDATION):
             message = f"{name} has no effect on the {split.name} split; name a region with --split"
             warnings.warn(message, UnusedSettingWarning, stacklevel=1)
     _check(parser, flags, task)

@@ -51,17 +51,13 @@ def _parser() -> parsing.Parser:
         add_help=False,
         usage="%(prog)s RUN [flags]",
     )
-    parser.add_argument(
-        "run", nargs="?", type=parsing.folder, metavar="RUN", help="A finished run's folder."
-    )
+    parser.add_path("run", "A finished run's folder.", "RUN", nargs="?")
     add_help_flag(parser)
-    parser.add_argument(
+    parser.add_path(
         "--out",
-        type=parsing.folder,
-        metavar="DIR",
-        help="A folder to save the model in, with its new scores. By default, nothing is written.",
+        "A folder to save the model in, with its new scores. By default, nothing is written.",
     )
-    parser.add_argument("--overwrite", action="store_true", help="Replace any run in DIR.")
+    parser.add_switch("--overwrite", "Replace any run in DIR.")
     parser.add_device()
     parser.add_plugin()
     return parser

@@ -11,20 +11,12 @@ def main(arguments: list[str]) -> None:
         "inspect",
         "Write an HTML page that shows a run's bands, gates, cells, hidden units and errors.",
     )
-    parser.add_argument("run", type=parsing.folder, metavar="RUN", help="A finished run's folder.")
-    parser.add_argument(
-        "--out",
-        type=parsing.folder,
-        metavar="FILE",
-        help=f"Where to write the page. By default it is {PAGE_FILE} in RUN.",
+    parser.add_path("run", "A finished run's folder.", "RUN")
+    parser.add_path(
+        "--out", f"Where to write the page. By default it is {PAGE_FILE} in RUN.", "FILE"
     )
-    parser.add_argument(
-        "--problems",
-        type=parsing.whole,
-        default=PROBLEMS,
-        metavar="N",
-        help=f"Draw the maps from at most this many problems per split. By default {PROBLEMS:,}.",
-    )
+    text = f"Draw the maps from at most this many problems per split. By default {PROBLEMS:,}."
+    parser.add_count("--problems", text, PROBLEMS)
     parser.add_device()
     parser.add_plugin()
     flags = parser.parse(arguments)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from gridood._runtime.files import folder_from
 from gridood._runtime.text import flag_of
 from gridood.errors import SpecError
 
@@ -41,6 +42,15 @@ class Parser(argparse.ArgumentParser):
         # argparse's own intermixed parsing loses what follows `--`.
         return (self.parse_known_args if "--" in words else self.parse_known_intermixed_args)(words)
 
+    def add_path(self, name: str, text: str, metavar: str = "DIR", **options: Any) -> None:
+        self.add_argument(name, type=folder, metavar=metavar, help=text, **options)
+
+    def add_count(self, name: str, text: str, default: int | None = None) -> None:
+        self.add_argument(name, type=whole, default=default, metavar="N", help=text)
+
+    def add_switch(self, name: str, text: str) -> None:
+        self.add_argument(name, action="store_true", help=text)
+
     def add_device(self) -> None:
         text = "Where to compute: cpu, cuda or cuda:N. The default, auto, uses a GPU if it can."
         self.add_argument("--device", default="auto", help=text)
@@ -71,8 +81,6 @@ def whole(text: str) -> int:
 
 def folder(text: str) -> Any:
     """A flag's `type` for a folder's Path, which refuses an empty name."""
-    from gridood._runtime.files import folder_from
-
     return _for_argparse(lambda: folder_from(text))
 
 

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from gridood.cli import parsing
 from gridood.cli.output import say, tell
-from gridood.errors import RunError, SpecError
+from gridood.errors import RunError
 from gridood.report.curves import Curve
 from gridood.report.entries import mean_scores
 from gridood.runs.registry import load_plugins
-from gridood.runs.spec import BUDGETS
+from gridood.runs.spec import BUDGETS, check_budget
 from gridood.studies.relations.figures.lines import RECIPES, STANDARD
 from gridood.studies.report import Report, budget_to_report, make_report
 from gridood.sweeps.store import read_store
@@ -30,11 +30,6 @@ def main(arguments: list[str]) -> None:
             tell(f"left out: {message}")
         raise RunError(f"{flags.folder} holds no readable {wanted}{reason}")
     print_report(make_report(flags.folder, store, budget, recipe=flags.recipe))
-
-
-def check_budget(budget: str) -> None:
-    if budget not in BUDGETS:
-        raise SpecError("budget", " or ".join(BUDGETS), budget)
 
 
 def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: str) -> None:
@@ -83,8 +78,7 @@ def _one_of(names: Collection[str]) -> str:
 def _parser() -> parsing.Parser:
     text = "Write the figures, the HTML page and the CSV again from stored results."
     parser = parsing.Parser("report", text)
-    text = "The folder to search for runs. The report is written into it."
-    parser.add_argument("folder", type=parsing.folder, metavar="DIR", help=text)
+    parser.add_path("folder", "The folder to search for runs. The report is written into it.")
     add_recipe_flags(parser, None, "The budget to report on. By default the one with most runs.")
     parser.add_plugin()
     return parser

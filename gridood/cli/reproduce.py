@@ -31,8 +31,9 @@ def main(arguments: list[str]) -> None:
     missing = unfinished(folder, needed, store)
 
     say(f"{len(needed)} run(s) at the {budget} budget, {len(missing)} to do")
-    for note in recipe_notes(folder, store.runs, budget, recipe) if missing else ():
-        tell(note)
+    if missing:
+        for note in recipe_notes(folder, store.runs, budget, recipe):
+            tell(note)
     if flags.dry_run or flags.estimate:
         list_runs(flags, needed, missing)
         return
@@ -64,10 +65,10 @@ def _parser() -> parsing.Parser:
     parser.add_argument("figures", nargs="*", metavar="FIGURE", help=text)
     text = "The size of the runs, and how many seeds and penalty weights to try. By default quick."
     add_recipe_flags(parser, "quick", text)
-    text = "The folder for the runs and the report. By default reports/BUDGET."
-    parser.add_argument("--out", type=parsing.folder, metavar="DIR", help=text)
-    text = "The number of seeds for each line of a figure. By default the budget decides."
-    parser.add_argument("--seeds", type=parsing.whole, metavar="N", help=text)
+    parser.add_path("--out", "The folder for the runs and the report. By default reports/BUDGET.")
+    parser.add_count(
+        "--seeds", "The number of seeds for each line of a figure. By default the budget decides."
+    )
     add_executor_flags(parser)
     parser.add_plugin()
     return parser

@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> None:
     print_result(outcome.result, outcome.folder)
 
 
-def print_result(result: Result, folder: Path | None) -> None:
+def print_result(result: Result, folder: Path | None = None) -> None:
     """Every score and note, and then the files that the run was saved in."""
     if not is_first_rank():
         return
@@ -89,17 +89,13 @@ def _parser() -> parsing.Parser:
         "Train a model on a task in one region, then test it far outside that region. "
         "Give the same command again to resume the run, or to see its result.",
     )
-    parser.add_argument(
+    parser.add_path(
         "--out",
-        type=parsing.folder,
-        metavar="DIR",
-        help="The folder to save the run in. By default, one under runs/ named after its settings.",
+        "The folder to save the run in. By default, one under runs/ named after its settings.",
     )
     parser.add_device()
-    parser.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="Train even if the folder holds a run, and replace that run at the end.",
+    parser.add_switch(
+        "--overwrite", "Train even if the folder holds a run, and replace that run at the end."
     )
     parser.add_argument(
         "--checkpoint-seconds",
@@ -107,9 +103,7 @@ def _parser() -> parsing.Parser:
         metavar="SECONDS",
         help="The time between checkpoints. By default, saving takes 1%% of the run's time.",
     )
-    parser.add_argument(
-        "--tensorboard",
-        action="store_true",
-        help="Log the curves and the final scores for TensorBoard, in the run's folder.",
+    parser.add_switch(
+        "--tensorboard", "Log the curves and the final scores for TensorBoard, in the run's folder."
     )
     return parser

@@ -12,12 +12,12 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
 from gridood._runtime.text import flag_of, format_value
 from gridood.cli.parsing import Parser, UsageError, add_setting
-from gridood.errors import RunError, SpecError
+from gridood.errors import RunError
 from gridood.runs import registry
 from gridood.runs.api import read_config
 from gridood.runs.registry import load_plugins
 from gridood.runs.settings import Setting, Settings, settings_of
-from gridood.runs.spec import BUDGETS, SEED, Spec, spec_type_of
+from gridood.runs.spec import BUDGETS, SEED, Spec, check_budget, spec_type_of
 
 # Keeps the settings apart from a command's own flags.
 _PREFIX = "setting:"
@@ -111,8 +111,7 @@ def show_help(parser: Parser, chosen: Mapping[str, Any]) -> NoReturn:
     """The command's own flags, then those of the study, with the defaults of the chosen parts."""
     spec_type = spec_type_of(chosen["task"])
     values = spec_type.budget_values(chosen)
-    if values["budget"] not in BUDGETS:
-        raise SpecError("budget", " or ".join(BUDGETS), values["budget"])
+    check_budget(values["budget"])
     text = f"{_BUDGET_HELP} (default: quick)"
     parser.add_argument("--budget", choices=BUDGETS, help=text)
     _add_flag(parser, SEED, "The seed that decides the problems and the initial weights.", 0)

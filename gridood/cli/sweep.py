@@ -84,32 +84,31 @@ def _parser() -> parsing.Parser:
         default=[],
         metavar="NAME=A,B",
         help="A setting or part and its values, such as hidden-size=8,32. Repeat it to vary "
-        "several. "
-        "Put double quotes around a value that holds commas: 'shift=\"500,-30\",900'.",
+        "several. Put double quotes around a value that holds commas: 'shift=\"500,-30\",900'.",
     )
     text = "The number of seeds for each condition, counting up from --seed. By default 1."
-    parser.add_argument("--seeds", type=parsing.whole, default=1, metavar="N", help=text)
-    text = "The folder for the runs and the report. This flag is required."
-    parser.add_argument("--out", type=parsing.folder, metavar="DIR", help=text)
+    parser.add_count("--seeds", text, default=1)
+    parser.add_path("--out", "The folder for the runs and the report. This flag is required.")
     add_executor_flags(parser)
     return parser
 
 
 def add_executor_flags(parser: parsing.Parser) -> None:
-    add = parser.add_argument
     text = "Where to compute: cpu, cuda (every GPU) or cuda:N. The default, auto, prefers GPUs."
-    add("--device", default="auto", help=text)
+    parser.add_argument("--device", default="auto", help=text)
     text = "How many runs go at once. By default one for each GPU or core, and no limit on Slurm."
-    add("--workers", type=parsing.whole, metavar="N", help=text)
+    parser.add_count("--workers", text)
     text = "slurm submits the runs as a job array and waits. local runs them without Slurm."
-    add("--cluster", metavar="{slurm,local}", help=text)
+    parser.add_argument("--cluster", metavar="{slurm,local}", help=text)
     text = "Each job's time limit, %(default)s by default. A longer run is saved and requeued."
-    add("--minutes", type=parsing.whole, default=Cluster.minutes, metavar="N", help=text)
+    parser.add_count("--minutes", text, default=Cluster.minutes)
     text = "Options to pass to sbatch, such as partition=gpu account=lab mem=8G."
-    add("--sbatch", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=text)
-    add("--dry-run", action="store_true", help="List the runs without starting them.")
+    parser.add_argument(
+        "--sbatch", nargs="*", action="extend", default=[], metavar="NAME=VALUE", help=text
+    )
+    parser.add_switch("--dry-run", "List the runs without starting them.")
     text = "List the runs without starting them, and time a few steps to say how long they take."
-    add("--estimate", action="store_true", help=text)
+    parser.add_switch("--estimate", text)
 
 
 def executor_of(flags: argparse.Namespace, folder: Path) -> Executor:

@@ -91,8 +91,9 @@ class Float64Code(Code):
     def _refuse_rounded(self, name: str, table: Tensor, learned: bool = False) -> None:
         """For the forward pass, since a wrapper can cast a tensor without telling its module."""
         if table.dtype != torch.float64 and not (learned and table.dtype == torch.float32):
+            expected = "float32 or float64" if learned else "float64"
             raise TypeError(
-                f"{name}: expected {'float32 or ' * learned}float64, got {table.dtype}, which has "
+                f"{name}: expected {expected}, got {table.dtype}, which has "
                 "rounded the code. Cast the module with .to(), not its tensors, and under FSDP's "
                 "mixed precision wrap it apart, with the default policy. load_state_dict() or "
                 "reset_parameters() repairs it."

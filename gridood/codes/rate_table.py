@@ -113,7 +113,7 @@ def _numbers(name: str, given: ArrayLike | Tensor) -> np.ndarray:
 def _groups(labels: np.ndarray, shape: tuple[int, ...]) -> tuple[tuple[str, ...], np.ndarray]:
     """Numbered groups come in the order of their numbers, and named ones as they first appear."""
     if labels.size != shape[-1] or labels.size not in labels.shape:
-        moved = "; the cells must be the last axis" * (labels.size in shape[:-1])
+        moved = "; the cells must be the last axis" if labels.size in shape[:-1] else ""
         raise ValueError(
             f"groups: expected one for each of the {shape[-1]} cells of rates {shape}, "
             f"got shape {labels.shape}{moved}"

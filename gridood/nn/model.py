@@ -198,8 +198,8 @@ class Model(nn.Module):
         return points
 
     def _refuse_negatives(self, **named: Tensor) -> None:
-        for name, points in () if self.task.takes_negatives else named.items():
-            if (points < 0).any():
+        for name, points in named.items():
+            if not self.task.takes_negatives and (points < 0).any():
                 raise ValueError(
                     f"{name}: this task's values start at 0, got {points.min().item()}"
                 )
@@ -234,11 +234,9 @@ def _in_own_order(problems: Problems) -> Problems:
 
 
 def _tags(context: Tensor, operation: int | None) -> Tensor | None:
-    return (
-        None
-        if operation is None
-        else context.new_full((len(context),), operation, dtype=torch.int64)
-    )
+    if operation is None:
+        return None
+    return context.new_full((len(context),), operation, dtype=torch.int64)
 
 
 def _exact_points(name: str, given: Tensor | ArrayLike, code: Code | None = None) -> Tensor:

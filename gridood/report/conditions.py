@@ -114,8 +114,8 @@ def _numbers_of(name: str, curves: Sequence[Curve]) -> list[float | None]:
 
 def _value(spec: Spec[Any], name: str) -> Any:
     """A run records some settings only if it was given them, as it does a test noise of 0."""
-    for group in () if name in spec.settings else vars(spec.parts).values():
-        if name in settings_of(type(group)):
+    for group in vars(spec.parts).values():
+        if name not in spec.settings and name in settings_of(type(group)):
             return spec.replace(**{name: getattr(group, name)}).settings.get(name)
     return spec.settings.get(name)
 
@@ -178,18 +178,15 @@ def _differing(specs: Sequence[Spec[Any]]) -> list[str]:
 
 def _named(specs: Sequence[Spec[Any]], sweep: Manifest | None) -> list[str]:
     """What was chosen to vary, as against what only follows from a budget or a part."""
-    names = [n for n in (sweep.varied if sweep else ()) if any(n in s.settings for s in specs)]
+    varied = sweep.varied if sweep else ()
+    names = [name for name in varied if any(name in spec.settings for spec in specs)]
     chosen = {"budget", *specs[0].kinds()}
     for spec in specs:
         usual = spec.default_settings()
         # An outside part's setting has no usual value here, so it always counts as chosen.
         chosen |= {name for name, value in spec.settings.items() if value != usual.get(name)}
     names += [name for name in _differing(specs) if name in chosen and name not in names]
-    readable = [
-        name
-        for name in names
-        if not any(name in spec.derived for spec in specs) or (sweep and name in sweep.varied)
-    ]
+    readable = [n for n in names if n in varied or not any(n in spec.derived for spec in specs)]
     return readable if len({_label(spec, readable) for spec in specs}) == len(specs) else names
 
 

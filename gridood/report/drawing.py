@@ -8,7 +8,7 @@ import functools
 import io
 import math
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -23,7 +23,7 @@ from matplotlib.ticker import PercentFormatter
 
 from gridood._runtime.text import printable
 from gridood.report.claims import UNDER_TRAINED
-from gridood.report.curves import Curve
+from gridood.report.curves import Curve, Summary
 from gridood.report.palette import MUTED, PALETTE, SHADE, SLATE
 from gridood.report.presenter import presenter_of, presenter_type_of
 from gridood.report.sections import Picture
@@ -36,7 +36,8 @@ _METADATA = {
 }
 # A decorator for plots that show users' words, in which a pair of $ must not start a formula.
 literal_text = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
-BLIND_LABEL = "blind: from the choices alone"
+LegendEntry = tuple[Artist, str]
+BLIND_LABEL, _CHANCE_LABEL = "blind: from the choices alone", "chance"
 BLIND_STYLE: dict[str, Any] = dict(color=SLATE, ls=":", marker="x", ms=4, label=BLIND_LABEL)
 _MARKERS = "osD^vPX<>"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
@@ -126,13 +127,18 @@ def colour_of(config: Mapping[str, Any]) -> str:
     return PALETTE[zlib.crc32(name.encode()) % len(PALETTE)]
 
 
+def style_panel(panel: Axes) -> None:
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(axis="y", alpha=0.25)
+
+
 def draw_metric_axis(panel: Axes, result: Result, split: str = "") -> None:
     metric = result.scores[0].metric
     panel.set_ylabel("mean squared error" if metric == "mse" else metric)
-    panel.grid(axis="y", alpha=0.25)
+    style_panel(panel)
     if metric == "accuracy":
         if chance := chance_in(result, split):
-            panel.axhline(chance, color=MUTED, linestyle="--", label="chance", zorder=1)
+            panel.axhline(chance, color=MUTED, linestyle="--", label=_CHANCE_LABEL, zorder=1)
         panel.yaxis.set_major_formatter(PercentFormatter(1))
         panel.set_ylim(0, 1.04)
 
@@ -216,11 +222,13 @@ def dodge(place: int, count: int, width: float = 0.75) -> float:
     return (place - (count - 1) / 2) * min(0.16, width / count)
 
 
-def legend_label(curve: Curve, curves: Sequence[Curve]) -> str:
-    notes = [f"n = {len(curve.runs)}"] if len({len(c.runs) for c in curves}) > 1 else []
-    if not curve.learned:
-        notes.append(UNDER_TRAINED)
-    return f"{curve.name} ({', '.join(notes)})" if notes else curve.name
+def legend_labels(curves: Sequence[Curve]) -> Iterator[str]:
+    counts_differ = len({len(curve.runs) for curve in curves}) > 1
+    for curve in curves:
+        notes = [f"n = {len(curve.runs)}"] if counts_differ else []
+        if not curve.learned:
+            notes.append(UNDER_TRAINED)
+        yield f"{curve.name} ({', '.join(notes)})" if notes else curve.name
 
 
 def draw_blind(panel: Axes, curves: Sequence[Curve], split: str) -> None:
@@ -237,10 +245,19 @@ def draw_blind(panel: Axes, curves: Sequence[Curve], split: str) -> None:
         panel.plot(*zip(*points, strict=True), **BLIND_STYLE)
 
 
-def blind_entry(figure: Figure) -> list[tuple[Line2D, str]]:
-    """For the legend, if any panel has a blind baseline."""
-    label, lines = BLIND_STYLE["label"], (line for panel in figure.axes for line in panel.lines)
-    return [(line, label) for line in lines if line.get_label() == label][:1]
+def draw_means(panel: Axes, at: Sequence[float], points: Sequence[Summary], **style: Any) -> None:
+    """Each point's mean over the seeds, with its standard error."""
+    panel.errorbar(at, [point.mean for point in points], [point.error for point in points], **style)
+
+
+def line_entries(labels: Iterable[str], styles: Iterable[dict[str, Any]]) -> list[LegendEntry]:
+    return [(Line2D([], [], **style), label) for label, style in zip(labels, styles, strict=True)]
+
+
+def baseline_entries(figure: Figure) -> list[LegendEntry]:
+    """Those of chance and of the blind baseline, if any panel has them."""
+    lines = {line.get_label(): line for panel in figure.axes for line in panel.lines}
+    return [(lines[label], label) for label in (_CHANCE_LABEL, BLIND_LABEL) if label in lines]
 
 
 def seeds_in_words(curves: Sequence[Curve]) -> str:
@@ -250,9 +267,7 @@ def seeds_in_words(curves: Sequence[Curve]) -> str:
     return f"mean ± SEM of {counts.pop() if len(counts) == 1 else 'n'} seeds"
 
 
-def legend_below(
-    figure: Figure, entries: Sequence[tuple[Artist | tuple[Artist, ...], str]], title: str
-) -> None:
+def legend_below(figure: Figure, entries: Sequence[LegendEntry], title: str) -> None:
     """As many columns as fit the figure's width. The figure grows to make room."""
     width, height = figure.get_size_inches()
     widest = 0.75 + max(len(label) for _, label in entries) / 14
@@ -282,9 +297,8 @@ def draw_stated(
     panel.plot(x, y, color=colour, clip_on=False, zorder=4, **style)
 
 
-def stated_entries(found: list[tuple[float, float]]) -> list[tuple[Line2D, str]]:
-    """For the legend."""
-    entries = []
+def stated_entries(found: list[tuple[float, float]]) -> list[LegendEntry]:
+    entries: list[LegendEntry] = []
     if any(low == high for low, high in found):
         entries.append((Line2D([], [], color="white", **_STAR), "the paper's value"))
     if any(low != high for low, high in found):

@@ -22,18 +22,8 @@ from gridood.runs.spec import Spec
 
 BLIND = "(blind)"
 _SETTINGS = ("task", "budget", "reasoner", "method", "code", "readout")
-_COLUMNS = (
-    "figure",
-    "line",
-    "chosen",
-    *_SETTINGS,
-    "bands",
-    "seed",
-    "split",
-    "k",
-    "metric",
-    "value",
-)
+_OF_SCORE = ("split", "k", "metric", "value")
+_COLUMNS = ("figure", "line", "chosen", *_SETTINGS, "bands", "seed", *_OF_SCORE)
 _FLAGS = ("outside", "under_trained")
 
 
@@ -166,41 +156,35 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
     # Conditions may be tested in different places, so each has the mean of its own regions.
     regions = None if conditions else shared_regions(curves)
     scores = [mean_scores(curve, regions) for curve in curves]
-    names = _columns(scores) or ["validation"]
-    chosen = ["chosen"] if any(curve.choice for curve in curves) else []
-    flag = [] if all(curve.learned for curve in curves) else ["training"]
-    rows = [
-        [
-            *(curves[0].settings if conditions else ["line"]),
-            "seeds",
-            "runs finished",
-            *flag,
-            *names,
-            *chosen,
+    columns: list[tuple[str, list[str]]] = [("line", [curve.name for curve in curves])]
+    if conditions:
+        columns = [(n, [format_value(c.settings[n]) for c in curves]) for n in curves[0].settings]
+    columns.append(("seeds", [_seeds_of(curve) for curve in curves]))
+    columns.append(("runs finished", [f"{c.finished} of {c.planned}" for c in curves]))
+    if not all(curve.learned for curve in curves):
+        columns.append(("training", ["" if curve.learned else UNDER_TRAINED for curve in curves]))
+    for name in _columns(scores) or ["validation"]:
+        cells = [
+            f"{own[name]:{curve.style}}" if name in own else "" if curve.runs else "diverged"
+            for curve, own in zip(curves, scores, strict=True)
         ]
-    ]
-    for curve, own in zip(curves, scores, strict=True):
-        seeds = [str(run.seed) for run in curve.runs]
-        seeds += [f"{run.seed} (diverged)" for run in curve.diverged]
-        lacking = "" if curve.runs else "diverged"
-        rows.append(
-            [
-                *(map(format_value, curve.settings.values()) if conditions else [curve.name]),
-                ", ".join(seeds),
-                f"{curve.finished} of {curve.planned}",
-                *("" if curve.learned else UNDER_TRAINED for _ in flag),
-                *(f"{own[name]:{curve.style}}" if name in own else lacking for name in names),
-                *(curve.choice for _ in chosen),
-            ]
-        )
-    return rows
+        columns.append((name, cells))
+    if any(curve.choice for curve in curves):
+        columns.append(("chosen", [curve.choice for curve in curves]))
+    return [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
+
+
+def _seeds_of(curve: Curve) -> str:
+    diverged = (f"{run.seed} (diverged)" for run in curve.diverged)
+    return ", ".join([*(str(run.seed) for run in curve.runs), *diverged])
 
 
 def breakdown_rows(curves: Sequence[Curve]) -> list[list[list[str]]]:
     """The further tables that the runs' study has, with each line's mean over its seeds."""
+    if not (shown := [curve for curve in curves if curve.runs]):
+        return []
     tables = []
-    shown = [curve for curve in curves if curve.runs]
-    for heading in shown[0].presenters[0].breakdowns if shown else ():
+    for heading in shown[0].presenters[0].breakdowns:
         lines = [[run.breakdowns[heading] for run in curve.presenters] for curve in shown]
         names = _columns(seed for seeds in lines for seed in seeds)
         rows = [[heading, *names]]

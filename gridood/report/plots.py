@@ -11,29 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from gridood.report import drawing
 from gridood.report.claims import UNDER_TRAINED, is_variant
 from gridood.report.curves import Curve, Summary, shared_regions, summarize
-from gridood.report.drawing import (
-    BLIND_STYLE,
-    blind_entry,
-    chance_in,
-    dodge,
-    draw_blind,
-    draw_metric_axis,
-    draw_region_axis,
-    draw_stated,
-    legend_below,
-    legend_label,
-    legible,
-    line_style,
-    line_styles,
-    literal_text,
-    panel_grid,
-    seeds_in_words,
-    shade_regions,
-    shade_training,
-    stated_entries,
-)
 from gridood.report.palette import MUTED
 from gridood.report.presenter import INSIDE
 
@@ -51,11 +31,13 @@ _HOLLOW: dict[str, Any] = {"mfc": "white", "linestyle": "none", "zorder": 3}
 Trend = Mapping[float | None, Curve]
 
 
-@literal_text
+@drawing.literal_text
 def draw_comparison(title: str, curves: Sequence[Curve]) -> Figure:
-    regions, styles = shared_regions(curves), line_styles(curves)
+    regions, styles = shared_regions(curves), drawing.line_styles(curves)
     columns = len(regions) if len(regions) < 4 else 2
-    figure, panels = panel_grid(len(regions), columns, panel_width=4.7, row_height=3.3, margin=0.4)
+    figure, panels = drawing.panel_grid(
+        len(regions), columns, panel_width=4.7, row_height=3.3, margin=0.4
+    )
     for place, (split, ks) in enumerate(regions.items()):
         _draw_panel(panels[place], curves, styles, split, ks)
         if place % columns:
@@ -63,16 +45,15 @@ def draw_comparison(title: str, curves: Sequence[Curve]) -> Figure:
     # An error near zero would be lost in the axis.
     panels[0].set_ylim(bottom=0 if curves[0].is_fraction else -0.03 * panels[0].get_ylim()[1])
 
-    entries = [
-        (Line2D([], [], **style), legend_label(curve, curves))
-        for curve, style in zip(curves, styles, strict=True)
-    ]
-    entries += [(line, "chance") for line in panels[0].lines if line.get_label() == "chance"]
-    entries += blind_entry(figure)
-    entries += stated_entries([stated for curve in curves for stated in curve.stated.values()])
+    entries = drawing.line_entries(
+        drawing.legend_labels(curves), styles
+    ) + drawing.baseline_entries(figure)
+    entries += drawing.stated_entries(
+        [stated for curve in curves for stated in curve.stated.values()]
+    )
     if any(curve.is_pooled(split) for curve in curves for split in regions):
         entries.append((Line2D([], [], color="black", marker="o", mfc="white", ls="none"), _POOLED))
-    legend_below(figure, entries, seeds_in_words(curves))
+    drawing.legend_below(figure, entries, drawing.seeds_in_words(curves))
     figure.suptitle(title)
     return figure
 
@@ -84,23 +65,22 @@ def _draw_panel(
     split: str,
     ks: list[int],
 ) -> None:
-    ticks = dict(
-        zip([*_TRAINING_REGION.values(), *ks], ["train", "val.", *map(str, ks)], strict=True)
-    )
+    ticks = {_TRAINING_REGION["train"]: "train", _TRAINING_REGION["validation"]: "val."}
+    ticks |= {k: str(k) for k in ks}
     # Few regions lie far apart, so a smaller shift parts the lines.
     width = 0.3 if len(ks) <= _FEW_REGIONS else 0.75
     for place, (curve, style) in enumerate(zip(curves, styles, strict=True)):
         # The first line is the figure's subject, so it lies on top.
-        style = style | {"zorder": 3 - place / len(curves)}
-        shift = dodge(place, len(curves), width)
+        style = style | {"zorder": 3 - place / len(curves), "elinewidth": 0.8}
+        shift = drawing.dodge(place, len(curves), width)
         tested = [curve.summary(split, k) for k in ks]
-        _draw_points(panel, [k + shift for k in ks], tested, style)
+        drawing.draw_means(panel, [k + shift for k in ks], tested, **style)
         trained = [curve.before_test(name, split) for name in _TRAINING_REGION]
         hollow = {"mfc": "white"} if curve.is_pooled(split) else {}
         at = [x + 1.35 * shift for x in _TRAINING_REGION.values()]
-        _draw_points(panel, at, trained, style | hollow | {"linestyle": "none"})
+        drawing.draw_means(panel, at, trained, **style | hollow | {"linestyle": "none"})
 
-    draw_blind(panel, curves, split)
+    drawing.draw_blind(panel, curves, split)
     marked = [
         (curve.stated[split], style)
         for curve, style in zip(curves, styles, strict=True)
@@ -110,17 +90,18 @@ def _draw_panel(
         paper = ks[-1] + 1.4
         ticks[paper] = "paper"
         for place, (stated, style) in enumerate(marked):
-            draw_stated(panel, paper + 1.5 * dodge(place, len(marked)), stated, style["color"])
+            drawing.draw_stated(
+                panel, paper + 1.5 * drawing.dodge(place, len(marked)), stated, style["color"]
+            )
     repeats = curves[0].repeats_training(split)
-    shade_training(
+    drawing.shade_training(
         panel, -2.3, max(repeats, default=0) + 0.5, 0.07 if curves[0].is_fraction else 0.93
     )
     panel.set_xticks(list(ticks), list(ticks.values()))
     kind, _, foils = split.partition("/")
     heading = f"{kind}, {foils} foils" if foils else kind
     panel.set(title=heading, xlabel="test region K", xlim=(-2.3, max(ticks) + 0.7))
-    panel.spines[["top", "right"]].set_visible(False)
-    draw_metric_axis(panel, curves[0].runs[0])
+    drawing.draw_metric_axis(panel, curves[0].runs[0])
 
 
 def _has_own_mark(curve: Curve, curves: Sequence[Curve], split: str) -> bool:
@@ -129,19 +110,12 @@ def _has_own_mark(curve: Curve, curves: Sequence[Curve], split: str) -> bool:
     return split in curve.stated and curve.stated[split] not in marked
 
 
-def _draw_points(
-    panel: Axes, at: Sequence[float], points: Sequence[Summary], style: dict[str, Any]
-) -> None:
-    means, errors = [point.mean for point in points], [point.error for point in points]
-    panel.errorbar(at, means, errors, elinewidth=0.8, **style)
-
-
-@literal_text
+@drawing.literal_text
 def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
     scored = [curve for curve in curves if curve.runs]
     splits = list(dict.fromkeys(split for curve in scored for split in curve.regions))
     columns = min(_COLUMNS, 1 + len(splits))
-    figure, (learning, *tests) = panel_grid(
+    figure, (learning, *tests) = drawing.panel_grid(
         1 + len(splits), columns, panel_width=_PANEL_WIDTH, row_height=3.2, margin=0.7
     )
     width, height = figure.get_size_inches()
@@ -151,7 +125,7 @@ def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
     legend_lines = math.ceil(sum(1 + label.count("\n") for label in labels) / across)
     figure.set_size_inches(width, height + 0.22 * legend_lines)
 
-    styles = [line_style(place) for place in range(len(curves))]
+    styles = [drawing.line_style(place) for place in range(len(curves))]
     for place, (curve, style) in enumerate(zip(curves, styles, strict=True)):
         _draw_learning(learning, curve, style)
         for panel, split in zip(tests, splits, strict=True):
@@ -159,40 +133,42 @@ def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
                 ks = curve.regions[split]
                 # Where a test has no regions, the conditions stand side by side.
                 points = [curve.summary(split, k) for k in ks] or [curve.summary(split)]
-                shift, is_size = dodge(place, len(curves), 0.4), "k_is" in curve.runs[0].details
+                shift, is_size = (
+                    drawing.dodge(place, len(curves), 0.4),
+                    "k_is" in curve.runs[0].details,
+                )
                 at = [k * 2**shift if is_size else k + shift for k in ks] or [place]
                 _draw_line(panel, at, points, style)
     learning.set(title="validation", xlabel="training step", xlim=(0, None))
     learning.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     for panel, split in zip(tests, splits, strict=True):
-        panel.set_title(legible(split))
+        panel.set_title(drawing.legible(split))
         if ks := sorted({k for curve in scored for k in curve.regions.get(split, ())}):
             panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            draw_region_axis(panel, scored[0].runs[0], ks)
-            draw_blind(panel, scored, split)
+            drawing.draw_region_axis(panel, scored[0].runs[0], ks)
+            drawing.draw_blind(panel, scored, split)
             inside = {k for curve in scored for k in curve.repeats_training(split)}
-            shade_regions(panel, inside, scored[0].runs[0])
+            drawing.shade_regions(panel, inside, scored[0].runs[0])
         else:
             panel.set(xlabel="condition", xticks=[], xlim=(-0.5, len(curves) - 0.5))
     _draw_axes(figure.axes, ["", *splits], scored)
 
-    entries = [(Line2D([], [], **s), label) for s, label in zip(styles, labels, strict=True)]
     figure.legend(
-        *zip(*entries, *blind_entry(figure), strict=True),
+        *zip(*drawing.line_entries(labels, styles), *drawing.baseline_entries(figure), strict=True),
         loc="outside lower center",
         ncols=across,
         title="mean ± SEM of n seeds",
         frameon=False,
         handlelength=2.6,
     )
-    figure.suptitle(textwrap.fill(legible(title), letters * 5 // 6))
+    figure.suptitle(textwrap.fill(drawing.legible(title), letters * 5 // 6))
     return figure
 
 
 def _overlay_label(curve: Curve) -> str:
     diverged = f", {len(curve.diverged)} diverged" if curve.diverged else ""
     flag = "" if curve.learned else f", {UNDER_TRAINED}"
-    return f"{legible(curve.name)} (n = {len(curve.runs)}{diverged}{flag})"
+    return f"{drawing.legible(curve.name)} (n = {len(curve.runs)}{diverged}{flag})"
 
 
 def _draw_learning(panel: Axes, curve: Curve, style: dict[str, Any]) -> None:
@@ -214,10 +190,9 @@ def _draw_line(
 
 def _draw_axes(panels: Sequence[Axes], splits: Sequence[str], scored: Sequence[Curve]) -> None:
     runs = [curve.runs[0] for curve in scored if curve.metric == "accuracy"]
-    chances = [{at for run in runs if (at := chance_in(run, split))} for split in splits]
+    chances = [{at for run in runs if (at := drawing.chance_in(run, split))} for split in splits]
     for panel, own in zip(panels, chances, strict=True):
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(axis="y", alpha=0.25)
+        drawing.style_panel(panel)
         for chance in own:
             panel.axhline(chance, color=MUTED, linestyle="--", zorder=0)
     panels[0].set_ylim(bottom=0)
@@ -230,17 +205,17 @@ def _draw_axes(panels: Sequence[Axes], splits: Sequence[str], scored: Sequence[C
         panels[0].set_ylim(top=min(1.04, 1.1 * panels[0].get_ylim()[1]))
 
 
-@literal_text
+@drawing.literal_text
 def draw_trend(title: str, setting: str, lines: Mapping[str, Trend]) -> Figure:
     curves = [curve for line in lines.values() for curve in line.values()]
     splits = list(dict.fromkeys(["validation", *(s for curve in curves for s in curve.regions)]))
     columns = 2 if len(splits) == 4 else min(_COLUMNS, len(splits))
-    figure, panels = panel_grid(
+    figure, panels = drawing.panel_grid(
         len(splits), columns, panel_width=_PANEL_WIDTH, row_height=2.9, margin=0.5
     )
     letters = int(figure.get_figwidth() * _TITLE_LETTERS_TO_THE_INCH)
 
-    styles = [line_style(place) for place in range(len(lines))]
+    styles = [drawing.line_style(place) for place in range(len(lines))]
     values = sorted({at for line in lines.values() for at in line if at is not None})
     for panel, split in zip(panels, splits, strict=True):
         tested = [curve for curve in curves if split in curve.regions]
@@ -248,24 +223,24 @@ def draw_trend(title: str, setting: str, lines: Mapping[str, Trend]) -> Figure:
         for line, style in zip(lines.values(), styles, strict=True):
             _draw_scores(panel, line, split, style, is_inside)
         title_end = f" ({INSIDE})" if is_inside else ""
-        panel.set(title=legible(split) + title_end, xlabel=legible(setting))
+        panel.set(title=drawing.legible(split) + title_end, xlabel=drawing.legible(setting))
         _draw_values_axis(panel, values)
     _draw_axes(figure.axes, splits, curves)
-    entries = [
-        (Line2D([], [], **style), textwrap.fill(_trend_label(label, line), letters - 10))
-        for (label, line), style in zip(lines.items(), styles, strict=True)
-    ]
+    labels = (textwrap.fill(_trend_label(*named), letters - 10) for named in lines.items())
+    entries = drawing.line_entries(labels, styles)
     if not all(curve.learned for curve in curves):
         entries.append((Line2D([], [], color="black", marker="o", **_HOLLOW), UNDER_TRAINED))
-    legend_below(figure, [*entries, *blind_entry(figure)], seeds_in_words(curves))
-    figure.suptitle(textwrap.fill(legible(title), letters))
+    drawing.legend_below(
+        figure, entries + drawing.baseline_entries(figure), drawing.seeds_in_words(curves)
+    )
+    figure.suptitle(textwrap.fill(drawing.legible(title), letters))
     return figure
 
 
 def _trend_label(label: str, line: Trend) -> str:
     """A level line has no marker that could show it to be under-trained."""
     flag = f" ({UNDER_TRAINED})" if None in line and not line[None].learned else ""
-    return legible(label) + flag
+    return drawing.legible(label) + flag
 
 
 def _draw_scores(
@@ -287,7 +262,7 @@ def _draw_scores(
     if flagged := [at for at in values if not line[at].learned]:
         panel.plot(flagged, [scores[at].mean for at in flagged], **style | _HOLLOW)
     if blind := {at: score.mean for at in values if (score := line[at].blind(split))}:
-        panel.plot(list(blind), list(blind.values()), **BLIND_STYLE)
+        panel.plot(list(blind), list(blind.values()), **drawing.BLIND_STYLE)
 
 
 def _draw_values_axis(panel: Axes, values: Sequence[float]) -> None:

@@ -99,10 +99,6 @@ class Presenter(Generic[_Spec]):
         own = self.operation_score("train", test)
         return self.result.by_split()["train"][0].value if own is None else own
 
-    def study_notes(self) -> list[str]:
-        """What the study found that could make a score mislead."""
-        return list(self.result.details.get("notes", ()))
-
     def printout(self) -> Iterable["str | Table"]:
         """Every score, as the lines and tables that a command prints."""
         return []
@@ -151,7 +147,7 @@ class Presenter(Generic[_Spec]):
 
     def notes(self) -> list[str]:
         """What must be known to read the scores rightly."""
-        notes = self.study_notes()
+        notes = list(self.result.details.get("notes", ()))
         versions = self.result.config.get(PLUGIN_DIGEST, UNRECORDED)
         if self.result.plugins and versions == UNRECORDED:
             notes.append(

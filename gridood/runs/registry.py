@@ -25,12 +25,10 @@ BUDGETS = ("smoke", "quick", "paper")
 ENTRY_POINTS = "gridood.parts"
 # The studies register themselves as a plugin would, so that nothing here knows a paper.
 _STUDIES = "gridood.studies"
-# Flags of the commands, and what every run and part has.
-_RESERVED = (
-    *("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard"),
-    *("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "estimate", "help"),
-    *("budget", "seed", "spec", "build"),
-)
+# No setting may have the name of a command's flag, or of what every run and part has.
+_RUN_FLAGS = ("out", "device", "overwrite", "checkpoint_seconds", "config", "plugin", "tensorboard")
+_SWEEP_FLAGS = ("vary", "seeds", "workers", "cluster", "minutes", "sbatch", "dry_run", "estimate")
+_RESERVED = (*_RUN_FLAGS, *_SWEEP_FLAGS, "help", "budget", "seed", "spec", "build")
 Plugins = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 

@@ -64,7 +64,7 @@ class Spec(Generic[_Parts]):
     file_contents: dict[Any, Any]
 
     def __init__(self, **given: Any) -> None:
-        _check_budget(given)
+        check_budget(given.get("budget", DEFAULT_BUDGET))
         self._resolve(given)
         self._record(self.present_digest())
 
@@ -233,7 +233,7 @@ class Spec(Generic[_Parts]):
     def replace(self: _Spec, **changes: Any) -> _Spec:
         """Return a copy with these settings changed. A new part or budget brings its defaults."""
         used = {name: value for name, value in self.given.items() if name not in self.unused}
-        _check_budget(changes)
+        check_budget(changes.get("budget", DEFAULT_BUDGET))
         spec = object.__new__(type(self))
         spec._resolve({**used, **changes})
         vars(spec)["unused"] = tuple(name for name in spec.unused if name in changes)
@@ -367,9 +367,9 @@ class Spec(Generic[_Parts]):
         return _unpickled, (type(self), dict(self.settings), self.given, self.sources)
 
 
-def _check_budget(given: Mapping[str, Any]) -> None:
-    if "budget" in given and given["budget"] not in BUDGETS:
-        raise SpecError("budget", " or ".join(BUDGETS), given["budget"])
+def check_budget(budget: object) -> None:
+    if budget not in BUDGETS:
+        raise SpecError("budget", " or ".join(BUDGETS), budget)
 
 
 def _unpickled(

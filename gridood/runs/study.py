@@ -94,12 +94,8 @@ class Study(ABC, Generic[_Spec]):
         """Those that a finished run has scores for."""
 
     @abstractmethod
-    def estimate_seconds(self, spec: _Spec, device: str) -> float:
-        """How long the run will take, from a few of its own steps."""
-
-    def estimate_test_seconds(self, spec: _Spec, device: str) -> float:
-        """How long its tests alone will take. A study with `test_settings` should say."""
-        return self.estimate_seconds(spec, device)
+    def estimate_seconds(self, spec: _Spec, device: str, trains: bool = True) -> float:
+        """How long the run will take, from a few of its own steps, or else its tests alone."""
 
 
 _S = TypeVar("_S", bound=type[Study[Any]])

@@ -60,8 +60,9 @@ class Log:
             events.unlink()
         # `purge_step` makes a TensorBoard that is already watching forget the earlier points.
         self._writer = SummaryWriter(str(self._folder), purge_step=0, filename_suffix=_SUFFIX)
-        for entry in resumed.notes.get("history", ()) if resumed else ():
-            self._add(entry["step"], entry["loss"], entry["value"])
+        if resumed:
+            for entry in resumed.notes.get("history", ()):
+                self._add(entry["step"], entry["loss"], entry["value"])
 
     def before(self, callback: Callback | None) -> Callback | None:
         """A callback that logs each validation, and then calls this one."""

@@ -137,10 +137,7 @@ def _start_sweep(folders: Folders, devices: Sequence[str]) -> Iterator[_Sweep]:
 
 def _estimate(spec: Spec[Any], is_retest: bool) -> float:
     refuse_edits(spec)
-    estimate = (
-        study_of(spec).estimate_test_seconds if is_retest else study_of(spec).estimate_seconds
-    )
-    return estimate(spec, _worker["device"])
+    return study_of(spec).estimate_seconds(spec, _worker["device"], trains=not is_retest)
 
 
 def _train(place: int, spec: Spec[Any], folder: Path) -> str:

@@ -7,6 +7,7 @@ index (N,) of the answer.
 import torch
 from torch import Tensor
 
+from gridood.ops.reach import MAX_COORDINATE
 from gridood.tasks.problems import UNIFORM
 from gridood.tasks.rng import random_words
 
@@ -59,16 +60,17 @@ def lattice_choices(
 
 
 def relation_choices(
-    key: int, indices: Tensor, answers: Tensor, count: int, wrong: Tensor, limit: int
+    key: int, indices: Tensor, answers: Tensor, count: int, wrong: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The first answers (N, W, D) of wrong relations that are distinct and within ±limit.
+    """The first answers (N, W, D) of wrong relations that are distinct and within ±2^31.
 
     Near misses make up the number.
     """
     near, _ = near_choices(key + 1, indices, answers, count)
     offered = torch.cat((answers[:, None], wrong, near), dim=1)
     repeated = (offered[:, :, None] == offered[:, None]).all(-1).tril(-1).any(-1)
-    rank = (repeated.int() * 2 + (offered.abs() > limit).any(-1)).argsort(dim=1, stable=True)
+    too_far = (offered.abs() > MAX_COORDINATE).any(-1)
+    rank = (repeated.int() * 2 + too_far).argsort(dim=1, stable=True)
     order = random_words(key, indices, count).argsort(dim=1, stable=True)
     return offered.take_along_dim(rank.gather(1, order)[..., None], dim=1), order.argmin(1)
 

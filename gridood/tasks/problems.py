@@ -1,7 +1,7 @@
 """Problems in memory, as a batch or as a whole file, and the splits that name sets of them."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -59,23 +59,35 @@ class Problems:
         """(N, D)."""
         return self.choices.take_along_dim(self.correct[:, None, None], dim=1)[:, 0]
 
-    def take(self, rows: Tensor) -> "Problems":
-        """These rows, on the rows' device."""
-        members = {name: part for name, part in vars(self).items() if part is not None}
-        return Problems(
-            **{name: part[rows.to(part.device)].to(rows.device) for name, part in members.items()}
-        )
+    @property
+    def terms(self) -> Tensor:
+        """(N, T + 1, D): the context, and then the answer."""
+        return torch.cat((self.context, self.answers[:, None]), dim=1)
+
+    @property
+    def members(self) -> dict[str, Tensor]:
+        """The tensors that it has, by name."""
+        return {name: part for name, part in vars(self).items() if part is not None}
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Problems":
+        """The problems that result from this change to each of its tensors."""
+        return Problems(**{name: change(part) for name, part in self.members.items()})
+
+    def take(self, rows: Tensor | slice) -> "Problems":
+        """These rows. A slice gives views, and indices give copies on the indices' device."""
+        if isinstance(rows, slice):
+            return self.map(lambda part: part[rows])
+        return self.map(lambda part: part[rows.to(part.device)].to(rows.device))
 
     def reordered(self, order: Tensor) -> "Problems":
         """The same problems, with their choices in this order (N, C)."""
-        spread = self.choice_spread
+        if (spread := self.choice_spread) is not None:
+            spread = spread.take_along_dim(order[..., None, None], 1)
         return replace(
             self,
             choices=self.choices.take_along_dim(order[..., None], dim=1),
             correct=(order == self.correct[:, None]).int().argmax(-1),
-            choice_spread=spread
-            if spread is None
-            else spread.take_along_dim(order[..., None, None], 1),
+            choice_spread=spread,
         )
 
 

@@ -162,9 +162,7 @@ class Task(ABC):
             choices, correct = foils.lattice_choices(key, indices, answers, count, periods)
         else:
             wrong = self.wrong_answers(problems)
-            choices, correct = foils.relation_choices(
-                key, indices, answers, count, wrong, MAX_COORDINATE
-            )
+            choices, correct = foils.relation_choices(key, indices, answers, count, wrong)
         return replace(problems, choices=choices, correct=correct)
 
     def bounds(self, split: Split) -> tuple[int, int]:

@@ -150,8 +150,8 @@ def test_the_estimate_scales_a_few_steps_up_to_the_whole_run(monkeypatch):
         "analogy", region_size=10, hidden_size=4, steps=1000, gate_steps=300, validate_every=500
     )
     spec = spec.replace(validation_problems=512, test_problems=1024)
-    assert study.estimate_seconds(spec, "cpu") == 1000 + 300 + 3 + 2 * 19
-    assert study.estimate_seconds(spec, "cpu", trains=False) == 1 + 2 * 19
+    assert study.Relations().estimate_seconds(spec, "cpu") == 1000 + 300 + 3 + 2 * 19
+    assert study.Relations().estimate_seconds(spec, "cpu", trains=False) == 1 + 2 * 19
 
 
 def test_the_survey_equals_plain_histograms_of_the_chosen_band():

@@ -127,7 +127,7 @@ def test_a_sweep_over_noise_plots_scores_against_it_and_says_whose_each_note_is(
 
 
 def test_a_run_that_shares_a_training_is_estimated_by_its_tests_alone(monkeypatch):
-    def estimate(spec, device, trains=True):
+    def estimate(self, spec, device, trains=True):
         return 100 if trains else 3
 
     def seconds():
@@ -135,7 +135,7 @@ def test_a_run_that_shares_a_training_is_estimated_by_its_tests_alone(monkeypatc
             folders = unfinished(Path("grid"), specs, read_store(Path("grid")))
             return local._Sweep(folders, 1, pool.submit, None).estimate(silent)
 
-    monkeypatch.setattr("gridood.studies.relations.study.estimate_seconds", estimate)
+    monkeypatch.setattr("gridood.studies.relations.study.Relations.estimate_seconds", estimate)
     monkeypatch.setitem(local._worker, "device", "cpu")
     specs = [
         gridood.spec("analogy", **SMALL, method="none", seed=seed, test_noise=noise)

@@ -65,7 +65,7 @@ class Binding(Study[BindingSpec]):
     def splits(self, spec: BindingSpec) -> set[str]:
         return set(SPLITS)
 
-    def estimate_seconds(self, spec: BindingSpec, device: str) -> float:
+    def estimate_seconds(self, spec: BindingSpec, device: str, trains: bool = True) -> float:
         model = BindingModel(spec).to(device)
         batches = list(
             itertools.islice(epoch_batches(model, model.splits()[TRAIN], 0), _TIMED_STEPS)

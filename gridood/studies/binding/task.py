@@ -80,7 +80,6 @@ class World:
 
 
 @register("task", "binding")
-@dataclass(frozen=True)
 class BindingTask(AnyTask):
     """Bind objects to their places and relations, and answer questions about new pairs."""
 

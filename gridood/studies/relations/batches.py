@@ -36,11 +36,7 @@ def batches(
     size = spec.batch_size
     for steps, problems in _blocks(task, spec, device, first):
         for place in range(len(steps)):
-            yield rows_of(problems, slice(place * size, (place + 1) * size))
-
-
-def rows_of(problems: Problems, rows: slice) -> Problems:
-    return Problems(**{name: values[rows] for name, values in _members(problems).items()})
+            yield problems.take(slice(place * size, (place + 1) * size))
 
 
 class BatchTable:
@@ -92,7 +88,7 @@ class BatchTable:
         """Each (steps, ...). The widest types come first, which keeps all aligned in a row."""
         steps, problems = next(self._blocks)
         rates = torch.tensor(list(map(self._learning_rate, steps)), dtype=torch.float32)
-        columns = {name: v.unflatten(0, (len(steps), -1)) for name, v in _members(problems).items()}
+        columns = {name: v.unflatten(0, (len(steps), -1)) for name, v in problems.members.items()}
         columns["rate"] = rates.to(problems.correct.device, non_blocking=True)
         return dict(sorted(columns.items(), key=lambda column: -column[1].itemsize))
 
@@ -120,7 +116,3 @@ def _blocks(
             ).flatten()
             problems = task.problems(TRAIN, indices) if kept is None else kept.take(indices)
         yield steps, problems
-
-
-def _members(problems: Problems) -> dict[str, Tensor]:
-    return {name: values for name, values in vars(problems).items() if values is not None}

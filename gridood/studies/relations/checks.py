@@ -56,7 +56,9 @@ def check_coverage(spec: Spec[Any], task: Task) -> None:
 def regions_left_out(spec: Spec[Any], task: Task) -> dict[str, list[int]]:
     """By the name of a test split: the regions in which the code lacks any point, foils too."""
     code, found = spec.parts.code.on_meta_device, dict[str, list[int]]()
-    for split in task.test_splits if code.has_gaps else ():
+    if not code.has_gaps:
+        return found
+    for split in task.test_splits:
         points = _points_of(task, split, task.problem_count(split, spec.test_problems))
         if split.k is not None and not all(code.covers(chunk).all() for chunk in points):
             found.setdefault(split.name, []).append(split.k)

@@ -37,6 +37,8 @@ class CodePart(Part, ABC):
     drives_gates: ClassVar[bool] = False
     # Whether it takes the float coordinates that a warp makes, with minus infinity among them.
     takes_warps: ClassVar[bool] = False
+    # Whether it is itself fitted to the kernel V.
+    fits_kernel: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, bands: Bands) -> Code:
@@ -76,7 +78,6 @@ class _BandsOfCells(Ladder, CodePart):
 
 
 @register("code", "grid")
-@dataclass(frozen=True)
 class Grid(OrientedLadder, _BandsOfCells):
     """Grid cells, as in the paper."""
 
@@ -136,7 +137,6 @@ class _SmoothedTable(_Table):
 
 
 @register("code", "one-hot")
-@dataclass(frozen=True)
 class OneHot(InputWeights, _Table):
     """One input for each point of a bounded plane."""
 
@@ -155,13 +155,11 @@ class OneHot(InputWeights, _Table):
 
 
 @register("code", "smoothed")
-@dataclass(frozen=True)
 class Smoothed(_SmoothedTable, OneHot):
     """One-hots that are blurred by a Gaussian."""
 
 
 @register("code", "one-hot-encoded")
-@dataclass(frozen=True)
 class OneHotEncoded(_Table):
     """One-hots that pass through an encoder of three layers."""
 
@@ -176,15 +174,15 @@ class OneHotEncoded(_Table):
 
 
 @register("code", "smoothed-encoded")
-@dataclass(frozen=True)
 class SmoothedEncoded(_SmoothedTable, OneHotEncoded):
     """Blurred one-hots that pass through an encoder of three layers."""
 
 
 @register("code", "learned")
-@dataclass(frozen=True)
 class Learned(OrientedLadder, _BandsOfCells):
     """Grid cells whose frequencies are learned from the DPP objective."""
+
+    fits_kernel = True
 
     def check(self) -> None:
         if self.has_own_ladder:
@@ -207,7 +205,6 @@ class Learned(OrientedLadder, _BandsOfCells):
 
 
 @register("code", "place-learned")
-@dataclass(frozen=True)
 class PlaceLearned(_BandsOfCells):
     """Grid cells whose waves are learned from place cells."""
 
@@ -233,7 +230,6 @@ class PlaceLearned(_BandsOfCells):
 
 
 @register("code", "place")
-@dataclass(frozen=True)
 class Place(_BandsOfCells):
     """Place cells, which have Gaussian fields. Each band has fields of one width."""
 
@@ -247,7 +243,6 @@ class Place(_BandsOfCells):
 
 
 @register("code", "band")
-@dataclass(frozen=True)
 class Band(OrientedLadder, _BandsOfCells):
     """Band cells, which fire in stripes along one of a grid's three directions."""
 
@@ -258,7 +253,6 @@ class Band(OrientedLadder, _BandsOfCells):
 
 
 @register("code", "sinusoid")
-@dataclass(frozen=True)
 class Sinusoid(OrientedLadder, CodePart):
     """A sine and a cosine along each axis, as in a transformer's position code."""
 
@@ -267,7 +261,6 @@ class Sinusoid(OrientedLadder, CodePart):
 
 
 @register("code", "fourier")
-@dataclass(frozen=True)
 class Fourier(OrientedLadder, _BandsOfCells):
     """Random Fourier features."""
 
@@ -279,7 +272,6 @@ class Fourier(OrientedLadder, _BandsOfCells):
 
 
 @register("code", "raw")
-@dataclass(frozen=True)
 class Raw(CodePart):
     """No cells: the reasoner sees a point's own coordinates."""
 

@@ -11,7 +11,7 @@ from gridood._runtime.progress import Progress
 from gridood._runtime.torch_modes import matmul_precision
 from gridood.nn.model import Model
 from gridood.runs.results import Score
-from gridood.studies.relations.batches import problems_per_block, rows_of
+from gridood.studies.relations.batches import problems_per_block
 from gridood.studies.relations.checks import regions_left_out
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, VALIDATION, Problems, Split
@@ -101,4 +101,4 @@ def _chunks(model: Model, split: Split, count: int) -> Iterator[Problems]:
             # A test file may have more choices than the task.
             size = min(chunk, problems_at_once(model.device, problems.choices.shape[1]))
             for row in range(0, len(indices), size):
-                yield rows_of(problems, slice(row, row + size))
+                yield problems.take(slice(row, row + size))

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,7 +25,6 @@ _IN_STATE = "network.embedding.code.table."
 
 
 @register("code", "table")
-@dataclass(frozen=True)
 class Table(CodePart):
     """Your own cells, from the file that --table names. Each group of cells is a band."""
 

@@ -134,10 +134,9 @@ class RelationsPresenter(Presenter[RelationsSpec]):
             return best(validation.value for validation in result.history)
         return super().training_score(test)
 
-    def study_notes(self) -> list[str]:
-        if "notes" in self.result.details or not self.spec.data:
-            return super().study_notes()
-        return on_unfitted_result(self.spec)
+    def notes(self) -> list[str]:
+        unstored = [] if "notes" in self.result.details else on_unfitted_result(self.spec)
+        return unstored + super().notes()
 
     def printout(self) -> Iterator[str | Table]:
         yield from self._band_lines()
@@ -241,8 +240,7 @@ def regions_inside(spec: RelationsSpec) -> set[tuple[str, int | None]]:
     low, bound = task.bounds(TRAIN)
     found = set()
     for region, split in {(s.kind, s.k): s for s in reversed(task.test_splits)}.items():
-        problems = task.problems(split, indices)
-        points = torch.cat((problems.context, problems.answers[:, None]), dim=1)
+        points = task.problems(split, indices).terms
         inside = ((low <= points) & (points < bound)).all(-1)  # (N, T + 1)
         if inside.all() or (split.kind in part.shifted_kinds and inside[:, -1].any()):
             found.add(region)

@@ -57,7 +57,7 @@ class Inputs(Settings):
     def unused(self) -> Iterable[str]:
         parts = self.spec.parts
         has_kernel = parts.method.kernel_blocks(1) or parts.readout.kernel_blocks(1)
-        if not (has_kernel or self.spec.code == "learned"):
+        if not (has_kernel or parts.code.fits_kernel):
             return ("scale_kernel",)
         # With the paper's cells and at least its locations, V is the same either way.
         task, code = parts.task, parts.code

@@ -87,7 +87,7 @@ def _affine_error(warp: Warp, train: Problems, validation: Problems, operation: 
 
 def _warped(warp: Warp, problems: Problems, operation: int) -> tuple[Tensor, Tensor]:
     """The operation's finite contexts with a column of ones (n, T * D + 1), and their answers."""
-    points = torch.cat((problems.context, problems.answers[:, None]), dim=1)
+    points = problems.terms
     if problems.operation is not None:
         points = points[problems.operation == operation]
     coordinates = warp.forward(points.double())

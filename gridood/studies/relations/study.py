@@ -17,7 +17,7 @@ from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score
 from gridood.runs.runner import execute
 from gridood.runs.settings import settings_of
-from gridood.runs.study import Study, Trainer, register_study, study_of
+from gridood.runs.study import Study, Trainer, register_study
 from gridood.studies.relations.bands import refuse_shut_gates
 from gridood.studies.relations.checks import (
     check_coverage,
@@ -125,11 +125,36 @@ class Relations(Study[RelationsSpec]):
         splits = (TRAIN, VALIDATION, *task.build().test_splits)
         return {*(split.name for split in splits), *task.test_names}
 
-    def estimate_seconds(self, spec: RelationsSpec, device: str) -> float:
-        return estimate_seconds(spec, device)
+    def estimate_seconds(self, spec: RelationsSpec, device: str, trains: bool = True) -> float:
+        if spec.steps <= _SHORT_RUN_STEPS:
+            return _SHORT_RUN_SECONDS
+        last = _WARM_STEPS + _TIMED_STEPS
+        stamps: dict[tuple[str, int, bool], float] = {}
 
-    def estimate_test_seconds(self, spec: RelationsSpec, device: str) -> float:
-        return estimate_seconds(spec, device, trains=False)
+        def stamp(stage: str, done: int, total: int, note: str = "") -> None:
+            stamps[stage, done, bool(note)] = time.perf_counter()
+
+        def per_step(stage: str) -> float:
+            ends = [stamps.get((stage, done, False), 0) for done in (_WARM_STEPS, last)]
+            return (ends[1] - ends[0]) / _TIMED_STEPS
+
+        spec, task = self.read_inputs(spec)
+        # At so high a rate the gates settle within these few steps, and a band can be chosen.
+        brief = spec.replace(
+            steps=last, validate_every=last, gate_steps=last, gate_learning_rate=2.0
+        )
+        brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
+        _, result = execute(brief, task, torch.device(device), stamp)
+        per_problem = (stamps["train", last, True] - stamps["train", last, False]) / _TIMED_PROBLEMS
+        problems = spec.validation_problems + spec.test_problems * (len(result.scores) - 1)
+        if not trains:
+            return per_problem * problems
+        problems += spec.validation_problems * math.ceil(spec.steps / spec.validate_every)
+        return (
+            per_step("gates") * spec.gate_steps
+            + per_step("train") * spec.steps
+            + per_problem * problems
+        )
 
 
 def _on_cells(spec: RelationsSpec, task: Task, notes: list[str]) -> dict[str, Any]:
@@ -150,37 +175,7 @@ def blind_scores(spec: RelationsSpec, task: Task) -> dict[str, dict[str, float]]
     """By split and region, for the foils that form a pattern around the answer."""
     found: dict[str, dict[str, float]] = {}
     count = min(max(spec.test_problems, _FEWEST_BLIND), _MOST_BLIND)
-    for split in task.test_splits if spec.parts.readout.can_guess else ():
-        if split.k and split.foils in (LATTICE, RELATION):
+    for split in task.test_splits:
+        if spec.parts.readout.can_guess and split.k and split.foils in (LATTICE, RELATION):
             found.setdefault(split.name, {})[str(split.k)] = blind_accuracy(task, split, count)
     return found
-
-
-def estimate_seconds(spec: RelationsSpec, device: str, trains: bool = True) -> float:
-    if spec.steps <= _SHORT_RUN_STEPS:
-        return _SHORT_RUN_SECONDS
-    last = _WARM_STEPS + _TIMED_STEPS
-    stamps: dict[tuple[str, int, bool], float] = {}
-
-    def stamp(stage: str, done: int, total: int, note: str = "") -> None:
-        stamps[stage, done, bool(note)] = time.perf_counter()
-
-    def per_step(stage: str) -> float:
-        ends = [stamps.get((stage, done, False), 0) for done in (_WARM_STEPS, last)]
-        return (ends[1] - ends[0]) / _TIMED_STEPS
-
-    spec, task = study_of(spec).read_inputs(spec)
-    # At so high a rate the gates settle within these few steps, and a band can be chosen.
-    brief = spec.replace(steps=last, validate_every=last, gate_steps=last, gate_learning_rate=2.0)
-    brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
-    _, result = execute(brief, task, torch.device(device), stamp)
-    per_problem = (stamps["train", last, True] - stamps["train", last, False]) / _TIMED_PROBLEMS
-    problems = spec.validation_problems + spec.test_problems * (len(result.scores) - 1)
-    if not trains:
-        return per_problem * problems
-    problems += spec.validation_problems * math.ceil(spec.steps / spec.validate_every)
-    return (
-        per_step("gates") * spec.gate_steps
-        + per_step("train") * spec.steps
-        + per_problem * problems
-    )

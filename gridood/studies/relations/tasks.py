@@ -26,7 +26,8 @@ from gridood.studies.relations.readouts.attributes import EXACT
 from gridood.tasks import analogy, arithmetic, rotation
 from gridood.tasks.foils import MAX_REGION_POINTS, NEAR
 from gridood.tasks.problems import TRAIN, UNIFORM, VALIDATION, StoredProblems
-from gridood.tasks.raven import puzzles, task
+from gridood.tasks.raven import puzzles
+from gridood.tasks.raven.task import Raven as RavenTask
 from gridood.tasks.regions import Box, Regions
 from gridood.tasks.task import UNSUITED, Task
 
@@ -178,8 +179,8 @@ class TaskPart(AnyTask, ABC):
             self._check_fitted()
         elif self.choices > (points := self.region_size**self.dimensions):
             raise SpecError("choices", f"at most the {points} points", self.choices)
-        for name in () if self.fitted else ("region_size", "spread"):
-            if (side := getattr(self.spec, name)) ** self.dimensions > MAX_REGION_POINTS:
+        for name, side in (("region_size", self.spec.region_size), ("spread", self.spec.spread)):
+            if not self.fitted and side**self.dimensions > MAX_REGION_POINTS:
                 raise SpecError(name, f"at most 2^62 points in {self.dimensions} dimensions", side)
         task, regions = self.build(), self.task_arguments["regions"]
         if self.takes_test_regions and regions not in (Regions(), task.kinds and task.regions):
@@ -222,7 +223,6 @@ class TaskPart(AnyTask, ABC):
 
 
 @register("task", "analogy")
-@dataclass(frozen=True)
 class Analogy(TaskPart):
     """A is to B as C is to D, where D = C + B - A."""
 
@@ -231,7 +231,6 @@ class Analogy(TaskPart):
 
 
 @register("task", "arithmetic")
-@dataclass(frozen=True)
 class Arithmetic(TaskPart):
     """Add and multiply points, with one network for both operations."""
 
@@ -245,7 +244,6 @@ class Arithmetic(TaskPart):
 
 
 @register("task", "rotation")
-@dataclass(frozen=True)
 class Rotation(TaskPart):
     """Analogies in which the relation is a turn and a stretch about the origin."""
 
@@ -292,7 +290,6 @@ def split_names(paths: Sequence[str], reserved: Collection[str]) -> list[str]:
 
 
 @register("task", "raven")
-@dataclass(frozen=True)
 class Raven(TaskPart):
     """I-RAVEN-X: infer each attribute's rule from three rows of ten panels, and find the last."""
 
@@ -314,13 +311,12 @@ class Raven(TaskPart):
     only_dimensions, fixed_settings = 1, ("choices", "warp")
 
     def build(self) -> Task:
-        return task.Raven(
+        tested = self.confounders if self.test_confounders < 0 else self.test_confounders
+        return RavenTask(
             **self.task_arguments,
             ranges=self._ranges,
             confounders=self.confounders,
-            test_confounders=self.confounders
-            if self.test_confounders < 0
-            else self.test_confounders,
+            test_confounders=tested,
             peak_probability=self.peak_probability,
             hides_context=self.hide_context,
         )
@@ -356,7 +352,7 @@ class Raven(TaskPart):
     def details(self) -> Mapping[str, Any]:
         # Among the choices, each attribute has one right value and one wrong one.
         guessed = 0.5 if self.spec.parts.readout.can_guess else 0
-        return {"k_is": "range of values", "chances": {task.Raven.marked_as: guessed, EXACT: 0}}
+        return {"k_is": "range of values", "chances": {RavenTask.marked_as: guessed, EXACT: 0}}
 
     def notes(self) -> Iterable[str]:
         for size in self._ranges:

@@ -23,7 +23,7 @@ from gridood.runs.checkpoints import Checkpoint, grouped
 from gridood.runs.results import Validation
 from gridood.runs.study import Trainer
 from gridood.studies.relations.bands import BandChoice
-from gridood.studies.relations.batches import BatchTable, batches, rows_of
+from gridood.studies.relations.batches import BatchTable, batches
 from gridood.studies.relations.evaluation import evaluate
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import VALIDATION, Problems
@@ -236,7 +236,7 @@ def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Los
     sample = next(batches(model.task, spec, model.device))
 
     with contextlib.ExitStack() as changes:
-        unused, draws = _dry_run(model, lambda: loss_of(rows_of(sample, rows)))
+        unused, draws = _dry_run(model, lambda: loss_of(sample.take(rows)))
         for parameter in unused:  # DistributedDataParallel would wait for their gradients
             changes.callback(parameter.requires_grad_, True)
             parameter.requires_grad_(False)
@@ -245,7 +245,7 @@ def replicated(model: Model, loss_of: Loss, spec: RelationsSpec) -> Iterator[Los
         parallel = _parallel(_LossModule(model, loss_of))
 
         def own_loss(problems: Problems) -> Tensor:
-            return parallel(rows_of(problems, rows)) * weight
+            return parallel(problems.take(rows)) * weight
 
         # The first pass sums gradients in another order, which a resumed run must not show.
         _dry_run(model, lambda: own_loss(sample))

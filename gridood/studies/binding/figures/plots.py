@@ -6,26 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from gridood.report import drawing
 from gridood.report.curves import Curve, summarize
-from gridood.report.drawing import (
-    colour_of,
-    dodge,
-    draw_stated,
-    legend_below,
-    line_style,
-    new_figure,
-    seeds_in_words,
-    stated_entries,
-)
 from gridood.report.palette import MUTED, PALETTE
 from gridood.report.presenter import presenter_of
 from gridood.runs.results import Result
+from gridood.studies.binding.network import QUESTIONS
 
 _TESTS = {"familiar": "familiar objects in new places", "novel": "novel objects"}
-_QUESTIONS = ("what", "where", "relation-obj", "relation-loc")
 _SEED: dict[str, Any] = {"marker": "o", "ls": "none", "ms": 4, "mfc": "white", "mec": "black"}
 _WINNER_TAKE_K: dict[str, Any] = {"marker": "|", "ls": "none", "ms": 17, "mew": 2, "c": "black"}
 _ABOVE_SEEDS = 0.3  # of a row
@@ -39,17 +29,17 @@ _SHADES: dict[str, Any] = {
 
 
 def draw_run(result: Result) -> Figure:
-    figure = new_figure(10.5, 3.5)
+    figure = drawing.new_figure(10.5, 3.5)
     learning, *tests = figure.subplots(1, 3)
-    colour, config = colour_of(result.config), result.config
+    colour, config = drawing.colour_of(result.config), result.config
     steps, errors = [v.step for v in result.history], [v.value for v in result.history]
     learning.plot(steps, errors, color=colour, marker=".")
     learning.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     learning.set(title="validation", xlabel="training step", xlim=(0, None), ylim=(0, 1.02))
     for panel, split in zip(tests, _TESTS, strict=True):
         if result.scores:
-            errors = [result.details["errors"][split][name] for name in _QUESTIONS]
-            panel.bar([name.replace("-", "-\n") for name in _QUESTIONS], errors, color=colour)
+            errors = [result.details["errors"][split][name] for name in QUESTIONS]
+            panel.bar([name.replace("-", "-\n") for name in QUESTIONS], errors, color=colour)
             panel.set_title(f"{split}: {result.by_split()[split][0].value:.1%}")
         else:
             panel.set(title=f"diverged by step {result.diverged_step}", xticks=[])
@@ -69,17 +59,19 @@ def draw_training_sets(title: str, curves: Sequence[Curve]) -> Figure:
     for curve in curves:
         for run in curve.runs[:1]:
             lines.setdefault(run.config["agent_locations"], {})[run.config["patients"]] = curve
-    figure = new_figure(9.5, 3.8)
+    figure = drawing.new_figure(9.5, 3.8)
     panels = figure.subplots(1, 2, sharey=True)
     for panel, (split, heading) in zip(panels, _TESTS.items(), strict=True):
         for place, (places, line) in enumerate(lines.items()):
-            points, style = [curve.summary(split) for curve in line.values()], line_style(place)
-            means, errors = [p.mean for p in points], [p.error for p in points]
-            at = [patients + 2 * dodge(place, len(lines)) for patients in line]
-            panel.errorbar(at, means, errors, label=f"{places} agent-locations", **style)
+            points, style = (
+                [curve.summary(split) for curve in line.values()],
+                drawing.line_style(place),
+            )
+            at = [patients + 2 * drawing.dodge(place, len(lines)) for patients in line]
+            drawing.draw_means(panel, at, points, label=f"{places} agent-locations", **style)
             for patients, curve in line.items():
                 if split in curve.stated:
-                    draw_stated(panel, patients + 1.5, curve.stated[split], style["color"])
+                    drawing.draw_stated(panel, patients + 1.5, curve.stated[split], style["color"])
         panel.set_xticks(sorted({patients for line in lines.values() for patients in line}))
         panel.set(title=heading, xlabel="patients per agent-location", xlim=(0, None))
         _error_axis(panel)
@@ -87,8 +79,10 @@ def draw_training_sets(title: str, curves: Sequence[Curve]) -> Figure:
     panels[0].set_ylim(bottom=0)
     if lines:
         entries = list(zip(*panels[0].get_legend_handles_labels(), strict=True))
-        entries += stated_entries([stated for c in curves for stated in c.stated.values()])
-        legend_below(figure, entries, seeds_in_words([curve for curve in curves if curve.runs]))
+        entries += drawing.stated_entries([stated for c in curves for stated in c.stated.values()])
+        drawing.legend_below(
+            figure, entries, drawing.seeds_in_words([curve for curve in curves if curve.runs])
+        )
     figure.suptitle(title)
     return figure
 
@@ -98,7 +92,7 @@ def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
 
     The mean is written before the bar, where it cannot be taken for the value of a mark.
     """
-    figure = new_figure(11, 1.5 + 0.42 * len(curves))
+    figure = drawing.new_figure(11, 1.5 + 0.42 * len(curves))
     splits = {"train": "training set", **_TESTS}
     panels = figure.subplots(1, len(splits), sharex=True, sharey=True)
     for panel, (split, heading) in zip(panels, splits.items(), strict=True):
@@ -107,13 +101,13 @@ def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
             words = [f"{len(curve.diverged)} diverged"] if curve.diverged else []
             if seeds:
                 mean = curve.summary(split).mean
-                panel.barh(row, mean, 0.7, color=colour_of(curve.runs[0].config))
+                panel.barh(row, mean, 0.7, color=drawing.colour_of(curve.runs[0].config))
                 panel.plot(seeds, [row] * len(seeds), **_SEED)
                 words.insert(0, f"{mean:.1%}")
                 relaxed = [1 - run.by_split()[split][1].value for run in curve.runs]
                 panel.plot(summarize(relaxed).mean, row, **_WINNER_TAKE_K)
             if stated := curve.stated.get(split):
-                draw_stated(panel, row - _ABOVE_SEEDS, stated, "white", across=True)
+                drawing.draw_stated(panel, row - _ABOVE_SEEDS, stated, "white", across=True)
             text = "\n".join(words)
             panel.annotate(
                 text, (0, row), (-6, 0), textcoords="offset points", ha="right", va="center"
@@ -134,13 +128,12 @@ def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
     panels[0].set_yticks(range(len(curves)), [_row_label(curve) for curve in curves])
     panels[0].set_ylim(len(curves) - 0.4, -0.6)
     shorter: dict[str, Any] = _WINNER_TAKE_K | {"ms": 10}
-    entries = [
-        (Line2D([], [], **_SEED), "one seed"),
-        (Line2D([], [], **shorter), "winner-take-k error"),
-    ]
-    marks = stated_entries([stated for curve in curves for stated in curve.stated.values()])
+    entries = drawing.line_entries(("one seed", "winner-take-k error"), (_SEED, shorter))
+    marks = drawing.stated_entries([stated for curve in curves for stated in curve.stated.values()])
     entries += [(mark, "the paper's ratio, times our Leabra's error") for mark, _ in marks]
-    legend_below(figure, entries, "Bars, and the numbers before them, are means over the seeds")
+    drawing.legend_below(
+        figure, entries, "Bars, and the numbers before them, are means over the seeds"
+    )
     figure.suptitle(title)
     return figure
 
@@ -152,14 +145,13 @@ def _row_label(curve: Curve) -> str:
 def _error_axis(panel: Axes) -> None:
     panel.set_ylabel("error")
     panel.yaxis.set_major_formatter(PercentFormatter(1))
-    panel.grid(axis="y", alpha=0.25)
     panel.set_axisbelow(True)
-    panel.spines[["top", "right"]].set_visible(False)
+    drawing.style_panel(panel)
 
 
 def draw_units(title: str, curves: Sequence[Curve]) -> Figure:
     """Four units' weights, and the kinds of unit in all lines and seeds."""
-    figure = new_figure(12, 8)
+    figure = drawing.new_figure(12, 8)
     figure.suptitle(title)
     if not _units_of(curves[0]):
         figure.text(0.5, 0.5, "No run has enough training items to measure its units.", ha="center")
@@ -265,7 +257,7 @@ def _draw_kinds(panel: Axes, curves: Sequence[Curve]) -> None:
     panel.invert_yaxis()
     panel.margins(x=0.15, y=0.02)
     counted = [curve for curve in curves if _units_of(curve)]
-    panel.set(title="kinds of hidden unit", xlabel=f"units, {seeds_in_words(counted)}")
+    panel.set(title="kinds of hidden unit", xlabel=f"units, {drawing.seeds_in_words(counted)}")
     panel.spines[["top", "right"]].set_visible(False)
     panel.legend(frameon=False, loc="right", bbox_to_anchor=(1, 0.4), fontsize=8, handlelength=1)
 

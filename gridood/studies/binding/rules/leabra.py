@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import torch
@@ -22,7 +21,6 @@ STEPS = 1000  # The simulator both smooths and tabulates at this resolution.
 
 
 @register("rule", "leabra")
-@dataclass(frozen=True)
 class Leabra(RulePart):
     """Error-driven and Hebbian learning, under k-winners-take-all (kWTA) inhibition."""
 

@@ -101,7 +101,6 @@ def _sender_gains(
 
 
 @register("rule", "chl")
-@dataclass(frozen=True)
 class CHL(_Settling):
     """Contrastive Hebbian learning."""
 
@@ -125,7 +124,6 @@ class CHLRule(LogisticRule):
 
 
 @register("rule", "almeida-pineda")
-@dataclass(frozen=True)
 class AlmeidaPineda(_Settling):
     """Backpropagation through the network's fixed point."""
 
@@ -175,7 +173,6 @@ class AlmeidaPinedaRule(LogisticRule):
 
 
 @register("rule", "almeida-pineda-symmetric")
-@dataclass(frozen=True)
 class SymmetricAlmeidaPineda(AlmeidaPineda):
     """Almeida-Pineda, with the weights in the two directions of each link kept equal."""
 
@@ -191,7 +188,6 @@ class SymmetricAlmeidaPinedaRule(AlmeidaPinedaRule):
 
 
 @register("rule", "backprop")
-@dataclass(frozen=True)
 class Backprop(_Logistic):
     """Plain feedforward backpropagation, as a control."""
 

@@ -18,8 +18,8 @@ from gridood._runtime.files import write_files
 from gridood._runtime.progress import Progress, silent
 from gridood.codes import Code
 from gridood.errors import RunError
+from gridood.report import drawing
 from gridood.report.claims import Claim, Mean, Ratio, about, cited
-from gridood.report.drawing import draw_stated, legend_below, line_style, new_figure, stated_entries
 from gridood.runs.spec import digest
 from gridood.studies.relations.bands import fit_bands
 from gridood.studies.relations.figures.run_plot import draw_band_scores
@@ -114,7 +114,7 @@ def rate_histograms(code: Code, problems: Problems) -> Tensor:
 def draw_code(title: str, survey: Survey) -> Figure:
     """A column for each band: a cell's rate map, the band's block of V, and its fitted gates."""
     bands, cells = survey.gates.shape
-    figure = new_figure(1.25 * bands + 1.2, 6.4)
+    figure = drawing.new_figure(1.25 * bands + 1.2, 6.4)
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1))[:, 0]
     rows = {
         "cell 0 over the\ntraining region": (survey.rate_maps, "viridis", "lower"),
@@ -143,20 +143,25 @@ def draw_code(title: str, survey: Survey) -> Figure:
 
 
 def draw_distances(title: str, survey: Survey) -> Figure:
-    distances, figure = survey.by_operation(), new_figure(7.5, 3.9)
-    panel, entries = figure.subplots(), []
+    distances, figure = survey.by_operation(), drawing.new_figure(7.5, 3.9)
+    panel, styles = (
+        figure.subplots(),
+        [drawing.line_style(place) for place in range(len(distances))],
+    )
     regions = range(1, max(map(len, distances.values())) + 1)
     paper = regions[-1] + 1.2
-    for place, (operation, values) in enumerate(distances.items()):
-        style = line_style(place)
-        entries.append((panel.plot(regions, values, **style)[0], operation))
-        if stated := PAPERS_DISTANCES.get(operation):
-            draw_stated(panel, paper, (stated, stated), style["color"])
+    for (operation, values), style in zip(distances.items(), styles, strict=True):
+        panel.plot(regions, values, **style)
+        stated = PAPERS_DISTANCES[operation]
+        drawing.draw_stated(panel, paper, (stated, stated), style["color"])
     panel.set_xticks([*regions, paper], [*map(str, regions), "paper"])
     panel.set(xlabel="test region K", ylabel="cosine distance from training", ylim=(0, None))
-    panel.spines[["top", "right"]].set_visible(False)
-    panel.grid(axis="y", alpha=0.25)
-    legend_below(figure, entries + stated_entries([(0, 0)]), "one seed")
+    drawing.style_panel(panel)
+    drawing.legend_below(
+        figure,
+        drawing.line_entries(distances, styles) + drawing.stated_entries([(0, 0)]),
+        "one seed",
+    )
     figure.suptitle(title)
     return figure
 

@@ -8,19 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gridood.report import drawing
 from gridood.report.claims import UNDER_TRAINED
 from gridood.report.curves import Curve, Summary, shared_regions
-from gridood.report.drawing import (
-    dodge,
-    draw_metric_axis,
-    legend_below,
-    legend_label,
-    line_style,
-    line_styles,
-    new_figure,
-    seeds_in_words,
-    shade_training,
-)
 from gridood.report.plans import FigurePlan, Plot
 from gridood.studies.relations.figures.lines import (
     DPP,
@@ -179,24 +169,23 @@ def draw_bands(title: str, curves: Sequence[Curve]) -> Figure:
     """Each fixed-band line gives a point. Lines that select a band give the marks above them."""
     fixed = {c.runs[0].bands[0]: c for c in curves if c.runs[0].config["method"] == "fixed-band"}
     fixed = dict(sorted(fixed.items()))
-    figure = new_figure(7.5, 4.2)
-    panel, series, entries = figure.subplots(), _series(list(fixed.values())), []
+    figure = drawing.new_figure(7.5, 4.2)
+    panel, series = figure.subplots(), _series(list(fixed.values()))
+    entries: list[drawing.LegendEntry] = []
     for place, (label, points) in enumerate(series.items()):
         hollow: dict[str, Any] = {"mfc": "white"} if label.startswith("validation") else {}
-        style = line_style(place) | hollow
-        at = [band + dodge(place, len(series), 0.3) for band in fixed]
-        panel.errorbar(at, [p.mean for p in points], [p.error for p in points], **style)
+        style = drawing.line_style(place) | hollow
+        at = [band + drawing.dodge(place, len(series), 0.3) for band in fixed]
+        drawing.draw_means(panel, at, points, **style)
         entries.append((Line2D([], [], **style), label))
-    draw_metric_axis(panel, curves[0].runs[0])
-    entries += [(line, "chance") for line in panel.lines if line.get_label() == "chance"]
-    entries += _draw_choices(panel, curves)
+    drawing.draw_metric_axis(panel, curves[0].runs[0])
+    entries += drawing.baseline_entries(figure) + _draw_choices(panel, curves)
     if flagged := [band for band, curve in fixed.items() if not curve.learned]:
         marks = panel.plot(flagged, [0.04] * len(flagged), "kx")
         entries.append((marks[0], UNDER_TRAINED))
     bands = max([0, *fixed, *(len(run.band_scores) - 1 for c in curves for run in c.runs)]) + 1
     panel.set(xticks=range(bands), xlim=(-0.5, bands - 0.5), xlabel="band, from coarse to fine")
-    panel.spines[["top", "right"]].set_visible(False)
-    legend_below(figure, entries, seeds_in_words(list(fixed.values()) or curves))
+    drawing.legend_below(figure, entries, drawing.seeds_in_words(list(fixed.values()) or curves))
     figure.suptitle(title)
     return figure
 
@@ -216,7 +205,7 @@ def _series(curves: Sequence[Curve]) -> dict[str, list[Summary]]:
     return tests | validations
 
 
-def _draw_choices(panel: Axes, curves: Sequence[Curve]) -> list[tuple[Line2D, str]]:
+def _draw_choices(panel: Axes, curves: Sequence[Curve]) -> list[drawing.LegendEntry]:
     """A mark for each seed. Selection does not depend on the rule, so any run gives the argmax."""
     runs = [run for curve in curves for run in curve.runs if run.band_scores]
     by_argmax = {run.seed: run.band_scores.index(max(run.band_scores)) for run in runs}
@@ -232,7 +221,7 @@ def _draw_choices(panel: Axes, curves: Sequence[Curve]) -> list[tuple[Line2D, st
         panel.axvline(band, color="black", alpha=0.06, linewidth=30, zorder=0)
         for place, rule in enumerate(rules):
             style = {"color": "black", "markersize": 7, "linestyle": "none", **_RULES[rule]}
-            at = band + dodge(place, len(rules))
+            at = band + drawing.dodge(place, len(rules))
             panel.plot(at, 1.03, transform=panel.get_xaxis_transform(), clip_on=False, **style)
             entries[rule] = (Line2D([], [], **style), f"{rule}, by seed")
     return [entries[rule] for rule in _RULES if rule in entries]
@@ -253,7 +242,7 @@ def headline_plan(figure_3: FigurePlan) -> FigurePlan:
 
 
 def draw_headline(title: str, curves: Sequence[Curve]) -> Figure:
-    figure, styles = new_figure(9, 3.7), line_styles(curves)
+    figure, styles = drawing.new_figure(9, 3.7), drawing.line_styles(curves)
     moved, stretched = figure.subplots(1, 2, sharey=True)
     side, regions = curves[0].runs[0].config["region_size"], shared_regions(curves)
     shifts, factors = [0, *(k * side for k in regions["translation"])], regions["scale"]
@@ -264,23 +253,19 @@ def draw_headline(title: str, curves: Sequence[Curve]) -> Figure:
             (moved, shifts, [curve.summary("validation"), *by_shift]),
             (stretched, factors, [curve.summary("scale", k) for k in factors]),
         ):
-            means, errors = [p.mean for p in points], [p.error for p in points]
-            panel.errorbar(at, means, errors, elinewidth=0.8, **style)
+            drawing.draw_means(panel, at, points, elinewidth=0.8, **style)
     for panel, at, label in (
         (moved, shifts, f"distance moved along each axis (the square's side is {side})"),
         (stretched, factors, "factor by which the square is stretched"),
     ):
         half = (at[1] - at[0]) / 2
-        shade_training(panel, at[0] - half, at[0] + half, 0.4, 90)
-        draw_metric_axis(panel, curves[0].runs[0])
+        drawing.shade_training(panel, at[0] - half, at[0] + half, 0.4, 90)
+        drawing.draw_metric_axis(panel, curves[0].runs[0])
         panel.set(xticks=at, xlabel=label, xlim=(at[0] - half, at[-1] + half))
-        panel.spines[["top", "right"]].set_visible(False)
         panel.label_outer()
-    entries = [
-        (Line2D([], [], **style), legend_label(curve, curves))
-        for curve, style in zip(curves, styles, strict=True)
-    ]
-    entries += [(line, "chance") for line in moved.lines if line.get_label() == "chance"]
-    legend_below(figure, entries, seeds_in_words(curves))
+    entries = drawing.line_entries(
+        drawing.legend_labels(curves), styles
+    ) + drawing.baseline_entries(figure)
+    drawing.legend_below(figure, entries, drawing.seeds_in_words(curves))
     figure.suptitle(title)
     return figure

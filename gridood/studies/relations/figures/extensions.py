@@ -2,29 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from gridood.report import drawing
 from gridood.report.claims import Claim, Lowest
 from gridood.report.curves import Curve, Summary, shared_regions
-from gridood.report.drawing import (
-    BLIND_STYLE,
-    dodge,
-    draw_metric_axis,
-    draw_region_axis,
-    legend_below,
-    legend_label,
-    line_style,
-    new_figure,
-    seeds_in_words,
-    shade_regions,
-)
-from gridood.report.palette import MUTED
 from gridood.report.plans import FigurePlan, Line, Plot
 from gridood.studies.relations.figures.lines import DPP, SCOPES
 from gridood.studies.relations.spec import RelationsSpec
@@ -46,24 +32,21 @@ _NOISE: dict[str, Any] = {"confounders": 1, "test_confounders": 10, "ranges": "5
 _SOURCE = "Our own claim"
 
 
-@dataclass(frozen=True)
-class _Lines:
-    budget: str
+def _line(label: str, task: str = "analogy", **settings: Any) -> Line:
+    return Line(label, (RelationsSpec(task=task, **settings),))
 
-    def __call__(self, label: str, task: str = "analogy", **settings: Any) -> Line:
-        """A line with the sizes of the LSTM's recipe, whatever its reasoner."""
-        recipe = SCOPES[self.budget].recipes.get("lstm", {})
-        return self.plain(label, task, **{**recipe, **_OVERRIDES[self.budget], **settings})
 
-    def plain(self, label: str, task: str = "analogy", **settings: Any) -> Line:
-        settings = {**_OVERRIDES[self.budget], **settings}
-        return Line(label, (RelationsSpec(task=task, budget=self.budget, **settings),))
+def _at_least(target: float, line: str, splits: tuple[str, ...], what: str) -> Claim:
+    return Claim(what, Lowest(line, splits), target, style=".2%", source=_SOURCE)
 
 
 def extension_plans(budget: str) -> dict[str, FigurePlan]:
-    line, main, other = _Lines(budget), SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
+    """By the name that `gridood reproduce` takes."""
+    main, other = SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
+    plain = partial(_line, budget=budget, **_OVERRIDES[budget])
+    # With the sizes of the LSTM's recipe, whatever the reasoner.
+    line = partial(plain, **{**SCOPES[budget].recipes.get("lstm", {}), **_OVERRIDES[budget]})
     far, near = {**_FAR, "foils": "all"}, {"foils": "uniform,near"}
-    raw: dict[str, Any] = {"code": "raw", "method": "none", "readout": "coordinates"}
     # The light recipe leaves some seeds under 98% on validation in three dimensions.
     wider: dict[str, Any] = {"hidden_size": 160, "batch_size": 128} if budget == "quick" else {}
     return {
@@ -73,8 +56,8 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
                 line(DPP, **far),
                 line(VOTE, readout="vote", **far),
                 line(EXACT, readout="exact", **far),
-                line("raw, MLP", reasoner="mlp", **raw, **far),
-                line.plain("raw, linear", reasoner="linear", **raw, **far),
+                line("raw, MLP", reasoner="mlp", **_RAW, **far),
+                plain("raw, linear", reasoner="linear", **_RAW, **far),
             ),
             main,
             (
@@ -182,8 +165,8 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
                 line("place cells", code="place"),
                 line("sinusoids", code="sinusoid"),
                 line("Fourier features", code="fourier"),
-                line("raw, MLP", reasoner="mlp", **raw),
-                line.plain("raw, linear", reasoner="linear", **raw),
+                line("raw, MLP", reasoner="mlp", **_RAW),
+                plain("raw, linear", reasoner="linear", **_RAW),
             ),
             other,
             caption="Other codes of position, and other ways to select among their cells.",
@@ -197,10 +180,6 @@ def _with_foils(*kinds: str) -> tuple[str, ...]:
     )
 
 
-def _at_least(target: float, line: str, splits: tuple[str, ...], what: str) -> Claim:
-    return Claim(what, Lowest(line, splits), target, style=".2%", source="Our own claim")
-
-
 def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
     """A shaded table for each kind of test: a row for each line, a column for each policy."""
     regions, config = shared_regions(curves), curves[0].runs[0].config
@@ -212,14 +191,14 @@ def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
         "scale": f"scaled by {_number(config['scale'])}",
         "spread": f"anywhere below {config['spread']:,}",
     }
-    labels = [legend_label(curve, curves) for curve in curves]
+    labels = list(drawing.legend_labels(curves))
     blind = {
         split: next(filter(None, (curve.blind(split, ks[-1]) for curve in curves)), None)
         for split, ks in regions.items()
     }
     if any(blind.values()):
-        labels.append(BLIND_STYLE["label"])
-    figure = new_figure(2.4 + 3 * len(kinds), 1.4 + 0.5 * len(labels))
+        labels.append(drawing.BLIND_LABEL)
+    figure = drawing.new_figure(2.4 + 3 * len(kinds), 1.4 + 0.5 * len(labels))
     panels = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
     for panel, (kind, splits) in zip(panels, kinds.items(), strict=True):
         scores = [[c.summary(split, regions[split][-1]) for split in splits] for c in curves]
@@ -241,7 +220,7 @@ def draw_tests(title: str, curves: Sequence[Curve]) -> Figure:
         panel.tick_params(length=0)
     panels[0].set_yticks([row + 0.5 for row in range(len(labels))], labels)
     panels[0].invert_yaxis()
-    label = f"accuracy,\n{seeds_in_words(curves)}"
+    label = f"accuracy,\n{drawing.seeds_in_words(curves)}"
     figure.colorbar(cells, ax=panels, format=PercentFormatter(1), label=label, pad=0.015)
     figure.suptitle(title)
     return figure
@@ -276,9 +255,7 @@ _PANELS = {
 
 
 def raven_plans(budget: str) -> dict[str, FigurePlan]:
-    def line(label: str, **settings: Any) -> Line:
-        return Line(label, (RelationsSpec(task="raven", budget=budget, **settings),))
-
+    line = partial(_line, task="raven", budget=budget)
     # It takes longer to tell a rule that moves values about from no rule at all.
     longer = 2 * RelationsSpec(task="raven", budget=budget).steps
     # The controls' losses, gain and band were chosen on validation at range 50, as ours were.
@@ -329,31 +306,29 @@ def _beats(published: float, line: str, what: str) -> Claim:
 
 
 def draw_ranges(title: str, curves: Sequence[Curve], published: Sequence[Published] = ()) -> Figure:
-    figure, ranges = new_figure(10, 3.7), curves[0].regions["range"]
-    styles = [line_style(place) for place in range(len(curves))]
+    figure, ranges = drawing.new_figure(10, 3.7), curves[0].regions["range"]
+    styles = [drawing.line_style(place) for place in range(len(curves))]
     panels = figure.subplots(1, len(_PANELS), sharey=True)
     for panel, (split, heading) in zip(panels, _PANELS.items(), strict=True):
         for place, (curve, style) in enumerate(zip(curves, styles, strict=True)):
             if split in curve.regions:
                 points = [curve.summary(split, k) for k in ranges]
-                at = [k * 2 ** dodge(place, len(curves)) for k in ranges]
-                means, errors = [p.mean for p in points], [p.error for p in points]
-                panel.errorbar(at, means, errors, elinewidth=0.8, zorder=3 - place / 10, **style)
-        draw_metric_axis(panel, curves[0].runs[0], split)
-        draw_region_axis(panel, curves[0].runs[0], ranges)
-        shade_regions(panel, curves[0].repeats_training("range"), curves[0].runs[0])
+                at = [k * 2 ** drawing.dodge(place, len(curves)) for k in ranges]
+                drawing.draw_means(
+                    panel, at, points, elinewidth=0.8, zorder=3 - place / 10, **style
+                )
+        drawing.draw_metric_axis(panel, curves[0].runs[0], split)
+        drawing.draw_region_axis(panel, curves[0].runs[0], ranges)
+        drawing.shade_regions(panel, curves[0].repeats_training("range"), curves[0].runs[0])
         panel.set_title(heading)
-        panel.spines[["top", "right"]].set_visible(False)
         panel.label_outer()
 
-    entries: list[tuple[Any, str]] = [
-        (Line2D([], [], **style), curve.flagged_name)
-        for curve, style in zip(curves, styles, strict=True)
-    ]
+    entries = drawing.line_entries((curve.flagged_name for curve in curves), styles)
     for (credit, by_range), marker in zip(published, "s^v", strict=False):
         hollow = {"marker": marker, "color": "#444", "mfc": "white", "ms": 5, "lw": 0.8}
         entries.append((panels[0].plot(*zip(*by_range.items(), strict=True), **hollow)[0], credit))
-    entries.append((Line2D([], [], color=MUTED, linestyle="--"), "chance"))
-    legend_below(figure, entries, seeds_in_words(curves))
+    drawing.legend_below(
+        figure, entries + drawing.baseline_entries(figure), drawing.seeds_in_words(curves)
+    )
     figure.suptitle(title)
     return figure

@@ -7,6 +7,7 @@ from typing import Any
 
 from gridood.errors import SpecError
 from gridood.report.plans import Line
+from gridood.runs.spec import check_budget
 from gridood.studies.relations.spec import RelationsSpec
 
 DPP, NONE, TCN, DROPOUT, L1 = "DPP-A", "no attention", "TCN", "locked dropout", "L1"
@@ -14,8 +15,6 @@ GRID, ONE_HOT, SMOOTHED = "grid code", "one-hot", "smoothed"
 ONE_HOT_ENCODED, SMOOTHED_ENCODED = "one-hot + encoder", "smoothed + encoder"
 # Variants, which follow a line's name after a comma.
 ARGMAX, DETACHED, TRAINED = "argmax", "V detached", "V trained"
-TRANSLATION, SCALE, ADD, MULTIPLY = ("translation",), ("scale",), ("addition",), ("multiplication",)
-ANALOGY, ARITHMETIC = TRANSLATION + SCALE, ADD + MULTIPLY
 
 
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
@@ -103,8 +102,7 @@ RECIPES = {STANDARD: SCOPES, FULL: {"quick": _FULL}, LONG: {"quick": _LONG}}
 
 
 def scope_of(budget: str, recipe: str) -> Scope:
-    if budget not in SCOPES:
-        raise SpecError("budget", " or ".join(SCOPES), budget)
+    check_budget(budget)
     if budget not in RECIPES.get(recipe, {}):
         offered = " or ".join(name for name, scopes in RECIPES.items() if budget in scopes)
         raise SpecError("recipe", f"{offered} at the {budget} budget", recipe)
@@ -134,10 +132,7 @@ class Lines:
     def sweep(
         self, symbol: str, field: str, values: Sequence[float], method: str = "dpp"
     ) -> tuple[Line, ...]:
-        return tuple(
-            self.line(label, method, "lstm", **{field: [value]})
-            for label, value in zip(_labels(symbol, values), values, strict=True)
-        )
+        return tuple(self.line(f"{symbol} = {v:g}", method, "lstm", **{field: [v]}) for v in values)
 
     def penalties(self, method: str, weights: Sequence[float]) -> tuple[Line, ...]:
         return self.line(DPP, "dpp"), *self._gated.sweep("λ", "penalty_weight", weights, method)
@@ -204,7 +199,3 @@ class Lines:
             self.line(ONE_HOT_ENCODED, "none", code=["one-hot-encoded"]),
             self.line(SMOOTHED_ENCODED, "none", code=["smoothed-encoded"], smoothing=deviations),
         )
-
-
-def _labels(symbol: str, values: Sequence[float]) -> tuple[str, ...]:
-    return tuple(f"{symbol} = {value:g}" for value in values)

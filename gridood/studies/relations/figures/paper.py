@@ -21,27 +21,23 @@ from gridood.report.claims import (
 )
 from gridood.report.plans import FigurePlan, Line
 from gridood.studies.relations.figures.lines import (
-    ADD,
-    ANALOGY,
-    ARITHMETIC,
     DPP,
     DROPOUT,
     GRID,
     L1,
-    MULTIPLY,
     NONE,
     ONE_HOT,
     ONE_HOT_ENCODED,
-    SCALE,
     SMOOTHED,
     SMOOTHED_ENCODED,
     STANDARD,
     TCN,
-    TRANSLATION,
     Lines,
     scope_of,
 )
 
+TRANSLATION, SCALE, ADD, MULTIPLY = ("translation",), ("scale",), ("addition",), ("multiplication",)
+ANALOGY, ARITHMETIC = TRANSLATION + SCALE, ADD + MULTIPLY
 # The variance of a fine band's cells, which is the squared error of predicting their means.
 GUESS_MSE = 0.0777
 _BASELINES = (NONE, TCN, DROPOUT, L1)

@@ -50,7 +50,10 @@ class Bins:
             low = 0 - high
         axes = drawn.shape[1]
         wanted = (len(drawn) / per_bin) ** (1 / axes)
-        sides = torch.full_like(low, max(fewest, min(int(wanted), most * (3 - axes))) | centred)
+        count = max(fewest, min(int(wanted), most * (3 - axes)))
+        if centred and count % 2 == 0:  # The centre needs a bin of its own.
+            count += 1
+        sides = torch.full_like(low, count)
         start, length = low, high - low
         if bool((drawn == drawn.round()).all()):  # A bin must not fall between whole points.
             start, length = low - 0.5, length + 1

@@ -103,7 +103,7 @@ def select(
 ) -> Selection:
     """The arguments are those of `gridood.predictions`."""
     of_arrays = any(given is not None for given in (context, choices, correct, operation))
-    if of_arrays + (file is not None) + (split is not None or k is not None) > 1:
+    if [of_arrays, file is not None, split is not None or k is not None].count(True) > 1:
         raise TypeError("expected just one of: a split, a file, or context and choices")
     if of_arrays and (context is None or choices is None):
         raise TypeError("correct and operation describe arrays: expected context and choices")
@@ -221,9 +221,20 @@ def predictions(
     """
     import pandas
 
-    own: dict[str, Any] = {"context": context, "choices": choices, "correct": correct}
-    own |= {"operation": operation, "rows": rows, "file": file}
-    selection = select(run, split, k, device=device, plugins=plugins, **own, **test_settings)
+    selection = select(
+        run,
+        split,
+        k,
+        rows=rows,
+        file=file,
+        context=context,
+        choices=choices,
+        correct=correct,
+        operation=operation,
+        device=device,
+        plugins=plugins,
+        **test_settings,
+    )
     with selection.testing():
         frames = [
             pandas.DataFrame(_columns(selection.model, chunk, selection.has_answers))

@@ -19,7 +19,6 @@ from gridood.report.palette import MUTED, ORANGE
 from gridood.report.presenter import presenter_of
 from gridood.report.sections import Gallery, Section, Table, Tile
 from gridood.runs.loading import OpenedRun
-from gridood.studies.relations.batches import rows_of
 from gridood.studies.relations.figures.run_plot import draw_band_scores
 from gridood.studies.relations.insides.gates import Gates, cell_numbers, gates_of
 from gridood.studies.relations.insides.maps import Bins, projection_note, spans
@@ -291,8 +290,7 @@ def _sample(selection: Selection, most_sequences: int) -> tuple[Trace, Problems]
         if (sequences := sequences + trace.values.shape[:2].numel()) >= most_sequences:
             break
     values, points = (torch.cat([vars(s)[n].cpu() for s in traces]) for n in ("values", "points"))
-    members = (name for name, member in vars(parts[0]).items() if member is not None)
-    joined = {name: torch.cat([vars(part)[name].cpu() for part in parts]) for name in members}
+    joined = {name: torch.cat([p.members[name].cpu() for p in parts]) for name in parts[0].members}
     return Trace(values, trace.labels, points, trace.tokens), Problems(**joined)
 
 
@@ -300,7 +298,7 @@ def _traces(selection: Selection, probe: Probe) -> Iterator[tuple[Trace, Problem
     for chunk in selection.chunks():
         start = 0
         for trace in probe(chunk.problems):
-            yield trace, rows_of(chunk.problems, slice(start, start := start + len(trace.values)))
+            yield trace, chunk.problems.take(slice(start, start := start + len(trace.values)))
 
 
 def _tuning_maps(trace: Trace, problems: Problems, operation: str) -> list[Gallery]:
@@ -342,9 +340,8 @@ def _best_units(
     heading: str, points: Tensor, states: Tensor, centred: bool = False
 ) -> tuple[float, Gallery]:
     """The mean R² of the best-tuned units, and their maps."""
-    bins = Bins.of(
-        points, _STATES_PER_BIN * (1 + centred), _BINS_FOR_STATES * (1 + centred), centred
-    )
+    times = 2 if centred else 1  # Steps from a centre span twice what points do.
+    bins = Bins.of(points, times * _STATES_PER_BIN, times * _BINS_FOR_STATES, centred)
     shares, units = bins.explained(states).topk(min(_UNITS, states.shape[1]))
     maps = zip(bins.means(states[:, units]), units.tolist(), shares.tolist(), strict=True)
     tiles = [Tile(means, f"unit {unit}", [f"R² {share:.2f}"]) for means, unit, share in maps]

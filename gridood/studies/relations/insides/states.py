@@ -17,7 +17,6 @@ from gridood.nn.model import Model
 from gridood.nn.network import Network
 from gridood.nn.reasoner import Reasoner
 from gridood.runs.loading import ModelOrFolder
-from gridood.studies.relations.batches import rows_of
 from gridood.studies.relations.insides.predictions import Selection, select
 from gridood.tasks.problems import Problems, term_names
 
@@ -182,21 +181,21 @@ class Probe:
         """The problems in order, in pieces of a bounded size."""
         self._chunk = self._chunk or self._chunk_size(problems)
         for start in range(0, len(problems.correct), self._chunk):
-            part = rows_of(problems, slice(start, start + self._chunk))
+            part = problems.take(slice(start, start + self._chunk))
             count, recorder = len(part.correct), self._record(part)
             if count == 1 or self._is_batched(recorder, count):
                 yield recorder.traced(count)
             else:
-                rows = (rows_of(part, slice(row, row + 1)) for row in range(count))
+                rows = (part.take(slice(row, row + 1)) for row in range(count))
                 yield from (self._record(row).traced(1) for row in rows)
 
     def _chunk_size(self, problems: Problems) -> int:
         """1 unless the read-out keeps each problem's sequences together in its batches."""
-        alone = self._record(rows_of(problems, slice(1)))
+        alone = self._record(problems.take(slice(1)))
         first, self._calls = alone.traced(1), [len(call) for call in alone.values]
         if len(problems.correct) == 1:
             return 1
-        pair = self._record(rows_of(problems, slice(2)))
+        pair = self._record(problems.take(slice(2)))
         if not (self._is_batched(pair, 2) and torch.equal(pair.traced(2).points[:1], first.points)):
             return 1
         at_once = problems_at_once(self._model.device, first.values.shape[1:3].numel())

@@ -1,7 +1,5 @@
 """The methods that DPP attention is compared with, apart from those that gate single cells."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
@@ -13,13 +11,11 @@ from gridood.studies.relations.reasoners.base import HiddenSize
 
 
 @register("method", "none")
-@dataclass(frozen=True)
 class NoAttention(Method):
     """Train on all the cells."""
 
 
 @register("method", "tcn")
-@dataclass(frozen=True)
 class TCN(HiddenSize, MethodOnRates):
     """Temporal context normalisation: encode all the cells, then normalise over each sequence."""
 
@@ -59,7 +55,6 @@ class TemporalContextNorm(Attention):
 
 
 @register("method", "dropout")
-@dataclass(frozen=True)
 class Dropout(MethodOnRates):
     """Drop half the cells, with one mask for each sequence."""
 
@@ -80,7 +75,6 @@ class LockedDropout(Attention):
 
 
 @register("method", "band-attention")
-@dataclass(frozen=True)
 class AttentionOverBands(MethodOnRates):
     """Weight the bands by a softmax that is learned from each problem's context."""
 

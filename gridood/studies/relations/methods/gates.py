@@ -30,7 +30,6 @@ class _Penalised(MethodOnRates):
 
 
 @register("method", "l1")
-@dataclass(frozen=True)
 class L1(_Penalised):
     """Sigmoid gates on every cell, with a penalty on their sum."""
 
@@ -39,7 +38,6 @@ class L1(_Penalised):
 
 
 @register("method", "one-step")
-@dataclass(frozen=True)
 class OneStep(_Penalised):
     """Learn the DPP gates together with the task, on one kernel over all the cells."""
 
@@ -68,7 +66,6 @@ class OneStep(_Penalised):
 
 
 @register("method", "one-step-bands")
-@dataclass(frozen=True)
 class OneStepBands(OneStep):
     """Learn the DPP gates together with the task, on a kernel for each band."""
 

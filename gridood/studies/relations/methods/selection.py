@@ -47,7 +47,6 @@ def _named(code: Code, bands: Sequence[int]) -> str:
 
 
 @register("method", "dpp")
-@dataclass(frozen=True)
 class DPP(GateFitting, _BestBands):
     """DPP attention: train on the band whose cells vary most and overlap least."""
 
@@ -60,7 +59,6 @@ class DPP(GateFitting, _BestBands):
 
 
 @register("method", "fixed-band")
-@dataclass(frozen=True)
 class FixedBand(MethodOnRates):
     """Train on one band that you name."""
 
@@ -78,7 +76,6 @@ class FixedBand(MethodOnRates):
 
 
 @register("method", "random-band")
-@dataclass(frozen=True)
 class RandomBand(MethodOnRates):
     """Train on one band that the seed picks."""
 
@@ -89,7 +86,6 @@ class RandomBand(MethodOnRates):
 
 
 @register("method", "greedy")
-@dataclass(frozen=True)
 class Greedy(_BestBands, MethodOnRates):
     """Greedily pick diverse cells in each band, and train on the band whose picks score best."""
 
@@ -110,7 +106,6 @@ class Greedy(_BestBands, MethodOnRates):
 
 
 @register("method", "greedy-cells")
-@dataclass(frozen=True)
 class GreedyCells(Greedy):
     """Like greedy, but train only on the cells that were picked in that band."""
 

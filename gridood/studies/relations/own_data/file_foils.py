@@ -11,6 +11,8 @@ from gridood.tasks.rng import hash_rows, random_words, stream_key
 
 # Float coordinates that differ by less than this part of a file's extent are the same point.
 _GRAIN = 2**-18
+_FLOAT_SIDE = 100  # locations along the longest side of a region of floats
+_SAMPLED = 4096  # rows
 # No seed enters, so that every run on a file sees the same problems.
 _KEY = stream_key("foils of a file")
 
@@ -82,15 +84,13 @@ class FileRows:
             choices, correct = self._drawn(here)
         else:
             choices, correct = stored.choices[rows].to(dtype), stored.correct[rows]
-        parts = (
-            part.to(indices.device) for part in (stored.context[rows].to(dtype), choices, correct)
-        )
         operation, marks = (
-            None if part is None else part[rows].to(indices.device)
-            for part in (stored.operation, stored.marks)
+            None if part is None else part[rows] for part in (stored.operation, stored.marks)
         )
-        context, choices, correct = parts
-        return Problems(context, choices, correct, operation, marks=marks)
+        problems = Problems(
+            stored.context[rows].to(dtype), choices, correct, operation, marks=marks
+        )
+        return problems.map(lambda part: part.to(indices.device))
 
     def _drawn(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         count, answers = self.choices, self.stored.answers[self.rows[indices]].to(self.box.dtype)
@@ -145,7 +145,7 @@ def _in_box(answers: Tensor, words: Tensor, correct: Tensor, box: Box) -> Tensor
     count, dimensions = words.shape[1], answers.shape[1]
     low = answers.new_tensor(box.low)
     step = box.step / count if box.floats else 1
-    counts = [max(1, int(span / step) + (not box.floats)) for span in box.spans]
+    counts = [max(1, int(span / step)) if box.floats else int(span) + 1 for span in box.spans]
     longest = counts.index(max(counts))  # The points differ along this axis.
     sides = torch.tensor(counts)
     steps = random_words(_KEY, words.flatten(), dimensions).view(*words.shape, dimensions) % sides
@@ -155,11 +155,11 @@ def _in_box(answers: Tensor, words: Tensor, correct: Tensor, box: Box) -> Tensor
     return answers[:, None] + ((start + steps) % sides - start).to(answers.dtype) * step
 
 
-def box_of(stored: StoredProblems, float_size: int = 100) -> Box:
-    """The least box that holds a file's points. Floats get `float_size` locations to a side."""
+def box_of(stored: StoredProblems) -> Box:
+    """The least box that holds a file's points."""
     low, high = stored.ends
     if stored.context.is_floating_point():
-        return Box(low, high, float_size, floats=True)
+        return Box(low, high, _FLOAT_SIDE, floats=True)
     return Box(low, high, int(max(end - start for start, end in zip(low, high, strict=True))) + 1)
 
 
@@ -174,11 +174,11 @@ def fingerprints(points: Tensor, box: Box, operation: Tensor | None = None) -> T
     return torch.cat(hashes) if operation is None else torch.cat(hashes) ^ operation
 
 
-def sample_of(stored: StoredProblems, rows: Tensor | None = None, most: int = 4096) -> Problems:
+def sample_of(stored: StoredProblems, rows: Tensor | None = None) -> Problems:
     """A fixed random sample of these rows, or of all. Each has its answer as its only choice."""
     rows = torch.arange(len(stored)) if rows is None else rows
-    if len(rows) > most:
-        rows = rows[random_words(_KEY, torch.arange(most), 1)[:, 0] % len(rows)]
+    if len(rows) > _SAMPLED:
+        rows = rows[random_words(_KEY, torch.arange(_SAMPLED), 1)[:, 0] % len(rows)]
     dtype = torch.float64 if stored.context.is_floating_point() else torch.int64
     context, answers = stored.context[rows].to(dtype), stored.answers[rows, None].to(dtype)
     operation = None if stored.operation is None else stored.operation[rows]

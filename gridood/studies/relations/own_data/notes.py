@@ -37,9 +37,10 @@ def describe_files(spec: RelationsSpec, task: Task) -> dict[str, Any]:
         notes += _on_overlaps(trained, moved, _region_of(trained))
     notes += spec.parts.task.notes()
     facts = {}
-    for split, rows in task.files.items() if isinstance(task, TestedOnFiles) else ():
-        facts[split.name] = found = _facts(spec, trained, rows)
-        notes += [f"{split.name}: {note}" for note in _on_test_file(spec, rows, found)]
+    if isinstance(task, TestedOnFiles):
+        for split, rows in task.files.items():
+            facts[split.name] = found = _facts(spec, trained, rows)
+            notes += [f"{split.name}: {note}" for note in _on_test_file(spec, rows, found)]
     return {key: value for key, value in (("notes", notes), ("test_files", facts)) if value}
 
 
@@ -74,9 +75,8 @@ def _on_training_file(spec: RelationsSpec, task: FileTask) -> Iterator[str]:
 def _on_region(spec: RelationsSpec, task: FileTask, sample: Problems) -> Iterator[str]:
     name, box, kind = spec.data, task.fitted, task.kind
     assert box is not None
-    if spec.parts.task.region_origin or set(box.high) != {
-        spec.declared_defaults()["region_size"] - 1
-    }:
+    usual_end = spec.declared_defaults()["region_size"] - 1
+    if spec.parts.task.region_origin or set(box.high) != {usual_end}:
         yield f"the training region is {box}, where the points of {name} lie"
     if (least := min(filter(None, task.box.spans))) * _UNLIKE < max(task.box.spans):
         yield (
@@ -205,7 +205,7 @@ def _differ(first: FileRows, second: FileRows) -> bool:
 
 def _features(problems: Problems) -> Tensor:
     """(features, N): the points, the steps between them, those steps' lengths, the operation."""
-    points = torch.cat((problems.context, problems.answers[:, None]), dim=1).double()
+    points = problems.terms.double()
     steps = points.diff(dim=1)
     columns = [points.flatten(1), steps.flatten(1), steps.norm(dim=-1)]
     if problems.operation is not None:

@@ -1,7 +1,5 @@
 """The paper's read-out, which scores each choice."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +16,6 @@ _NEGLIGIBLE_PROBABILITY = 2**-24
 
 
 @register("readout", "choice")
-@dataclass(frozen=True)
 class Choice(ReadoutPart):
     """Score each choice, and take the best."""
 

@@ -1,7 +1,6 @@
 """A read-out that regresses the answer's coordinates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,6 @@ from gridood.tasks.task import Task
 
 
 @register("readout", "coordinates")
-@dataclass(frozen=True)
 class Coordinates(ReadoutPart):
     """Predict the answer's coordinates directly from the reasoner's state."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -25,7 +24,6 @@ _COARSEST_TURN, _FINEST_TURN = 1.0, 2.2
 
 
 @register("readout", "exact")
-@dataclass(frozen=True)
 class Exact(ReadoutOnPhases):
     """Decode the answer's exact coordinates, from coarse bands to fine ones."""
 

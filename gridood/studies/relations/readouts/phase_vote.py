@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -156,7 +155,6 @@ class PhaseVoteReadout(AnswerReadout):
 
 
 @register("readout", "phase-vote")
-@dataclass(frozen=True)
 class PhaseVote(ReadoutOnPhases):
     """Predict the answer's phase in each of many bands, and take the choice that agrees best."""
 

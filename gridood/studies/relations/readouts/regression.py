@@ -1,7 +1,6 @@
 """A read-out that predicts the rates of the answer's cells."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +21,6 @@ from gridood.tasks.task import Task
 
 
 @register("readout", "regression")
-@dataclass(frozen=True)
 class Regression(GateFitting, ReadoutOnRates):
     """Predict the rates of the answer's cells. The score is the mean squared error in the band
     that DPP attention picks."""

@@ -1,6 +1,5 @@
 """One trained reasoner, asked at many scales."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import torch
@@ -16,7 +15,6 @@ from gridood.tasks.problems import Problems
 
 
 @register("readout", "vote")
-@dataclass(frozen=True)
 class Vote(ReadoutOnRates):
     """Ask the trained reasoner in coarser and finer bands too, and add up its log-probabilities."""
 

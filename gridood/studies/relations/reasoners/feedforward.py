@@ -1,7 +1,6 @@
 """Reasoners that see all the tokens side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -24,7 +23,6 @@ _SOLVED = {
 
 
 @register("reasoner", "mlp")
-@dataclass(frozen=True)
 class MLP(HiddenSize, ReasonerPart):
     """Three ReLU layers over all the tokens side by side."""
 
@@ -33,7 +31,6 @@ class MLP(HiddenSize, ReasonerPart):
 
 
 @register("reasoner", "linear")
-@dataclass(frozen=True)
 class Linear(ReasonerPart):
     """No network: the read-out is fitted to the tokens by least squares."""
 

@@ -28,7 +28,6 @@ class InputWeights(HiddenSize):
 
 
 @register("reasoner", "lstm")
-@dataclass(frozen=True)
 class LSTM(InputWeights, ReasonerPart):
     """An LSTM of one layer."""
 

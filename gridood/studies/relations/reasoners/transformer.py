@@ -1,7 +1,6 @@
 """The paper's transformer, which reads each (context, choice) as a sequence of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import torch
@@ -18,7 +17,6 @@ from gridood.studies.relations.reasoners.base import HiddenSize, ReasonerPart
 
 
 @register("reasoner", "transformer")
-@dataclass(frozen=True)
 class Transformer(HiddenSize, ReasonerPart):
     """A transformer encoder with a class token."""
 
