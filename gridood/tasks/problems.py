@@ -144,6 +144,11 @@ def term_names(context_length: int) -> list[str]:
     return [*letters, *(a + b for a in letters for b in letters)][: context_length + 1]
 
 
+def axis_names(dimensions: int) -> list[str]:
+    """x, y and z, or numbers from 1 where there are more axes."""
+    return list("xyz"[:dimensions] if dimensions <= 3 else map(str, range(1, dimensions + 1)))
+
+
 def blocks_of(values: Tensor) -> Iterator[Tensor]:
     """Views of a few rows, which are small enough to copy."""
     return iter(values.split(_ROWS_AT_ONCE))

@@ -12,6 +12,7 @@ from gridood.studies.binding.network import QUESTIONS
 from gridood.studies.binding.rules.base import RulePart
 from gridood.studies.binding.task import BindingTask, World
 
+# What a stored config of format 1 means by a key that it lacks. Never change these values.
 FORMAT_1: dict[str, Any] = {
     "task": "binding",
     "budget": "quick",

@@ -8,6 +8,7 @@ from typing import Any
 
 from gridood.runs.spec import Preset
 
+# What a stored config of format 1 means by a key that it lacks. Never change these values.
 FORMAT_1: dict[str, Any] = {
     "task": "analogy",
     "budget": "quick",

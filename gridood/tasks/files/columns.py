@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from gridood.errors import DataError
 from gridood.tasks.files.table import listed
-from gridood.tasks.problems import term_names
+from gridood.tasks.problems import axis_names, term_names
 
 OPERATION = "operation"
 CHOICE, FOIL = "choice", "foil"
@@ -42,9 +42,7 @@ def header_for(
 ) -> list[str]:
     """The columns, as gridood writes them."""
     points = [*term_names(context_length), *(f"{CHOICE}{n + 1}" for n in range(choices))]
-    numbered = [str(axis + 1) for axis in range(dimensions)]
-    axes = _LETTERED_AXES[:dimensions] if dimensions <= len(_LETTERED_AXES) else numbered
-    titles = [f"{point}_{axis}" for point in points for axis in axes]
+    titles = [f"{point}_{axis}" for point in points for axis in axis_names(dimensions)]
     return [*titles, OPERATION] if has_operations else titles
 
 
@@ -98,8 +96,9 @@ class Header:
         choices, foils = (_numbered(kind, points) for kind in (CHOICE, FOIL))
         if choices and foils:
             raise DataError(f"{where}: expected columns of choices or of foils, got both")
-        for title in () if choices or foils else titles:
-            if _LIKE_A_CHOICE.fullmatch(_plain(title)) and not self._coordinate(title):
+        for title in titles:
+            is_unknown = not (choices or foils or self._coordinate(title))
+            if is_unknown and _LIKE_A_CHOICE.fullmatch(_plain(title)):
                 raise DataError(
                     f"{where}: column {title} looks like a choice; call such columns choice1_x or "
                     "foil1_x and so on, or give them other names to leave them out"

@@ -133,7 +133,9 @@ def _is_blank(column: pd.Series) -> pd.Series:
 
 def _refuse_a_summary(table: Table, extra: pd.DataFrame, has_operations: bool) -> None:
     """A last row of totals has a number in every column, just as a problem has."""
-    for name, column in extra.tail(100).items() if len(extra) > 1 else ():
+    if len(extra) < 2:
+        return
+    for name, column in extra.tail(100).items():
         labels = column.astype(str).str.strip()
         is_summary = labels.str.fullmatch(_SUMMARY, case=False, na=False)
         if is_summary.iloc[-1] and is_summary.sum() == 1:

@@ -32,20 +32,23 @@ _NOISE: dict[str, Any] = {"confounders": 1, "test_confounders": 10, "ranges": "5
 _SOURCE = "Our own claim"
 
 
-def _line(label: str, task: str = "analogy", **settings: Any) -> Line:
-    return Line(label, (RelationsSpec(task=task, **settings),))
-
-
 def _at_least(target: float, line: str, splits: tuple[str, ...], what: str) -> Claim:
     return Claim(what, Lowest(line, splits), target, style=".2%", source=_SOURCE)
 
 
 def extension_plans(budget: str) -> dict[str, FigurePlan]:
     """By the name that `gridood reproduce` takes."""
+
+    def plain(label: str, task: str = "analogy", **settings: Any) -> Line:
+        settings = _OVERRIDES[budget] | settings
+        return Line(label, (RelationsSpec(task=task, budget=budget, **settings),))
+
+    def line(label: str, task: str = "analogy", **settings: Any) -> Line:
+        """With the sizes of the LSTM's recipe, whatever its reasoner."""
+        recipe = SCOPES[budget].recipes.get("lstm", {})
+        return plain(label, task, **{**recipe, **_OVERRIDES[budget], **settings})
+
     main, other = SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
-    plain = partial(_line, budget=budget, **_OVERRIDES[budget])
-    # With the sizes of the LSTM's recipe, whatever the reasoner.
-    line = partial(plain, **{**SCOPES[budget].recipes.get("lstm", {}), **_OVERRIDES[budget]})
     far, near = {**_FAR, "foils": "all"}, {"foils": "uniform,near"}
     # The light recipe leaves some seeds under 98% on validation in three dimensions.
     wider: dict[str, Any] = {"hidden_size": 160, "batch_size": 128} if budget == "quick" else {}
@@ -255,7 +258,9 @@ _PANELS = {
 
 
 def raven_plans(budget: str) -> dict[str, FigurePlan]:
-    line = partial(_line, task="raven", budget=budget)
+    def line(label: str, **settings: Any) -> Line:
+        return Line(label, (RelationsSpec(task="raven", budget=budget, **settings),))
+
     # It takes longer to tell a rule that moves values about from no rule at all.
     longer = 2 * RelationsSpec(task="raven", budget=budget).steps
     # The controls' losses, gain and band were chosen on validation at range 50, as ours were.

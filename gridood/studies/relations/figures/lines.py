@@ -15,8 +15,6 @@ GRID, ONE_HOT, SMOOTHED = "grid code", "one-hot", "smoothed"
 ONE_HOT_ENCODED, SMOOTHED_ENCODED = "one-hot + encoder", "smoothed + encoder"
 # Variants, which follow a line's name after a comma.
 ARGMAX, DETACHED, TRAINED = "argmax", "V detached", "V trained"
-
-
 _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 
 

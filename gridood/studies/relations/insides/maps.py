@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
-def axis_names(dimensions: int) -> tuple[str, ...]:
-    """As in a CSV's columns."""
-    return tuple("xyz"[:dimensions] if dimensions <= 3 else map(str, range(1, dimensions + 1)))
+from gridood.tasks.problems import axis_names
 
 
 def spans(low: Tensor, high: Tensor, dimensions: int) -> list[str]:

@@ -21,10 +21,9 @@ from gridood.runs.api import with_test_settings
 from gridood.runs.loading import ModelOrFolder, OpenedRun, open_run
 from gridood.runs.registry import Plugins
 from gridood.studies.relations.evaluation import split_counts
-from gridood.studies.relations.insides.maps import axis_names
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.studies.relations.study import Relations
-from gridood.tasks.problems import VALIDATION, Problems, Split, term_names
+from gridood.tasks.problems import VALIDATION, Problems, Split, axis_names, term_names
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gridood.studies.relations.own_data.file_foils import FileRows, fingerprints, sample_of
-from gridood.studies.relations.own_data.stand_ins import FileTask, TestedOnFiles, WithoutItsFile
+from gridood.studies.relations.own_data.loading import FileTask, TestedOnFiles, WithoutItsFile
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, Problems, Split, blocks_of
 from gridood.tasks.regions import Box
