@@ -69,6 +69,8 @@ FORMS = {
     "semicolons.csv": as_csv(np.ndarray.tolist, sep=";", index=False),
     "title.csv": "Embeddings, run 3\r\n\r\n" + as_csv(np.ndarray.tolist, lineterminator="\r\n"),
     "no header.csv": as_csv(np.ndarray.tolist, header=False, index=False),
+    "numbered.csv": pd.Series(X.tolist(), [f"passage {n}" for n in range(12)]).to_csv(),
+    "indexed.csv": pd.Series(X.tolist()).to_csv(header=False),
     "series.csv": pd.Series(X.tolist()).to_csv(index=False),
     "numpy.csv": as_csv(str),
     "numpy.tsv": as_csv(str, sep="\t"),

@@ -311,8 +311,8 @@ def _sample(path: Path) -> str:
 
 def _masked(text: str) -> str:
     """Without the signs in quotes, vectors and sentences, which would outvote the separator."""
-    text = _QUOTED.sub(lambda cell: "0" if _is_value(cell[0][1:-1]) else "text", text)
-    return _PUNCTUATION.sub(" ", BRACKETED.sub("0", text))
+    text = _QUOTED.sub(lambda cell: "0.5" if _is_value(cell[0][1:-1]) else "text", text)
+    return _PUNCTUATION.sub(" ", BRACKETED.sub("0.5", text))
 
 
 def _separator(path: Path, sample: str, header: bool | None) -> str:
