@@ -9,7 +9,8 @@ import torch
 
 from gridood import dpp
 from gridood.cli import main
-from gridood.cli.embeddings import read_embeddings, read_scores
+from gridood.cli.embeddings.shards import read_embeddings
+from gridood.cli.embeddings.values import Owner, read_scores
 from gridood.tasks.files.table import find_table
 
 VALUES = np.random.default_rng(0).normal(size=(30, 4)).round(4)
@@ -26,6 +27,11 @@ def with_column(name, values, **options):
 def saved(text, name="items.csv"):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return name
+
+
+def values_in(name):
+    (shard,) = read_embeddings([Path(name)]).shards
+    return shard.values
 
 
 @pytest.fixture
@@ -65,7 +71,32 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_alike(form):
-    np.testing.assert_allclose(read_embeddings(Path(saved(FORMS[form]))).values, VALUES, 1e-6)
+    np.testing.assert_allclose(values_in(saved(FORMS[form])), VALUES, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My data of today\nThis is item 7 of the set;0,5;1,25\n", [[0.5, 1.25]]),
+        ("a cat, a mat, 3 dogs\t-0.5\t2\n", [[-0.5, 2]]),
+        ("a mat, mat, dogs; the 3 mat,;2,3188;0,0806\n", [[2.3188, 0.0806]]),
+        ("Title,\n0.5,0.25\n1.5,2\n", [[0.5, 0.25], [1.5, 2]]),
+        ("Title\n5 8\n3 8\n", [[5, 8], [3, 8]]),
+        ("My data of no kind\n5 8\n3 8\n", [[5, 8], [3, 8]]),
+        ("0,5 0,75\n1,5 2\n", [[0.5, 0.75], [1.5, 2]]),
+        ("x,y\n5,8\n3,8\n", [[5, 8], [3, 8]]),
+        ("f 0\n0.5\n1.5\n", [[0.5], [1.5]]),
+        ("id,text,x,y\np,first one,,\nq,second,0.5,1.5\n", [[np.nan, np.nan], [0.5, 1.5]]),
+    ],
+)
+def test_small_tables_leave_little_to_judge_by(text, expected):
+    np.testing.assert_allclose(values_in(saved(text)), expected, 1e-6)
+
+
+def test_the_separator_settles_what_a_comma_means(picked):
+    file, flags = saved("0,5\n1,25\n7,5\n"), ("-k", 1, "--similarity", "rbf", "--separator")
+    assert "3 rows of 1 features" in picked(file, *flags, ";")[1]
+    assert "3 rows of 2 features" in picked(file, *flags, ",", "--columns", "1:2")[1]
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "i2"])
@@ -76,7 +107,7 @@ def test_an_array(picked, dtype):
 
 def test_an_array_is_mapped():
     np.save("items.npy", VALUES)
-    assert isinstance(read_embeddings(Path("items.npy")).values, np.memmap)
+    assert values_in("items.npy").filename.name == "items.npy"
 
 
 def test_every_setting_arrives(picked):
@@ -114,7 +145,7 @@ def test_columns_in_doubt_can_be_named(picked):
 
 
 def test_skipped_rows_and_a_short_list_are_reported(picked):
-    picks, err = picked(saved("id,x,y\n1,1.5,0\n2,nan,1\n\n3,0,2.5\n4,7\n"), "-k", 3)
+    picks, err = picked(saved("id,x,y\n1,1.5,0\n2,nan,1\n\n3,0,2.5\n4,7,\n"), "-k", 3)
     assert picks == [0, 2]
     for part in ("column(s) id", "2 row(s)", "index 1, in row 3", "short, 2 of 3", "row 4"):
         assert part in err
@@ -129,9 +160,9 @@ def test_a_first_row_without_numbers_keeps_its_index(picked):
 def test_a_row_of_missing_values_keeps_its_index(header, gaps):
     frame = FRAME.copy()
     frame.loc[gaps] = np.nan
-    items = read_embeddings(Path(saved(frame.to_csv(index=False, header=header))))
-    np.testing.assert_allclose(items.values, frame, 1e-6)
-    scores = read_scores(Path(saved(frame["a"].to_csv(index=False, header=header))), 30)
+    found = values_in(saved(frame.to_csv(index=False, header=header)))
+    np.testing.assert_allclose(found, frame, 1e-6)
+    scores = read_scores(Path(saved(frame["a"].to_csv(index=False, header=header))), Owner("", 30))
     np.testing.assert_array_equal(scores, frame["a"])
 
 
@@ -142,14 +173,14 @@ def test_no_header_counts_a_first_row_that_could_be_a_title(picked):
 def test_scores_with_unquoted_decimal_commas_are_not_cut_in_two(refusal):
     scores = saved("score\n0,5\n1,25\n", "scores.csv")
     message = refusal("select", saved("a,b\n0.5,1\n1,0.5\n"), "-k", 1, "--scores", scores)
-    assert "expected one column of scores" in message
+    assert "0,5 could be two whole numbers, or one with a decimal comma" in message
 
 
 def test_a_table_is_float32_unless_that_blurs_a_column():
     single = np.random.default_rng(0).standard_normal((9, 3), np.float32)
     for values in (single, VALUES + 1e9):
         text = pd.DataFrame(values).to_csv(index=False)
-        found = read_embeddings(Path(saved(text))).values
+        found = values_in(saved(text))
         assert found.dtype == values.dtype
         np.testing.assert_allclose(found, values, 1e-15)
 
@@ -184,6 +215,13 @@ def test_an_output_file_is_replaced_only_on_request(picked, refusal):
         (with_column("score", SCORES), "", "column score is not named like a feature"),
         ("0,1,2\n5,3,3\n5,1,3\n", "", "row 1: 0, 1, 2 could be a header"),
         ("a;b\n1,234;5\n7;2,500\n", "", "decimals or thousands"),
+        ("0,5\n1,25\n", "", "0,5 could be two whole numbers, or one with a decimal comma"),
+        ("Title\n0;0.5;1.5\n", "", "column 1 may count the rows. Leave it out with --ignore"),
+        (NAMED + "1,2,3\n", "", "row 32: expected 4 numbers, got 3"),
+        ('t,a,b\n"so,,\nb,0.5,1\nc",1,0.5\n', "", "row 2: a quote mark opens a cell that swallows"),
+        ('u,v\n"[1, 2]","[1, 2]"\n', "--score-column v", "column v: expected a number a row"),
+        (NAMED, "--separator x", "--separator: expected"),
+        (NAMED, "-k 0%", "-k: expected a share above 0%"),
         (NAMED, "--ignore e", "no column 'e'"),
         (NAMED, "-k 0", "-k: expected at least 1"),
         (NAMED, "--window 0", "--window: expected at least 1"),
