@@ -1,52 +1,61 @@
-"""Choose which images to label, and train a classifier on those alone.
+"""Choose which texts to label, and train a classifier on those alone.
 
-`dpp.select` chooses without seeing any label, and is compared with a random choice. The example
-needs scikit-learn, which ships the UCI handwritten digits (Alpaydin and Kaynak).
+    python examples/coreset.py catalogue/documents.jsonl --budgets 100 500
+
+Each line has a `text` and a `label`, and no method sees the labels. `debian_catalogue.py` writes
+such a file. The example needs scikit-learn, and sentence-transformers unless each line has an
+`embedding`.
 """
 
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
 import torch
-from sklearn.datasets import load_digits
-from torch import Tensor, nn
+from comparing import k_means, mmr, random_picks, read_texts, report
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
 
-from gridood import dpp
+import gridood
 
-SPLITS, BUDGETS = 10, (20, 50, 100)
+SPLITS, LARGEST_POOL = 5, 5000
+METHODS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "random": random_picks,
+    "MMR": lambda pool, k: mmr(pool, k, query=pool.mean(0)),
+    "select": gridood.dpp.select,
+    "k-means": k_means,
+    "coreset": gridood.coreset,
+}
 
 
-def rbf(left: Tensor, right: Tensor, length_scale: float) -> Tensor:
-    return (-0.5 * (torch.cdist(left, right) / length_scale) ** 2).exp()
+def accuracy(embeddings: Tensor, labels: Tensor, labelled: Tensor, test: Tensor) -> float:
+    # Unit vectors have small entries, which the default penalty would all but silence.
+    classifier = LogisticRegression(C=100, max_iter=1000)
+    classifier.fit(embeddings[labelled].numpy(), labels[labelled].numpy())
+    return classifier.score(embeddings[test].numpy(), labels[test].numpy())
 
 
-def main() -> dict[tuple[str, int], float]:
-    pixels, labels = map(torch.as_tensor, load_digits(return_X_y=True))
-    accuracies: dict[tuple[str, int], list[Tensor]] = {}
-    for seed in range(SPLITS):
-        torch.manual_seed(seed)
-        test, pool = torch.randperm(len(labels)).tensor_split([600])
-        # The usual rule of thumb, which needs no labels: the median distance in the pool.
-        length = torch.pdist(pixels[pool[:300]]).median().item()
-        orders = {
-            "random": torch.randperm(len(pool)),
-            "select": dpp.select(pixels[pool], max(BUDGETS), similarity="rbf", length_scale=length),
-        }
-        for budget in BUDGETS:
-            for name, order in orders.items():
-                chosen = pool[order[:budget]]  # Greedy picks come in order, so any start will do.
-                # Kernel ridge regression on the one-hot labels.
-                kernel = rbf(pixels[chosen], pixels[chosen], length) + 1e-3 * torch.eye(budget)
-                targets = nn.functional.one_hot(labels[chosen], 10).double()
-                weights = torch.linalg.solve(kernel, targets)
-                guesses = (rbf(pixels[test], pixels[chosen], length) @ weights).argmax(-1)
-                right = (guesses == labels[test]).double().mean()
-                accuracies.setdefault((name, budget), []).append(right)
+def main(file: Path, budgets: Sequence[int]) -> pd.DataFrame:
+    table, embeddings = read_texts(file)
+    labels = torch.tensor(table["label"].factorize()[0])
+    pool_size = min(LARGEST_POOL, len(table) // 2)
+    if max(budgets) > pool_size:
+        raise SystemExit(f"The pool has {pool_size} texts, so a budget cannot be {max(budgets)}.")
 
-    figures = {}
-    for (name, budget), runs in accuracies.items():
-        spread, mean = torch.std_mean(torch.stack(runs))
-        figures[name, budget] = mean.item()
-        print(f"{budget:3} labels, {name}: test accuracy {mean:.1%} ± {spread / SPLITS**0.5:.1%}")
-    return figures
+    trials = {name: {f"{k} labels": torch.zeros(SPLITS) for k in budgets} for name in METHODS}
+    for split in range(SPLITS):
+        torch.manual_seed(split)
+        pool, test = torch.randperm(len(table)).tensor_split([pool_size])
+        for name, choose in METHODS.items():
+            for k in budgets:
+                labelled = pool[choose(embeddings[pool], k)]
+                trials[name][f"{k} labels"][split] = accuracy(embeddings, labels, labelled, test)
+    return report(trials)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--budgets", type=int, nargs="+", default=[100, 500], metavar="LABELS")
+    main(**vars(parser.parse_args()))

@@ -1,57 +1,67 @@
-"""Keep 64 of an image's 576 tokens, chosen so that they can stand in for the rest.
+"""Drop three quarters of a vision transformer's tokens, and keep its embedding close to the whole.
 
-A token here is a patch of 16 × 16 pixels, and its relevance is its contrast. In a vision-language
-model, the tokens would be the encoder's outputs, and their relevance the prompt's attention to
-them.
+    python examples/token_pruning.py photographs/*.jpg
 
-The example needs scikit-learn, which ships the photographs. They are by danielbuechele and
-vultilion (CC BY 2.0).
+DINOv2-small (Oquab and others, 2023) runs three layers on all 256 patches of an image, and the
+other nine on 64 of them. The example needs transformers and scikit-learn.
 """
 
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
 import torch
-from sklearn.datasets import load_sample_images
+from comparing import k_means, mmr, random_picks, report
+from PIL import Image, ImageOps
+from torch import Tensor, nn
 
-from gridood import dpp
+import gridood
+from gridood.dpp import select
 
-CROPS, SIDE, PATCH, KEPT = 8, 384, 16, 64
+MODEL, SIDE, EARLY_LAYERS, KEPT = "facebook/dinov2-small", 224, 3, 64
+MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # ImageNet's
 
 
-def main() -> dict[str, dict[str, float]]:
+def pixels_of(path: Path) -> Tensor:
+    with Image.open(path) as image:
+        square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (SIDE, SIDE))
+    return ((torch.tensor(np.array(square)) / 255 - MEAN) / DEVIATION).permute(2, 0, 1)
+
+
+def compare(tokens: Tensor, finish: Callable[[Tensor], Tensor]) -> pd.DataFrame:
+    """`tokens` is (images, 1 + patches, D), with the class token first. `finish` runs the rest."""
     torch.manual_seed(0)
-    crops = []
-    for photograph in load_sample_images().images:
-        for _ in range(CROPS):
-            top, left = (int(torch.randint(size - SIDE, ())) for size in photograph.shape[:2])
-            crops.append(torch.tensor(photograph[top : top + SIDE, left : left + SIDE]) / 255)
-    patches = torch.stack(crops).unfold(1, PATCH, PATCH).unfold(2, PATCH, PATCH)
-    relevance = patches.flatten(-2).std(-1).mean(-1).flatten(1)  # (images, 576)
-    tokens = patches.flatten(3).flatten(1, 2)  # (images, 576, 768)
-
-    rbf = {"similarity": "rbf", "length_scale": torch.pdist(tokens[0]).median().item()}
+    summary, patches = tokens[:, 0], tokens[:, 1:]
     choices = {
-        "top-k": relevance.topk(KEPT).indices,
-        "random": torch.rand(relevance.shape).argsort()[:, :KEPT],
-        "select": dpp.select(tokens, KEPT, scores=relevance, **rbf),
-        "select, no scores": dpp.select(tokens, KEPT, **rbf),
+        "random": random_picks(patches, KEPT),
+        "MMR, class token as query": mmr(patches, KEPT, summary),
+        "k-means": k_means(patches, KEPT),
+        "coreset": torch.stack([gridood.coreset(rows, KEPT) for rows in patches]),
+        "select, class token as query": select(patches, KEPT, query=summary),
+        "select": select(patches, KEPT),
     }
-    figures = {}
+    whole, trials = finish(tokens)[:, 0], {}
     for name, picks in choices.items():
-        kept = tokens.take_along_dim(picks.sort().values[..., None], 1)  # In the image's order.
-        # The RMS error of a token's pixels, when the nearest kept token stands in for it.
-        errors = torch.cdist(tokens, kept).amin(-1) / tokens.shape[-1] ** 0.5
-        by_image = {
-            "error": errors.square().mean(-1).sqrt(),
-            "worst token": errors.amax(-1),
-            "relevance kept": relevance.gather(1, picks).sum(-1) / relevance.sum(-1),
-        }
-        figures[name] = {label: values.mean().item() for label, values in by_image.items()}
-        parts = (
-            f"{label} {values.mean():.3f} ± {values.std() / len(values) ** 0.5:.3f}"
-            for label, values in by_image.items()
-        )
-        print(f"{name:18}", ", ".join(parts))
-    return figures
+        kept = torch.cat([tokens[:, :1], patches.take_along_dim(picks[..., None], 1)], 1)
+        trials[name] = {"cosine": torch.cosine_similarity(finish(kept)[:, 0], whole)}
+    return report(trials)
+
+
+@torch.no_grad()
+def main(images: Sequence[Path]) -> pd.DataFrame:
+    from transformers import AutoModel
+
+    pixels = [pixels_of(path) for path in images]
+    model = AutoModel.from_pretrained(MODEL)
+    layers = model.encoder.layer
+    start = nn.Sequential(model.embeddings, *layers[:EARLY_LAYERS])
+    finish = nn.Sequential(*layers[EARLY_LAYERS:], model.layernorm)
+    return compare(start(torch.stack(pixels)), finish)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("images", type=Path, nargs="+")
+    main(**vars(parser.parse_args()))

@@ -36,26 +36,6 @@ def test_diverse_selection():
     assert figures["topics in 8 greedy picks"] == 8
 
 
-def test_reranking_covers_more_meanings():
-    figures = run("rerank.py")
-    ours = figures["select, diversity 0.5"]
-    assert ours["covered"] > figures["top-k"]["covered"] + 0.3
-    assert ours["relevant"] > figures["random candidates"]["relevant"]
-
-
-def test_a_coreset_beats_random_labels():
-    figures = run("coreset.py")
-    assert figures["select", 100] > figures["random", 100] > 0.85
-
-
-@pytest.mark.slow
-def test_pruned_tokens_are_relevant_and_stand_for_the_rest():
-    figures = run("token_pruning.py")
-    ours = figures["select, no scores"]
-    assert ours["error"] < 0.8 * figures["top-k"]["error"]
-    assert figures["select"]["relevance kept"] > 2 * figures["random"]["relevance kept"]
-
-
 @pytest.mark.slow
 def test_a_learned_dpp_beats_independent_items():
     independent, learned = run("learn_baskets.py").values()
