@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-
-def axis_names(dimensions: int) -> tuple[str, ...]:
-    """As in a CSV's columns."""
-    return tuple("xyz"[:dimensions] if dimensions <= 3 else map(str, range(1, dimensions + 1)))
+from gridood.tasks.problems import axis_names
 
 
 def spans(low: Tensor, high: Tensor, dimensions: int) -> list[str]:
@@ -50,7 +47,10 @@ class Bins:
             low = 0 - high
         axes = drawn.shape[1]
         wanted = (len(drawn) / per_bin) ** (1 / axes)
-        sides = torch.full_like(low, max(fewest, min(int(wanted), most * (3 - axes))) | centred)
+        count = max(fewest, min(int(wanted), most * (3 - axes)))
+        if centred and count % 2 == 0:  # The centre needs a bin of its own.
+            count += 1
+        sides = torch.full_like(low, count)
         start, length = low, high - low
         if bool((drawn == drawn.round()).all()):  # A bin must not fall between whole points.
             start, length = low - 0.5, length + 1
