@@ -17,6 +17,8 @@ from gridood.coresets.search import EXACT_ITEMS, Search
 from gridood.coresets.team import Team
 from gridood.ops.checks import whole_number
 
+_NO_DIRECTION = 2 * UNSERVED  # which is no closeness
+
 
 def coreset(
     features: Any,
@@ -142,18 +144,17 @@ def _scan(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a direction, and the closeness of every row to the given items."""
 
-    def read(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def read(block: np.ndarray) -> Tensor:
         points = rows.points(block)
         best = torch.full_like(points[:, 0], UNSERVED)
         for part in blocks(np.arange(len(earlier))):
             close = closeness(points, earlier.points(part))
             best = best.maximum(close.nan_to_num_(UNSERVED).amax(1))
-        return points[:, 0].isfinite().cpu().numpy(), best.int().cpu().numpy()
+        return best.masked_fill_(points[:, 0].isnan(), _NO_DIRECTION)
 
-    usable, best = map(np.concatenate, zip(*team.map("read", read, blocks(index)), strict=True))
     served = np.empty(len(rows), np.int32)
-    served[index] = best
-    return index[usable], served
+    served[index] = team.map_rows("read", read, blocks(index))
+    return index[served[index] != _NO_DIRECTION], served
 
 
 def _in_turns(search: Search, members: list[np.ndarray], k: int) -> np.ndarray:

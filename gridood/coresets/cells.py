@@ -45,18 +45,18 @@ def _split(source: Source, index: np.ndarray, team: Team) -> list[np.ndarray]:
     points = source.points(sample(index, count * _SAMPLES_FOR_A_PART))
     centres = _k_means(points, count)
 
-    def nearest(block: np.ndarray) -> np.ndarray:
-        return closeness(source.points(block), centres).argmax(1).short().cpu().numpy()
+    def nearest(block: np.ndarray) -> Tensor:
+        return closeness(source.points(block), centres).argmax(1)
 
-    parts = by_label(index, np.concatenate(team.map("assign", nearest, blocks(index))))
+    parts = by_label(index, team.map_rows("assign", nearest, blocks(index)))
     if len(parts) > 1:
         return parts
 
     # Copies crowded the other rows out of the sample.
-    def distances(block: np.ndarray) -> np.ndarray:
-        return (source.points(block) - points[0]).int().square().sum(1).cpu().numpy()
+    def distances(block: np.ndarray) -> Tensor:
+        return (source.points(block) - points[0]).int().square().sum(1)
 
-    away = np.concatenate(team.map("assign", distances, blocks(index)))
+    away = team.map_rows("assign", distances, blocks(index))
     return by_label(index, away > min(np.median(away), away.max() - 1))
 
 

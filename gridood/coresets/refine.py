@@ -16,28 +16,8 @@ from gridood.coresets.team import Team
 
 NEAR_PICKS = 256  # that a cell's items are compared with, besides the picks among them
 _MOVES = 2
-
-
-class _Block:
-    """Some rows of one cell, and the picks that may serve them."""
-
-    def __init__(self, index: np.ndarray, near: Tensor, served: np.ndarray) -> None:
-        self.index, self.near = index, near
-        self._served = torch.from_numpy(served[index]).to(near.device)
-        self._roles: tuple[Tensor, Tensor, Tensor] | None = None
-
-    def members(self, points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's centre as a place in `near`, its distance, and whether it takes part."""
-        close = closeness(points, centres[self.near])
-        best, nearest = close.max(1)
-        own = points.square().sum(1)
-        if self._roles is None:  # The centres are still the picks.
-            # A pick and its copies stay with their centre, so no two centres end on the same point.
-            # What the given items serve stays out, or it would draw the centres towards them.
-            self._roles = nearest.int(), best == own, best > self._served
-        first, is_pick, takes_part = self._roles
-        nearest = torch.where(is_pick, first, nearest)
-        return nearest, own.int() - close.gather(1, nearest[:, None])[:, 0].int(), takes_part
+# A row's role is one of these, or the place of the centre that it must stay with.
+_FREE, _LEFT_OUT = -1, -2
 
 
 def refined(
@@ -51,31 +31,54 @@ def refined(
     """The rows that replace the picks, whose points are `centres`. The cells are this rank's."""
     numbers = np.full(len(served), -1, np.int32)
     numbers[picks] = np.arange(len(picks))
-    parts = []
+    parts = []  # Each is some rows of one cell, and the picks that may serve them.
     for cell in cells:
         near = _near(source, cell, centres, numbers[cell])
-        parts += [_Block(index, near, served) for index in blocks(cell, LARGEST_CELL)]
+        parts += [(index, near) for index in blocks(cell, LARGEST_CELL)]
+    roles = np.empty(len(served), np.int32)
+
+    def on_device(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(centres.device)
 
     for move in range(1, _MOVES + 1):
         sums = torch.zeros_like(centres, dtype=torch.float64)
-        for block in team.counted(f"refine {move}", parts):
-            points = source.points(block.index)
-            nearest, _, takes_part = block.members(points, centres)
-            points *= takes_part[:, None]
-            # A block is short enough for float32 to add it up exactly.
-            own = points.new_zeros(len(block.near), points.shape[1]).index_add_(0, nearest, points)
-            sums.index_add_(0, block.near, own.double())
+        for index, near in team.counted(f"refine {move}", parts):
+            points = source.points(index)
+            close = closeness(points, centres[near])
+            if move == 1:  # The centres are still the picks.
+                roles[index] = _roles(points, close, on_device(served[index])).cpu().numpy()
+            role = on_device(roles[index])
+            points *= (role != _LEFT_OUT)[:, None]
+            # A part is short enough for float32 to add it up exactly.
+            own = points.new_zeros(len(near), points.shape[1])
+            sums.index_add_(0, near, own.index_add_(0, _nearest(close, role), points).double())
         team.add_up(sums)
         centres = moved_to(sums, centres)
 
     # The distance fills the high bits and the row the low ones, so that ties go to the first row.
     least = np.full(len(picks), np.iinfo(np.int64).max)
-    for block in team.counted(f"refine {_MOVES + 1}", parts):
-        nearest, distances, takes_part = block.members(source.points(block.index), centres)
-        keys = distances.long().cpu().numpy() * len(served) + block.index
-        inside = takes_part.cpu().numpy()
-        np.minimum.at(least, block.near[nearest].cpu().numpy()[inside], keys[inside])
+    for index, near in team.counted(f"refine {_MOVES + 1}", parts):
+        points, inside = source.points(index), roles[index] != _LEFT_OUT
+        close = closeness(points, centres[near])
+        nearest = _nearest(close, on_device(roles[index]))
+        distances = points.square().sum(1).long() - close.gather(1, nearest[:, None])[:, 0].long()
+        keys = distances.cpu().numpy() * len(served) + index
+        np.minimum.at(least, near[nearest].cpu().numpy()[inside], keys[inside])
     return np.min(team.gather(least), 0) % len(served)
+
+
+def _roles(points: Tensor, close: Tensor, served: Tensor) -> Tensor:
+    """A pick and its copies stay with their centre, so that no two centres end on the same point.
+
+    What the given items serve is left out, or it would draw the centres towards them.
+    """
+    best, nearest = close.max(1)
+    roles = nearest.masked_fill_(best != points.square().sum(1), _FREE)
+    return roles.masked_fill_(best <= served, _LEFT_OUT)
+
+
+def _nearest(close: Tensor, roles: Tensor) -> Tensor:
+    return torch.where(roles >= 0, roles, close.argmax(1))
 
 
 def _near(source: Source, cell: np.ndarray, centres: Tensor, numbers: np.ndarray) -> Tensor:

@@ -46,6 +46,18 @@ class Team:
         results = self.gather([work(step) for step in mine])
         return [results[n % self.size][n // self.size] for n in range(len(steps))]
 
+    def map_rows(
+        self, stage: str, work: Callable[[np.ndarray], Tensor], blocks: Sequence[np.ndarray]
+    ) -> np.ndarray:
+        """An int32 for each row of the blocks. Each rank takes one stretch of them."""
+        start, stop = (len(blocks) * rank // self.size for rank in (self.rank, self.rank + 1))
+        # Small results that were kept one by one would pin the heap between the large temporaries.
+        values, done = np.empty(sum(map(len, blocks[start:stop])), np.int32), 0
+        for block in self.counted(stage, blocks[start:stop]):
+            values[done : done + len(block)] = work(block).int().cpu().numpy()
+            done += len(block)
+        return np.concatenate(self.gather(values))
+
     def gather(self, value: _T) -> list[_T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
