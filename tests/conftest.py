@@ -77,6 +77,8 @@ def pytest_itemcollected(item):
     for fixture in BACKEND_FIXTURES:
         if mark := BACKEND_MARKS.get(parameters.get(fixture)):
             item.add_marker(mark)
+    if item.get_closest_marker("emulator"):  # The first of them builds it.
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(trylast=True)  # After -k and -m, so that only wanted tests are counted.

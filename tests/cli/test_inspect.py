@@ -99,6 +99,7 @@ def test_a_wrong_flag_is_named(flags, capsys):
     assert flags[0] in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_maps_show_the_models_own_rates_and_errors():
     model = trained(region_size=12, dimensions=3)
     found, gates = shown(model), gridood.gates(model)

@@ -27,11 +27,11 @@ def test_of_two_commands_with_one_out_the_later_is_refused(command, work, monkey
     module, _, name = work.rpartition(".")
     usual, written = getattr(__import__(module, fromlist=[name]), name), []
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.setattr(work, usual)
         assert main(command.format(2).split()) == 0
         written.append(Path("out.txt").read_text())
-        return usual(*arguments)
+        return usual(*arguments, **options)
 
     monkeypatch.setattr(work, overtaken)
     assert main(command.format(3).split()) == 1

@@ -85,6 +85,7 @@ def test_a_second_signal_skips_the_save_and_leaves_the_last_one(number, monkeypa
     assert "train 2/40  resumed" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes(stopped, unbroken, capsys):
     assert main([*TINY, "--out", str(stopped)]) == 0
     assert "train 4/40  resumed" in capsys.readouterr().err

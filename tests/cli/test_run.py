@@ -190,6 +190,7 @@ def test_a_result_that_is_nested_without_end_is_one_line(tmp_path, refusal):
         assert "result.json is damaged" in refusal(*command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "too_fast"),
     [

@@ -185,6 +185,7 @@ def test_a_table_is_float32_unless_that_blurs_a_column():
         np.testing.assert_allclose(found, values, 1e-15)
 
 
+@pytest.mark.slow
 def test_very_wide_rows():
     values = np.random.default_rng(0).normal(size=(3, 6000))
     np.savetxt("wide.csv", values, delimiter=",")

@@ -302,6 +302,7 @@ def test_closeness_is_exact(width):
     assert exact.min() > greedy.UNSERVED
 
 
+@pytest.mark.slow
 def test_the_callers_modes_change_no_pick(either_path):
     expected, threads = coreset(X, 30).tolist(), torch.get_num_threads()
     try:

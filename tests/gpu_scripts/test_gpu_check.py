@@ -89,6 +89,7 @@ def test_the_plan_fits_its_time_and_starts_with_the_main_job(check, tmp_path):
     assert steps[0].environment["TORCH_CUDA_ARCH_LIST"] == "8.9"
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_leaves_the_next_its_share(check, tmp_path):
     commands = {"build": ["true"], "hangs": ["sleep", "60"], "next": ["true"]}
     steps = [check.Step(name, [command], 100) for name, command in commands.items()]
@@ -158,6 +159,7 @@ def test_without_a_gpu_it_says_so(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_kernel_check_passes_on_native_kernels(load, native_backend, capsys):
     load("every_kernel").main(native_backend.device.type)
     assert AGREES in capsys.readouterr().out

@@ -29,6 +29,7 @@ def test_each_pick_raises_the_determinant_most(backend, dtype, size, k):
         assert_near([gained], [expected_gains], dtype)
 
 
+@pytest.mark.slow
 def test_check_values_of_the_paper_kernel(device_backend):
     gains = device_backend("greedy_map_ex", paper_kernel(), 30)[0]
     assert (gains > 0).sum(-1).tolist() == [4, 6, 8, 12, 16, 17, 16, 16, 16]

@@ -33,6 +33,7 @@ def test_jitter_makes_a_singular_block_finite():
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 def test_gradients_with_both_options():
     kernel = (torch.randn(2, 4, 4) / 4 + torch.eye(4)).double().requires_grad_()
     gates = torch.rand(4, dtype=torch.float64, requires_grad=True)

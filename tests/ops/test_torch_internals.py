@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import gridood
 from gridood.ops import torch_internals
 
@@ -11,6 +13,7 @@ def test_this_torch_has_every_private_name():
     assert torch_internals.AVAILABLE
 
 
+@pytest.mark.slow
 def test_the_ops_work_with_any_one_of_them_gone():
     program = Path(__file__).with_name("without_private_names.py")
     names = list(torch_internals.PRIVATE_NAMES)

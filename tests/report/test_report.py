@@ -67,6 +67,7 @@ def test_seeds_are_pooled_and_whatever_varies_is_named():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blank_pictures")
 def test_a_sweep_is_whole_though_it_crosses_budgets_and_meets_a_figure():
     specs = [gridood.spec("analogy", budget=budget) for budget in ("smoke", "paper")]

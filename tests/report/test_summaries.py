@@ -83,6 +83,7 @@ def test_a_test_that_never_leaves_the_training_range_gets_no_mean_under_its_plai
     assert list(mixed.containers[0][0].get_xdata()) == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trained", "is_flagged"), [(0.82, True), (0.84, False)])
 def test_every_summary_flags_a_line_that_kept_a_fifth_of_the_error(trained, is_flagged, capsys):
     result = made_up(ANALOGY, trained=trained)

@@ -42,6 +42,7 @@ def test_a_saved_run_is_loaded_and_not_trained_again(tmp_path, spec):
         run(spec.replace(seed=1), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_callback_gets_the_numbers_and_cannot_disturb_the_run(saved):
     calls = []
 

@@ -78,6 +78,7 @@ def test_the_same_command_resumes_a_checkpoint_in_its_default_folder(name, capsy
     assert_same_weights(Path("runs", UNFINISHED[name]), name)
 
 
+@pytest.mark.slow
 def test_a_reused_run_on_a_file_says_that_its_scale_tests_overlap(capsys):
     shutil.copytree(RELEASE / "finished/data", "runs/old")
     command = ["run", *COMMANDS["data"].split(), "--device", "cpu", "--out", "runs/old"]
@@ -95,6 +96,7 @@ def test_a_run_whose_budget_was_any_label_loads():
     assert gridood.evaluate("run", regions=1).config["budget"] == "my own"
 
 
+@pytest.mark.slow
 def test_every_kept_result_is_read_and_found_by_its_figure():
     store = read_store(RESULTS)
     assert not store.unreadable
@@ -107,6 +109,7 @@ def test_every_kept_result_is_read_and_found_by_its_figure():
     assert store.runs.keys() - found == {gridood.spec("analogy", budget="paper")}
 
 
+@pytest.mark.slow
 def test_the_kept_run_at_the_papers_budget_is_whole_and_found_by_its_figure():
     store = read_store(RESULTS)
     spec = gridood.spec("analogy", budget="paper")

@@ -118,6 +118,7 @@ def unit_curves():
     return find_curves(PLANS["binding-3"], stored.runs)
 
 
+@pytest.mark.slow
 def test_figure_3_names_each_network_and_shows_the_best_object_unit(unit_curves):
     panels = [axes for axes in draw_units("", unit_curves).axes if "R²" in axes.get_title()]
     networks = [panel.get_title().splitlines()[0] for panel in panels]

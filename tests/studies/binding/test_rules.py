@@ -66,6 +66,7 @@ def test_leabras_effective_weights_start_within_a_quarter_of_a_half(gain):
     )
 
 
+@pytest.mark.slow
 def test_full_settling_learns_as_the_reference_does(trained, device_backend):
     model = like(trained, settling="full", hebbian_share=0.05).to(device_backend.device)
     plain, before = TrialByTrialLeabra(model), weights_of(model)

@@ -44,6 +44,7 @@ def test_each_rule_has_eight_settings_that_it_uses_and_every_rung_is_allowed(scr
             start.replace(**{name: value}).check()
 
 
+@pytest.mark.slow
 def test_no_item_or_novel_object_of_a_figures_test_enters_the_cost(script):
     runs = runs_needed(binding_plans("quick").values())
     # The tests do not change with the number of patients.

@@ -175,6 +175,7 @@ def test_the_plot_shows_mean_sem_chance_and_the_methods_colour():
     assert set(panel.lines[-1].get_ydata()) == {1 / 7}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("blank_pictures")
 def test_a_report_needs_only_result_files_and_keeps_text_as_text(tmp_path, capsys):
     first, second = figure_plans("quick")["4"].lines

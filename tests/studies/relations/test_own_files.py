@@ -243,6 +243,7 @@ def test_what_cannot_take_floats_refuses_them(part):
         model.choose(np.ones((1, 3, 2)), np.ones((1, 1, 2)) / 2)
 
 
+@pytest.mark.slow
 def test_each_test_file_is_a_split_that_is_scored_whole(capsys):
     four = Analogy(3, choices=4).problems(VALIDATION, torch.arange(250))
     save_choices("far, $away$.npz", four, shift=10**6)
@@ -312,6 +313,7 @@ def test_a_bad_test_file_stops_the_run_before_it_starts(capsys):
         gridood.spec("analogy", test_data=["a.csv", "./a.csv"])
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_its_test_files_and_its_commands_give_the_same_runs(capsys):
     save("own.csv", PLACES["metres"])
     Path("run.toml").write_text(f"test-data = {json.dumps([save('a, b.csv', POINTS / 99)])}")

@@ -64,6 +64,7 @@ def test_bands_are_ranked_by_score_with_ties_to_the_finer():
     assert dpp.rank_bands([9, 24, 23.5], [1, 2, 3], tolerance=0) == [1, 2, 0]
 
 
+@pytest.mark.slow
 def test_the_controls_take_the_band_asked_for_or_any_band():
     assert gridood.run(TINY.replace(method="fixed-band", fixed_band=3), device="cpu")[1].bands == [
         3

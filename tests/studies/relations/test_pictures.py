@@ -138,6 +138,7 @@ def test_the_far_figure_gives_the_farthest_region():
     assert (panel.get_title(), panel.texts[0].get_text()) == ("shifted by 1,000,000,000", "40.00%")
 
 
+@pytest.mark.slow
 def test_vector_files_keep_text_repeat_their_bytes_and_spare_a_users_own(tmp_path):
     def files():
         figure = new_figure(2, 2)

@@ -80,6 +80,7 @@ def test_a_faulty_task_is_refused_by_a_run_and_before_a_sweep_starts(make, cause
         gridood.sweep("mine", out=tmp_path / "sweep", dry_run=True, **TINY)
 
 
+@pytest.mark.slow
 def test_the_whole_training_set_is_searched():
     register_task(lambda usual, s, i: usual(TRAIN, i + 30_000) if s == VALIDATION else usual(s, i))
     with pytest.raises(gridood.SpecError, match="50% of those of validation"):

@@ -172,6 +172,7 @@ def test_its_insides_can_be_seen(trained, tmp_path):
     assert "unit " in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_files_train_and_test_as_they_do_with_their_rules_taken_out(tmp_path, capsys):
     write = ["data", "raven", "--count", "30", "--out"]
     assert main([*write, str(tmp_path / "train.json"), "--region-size", "100"]) == 0
