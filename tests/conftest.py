@@ -183,7 +183,8 @@ def _seed():
 @pytest.fixture(autouse=True)
 def _saved_runs_are_not_drawn(request, monkeypatch):
     """A plot takes longer than a small run does. A test that needs one has the `draws` mark."""
-    if not request.node.get_closest_marker("draws"):
+    # The library's tests must also run on a host that lacks what a run needs.
+    if importlib.util.find_spec("pydantic") and not request.node.get_closest_marker("draws"):
         monkeypatch.setattr("gridood.runs.folder._plot_file", lambda result: b"no plot")
 
 

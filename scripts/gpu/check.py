@@ -154,7 +154,9 @@ def plan(logs: Path, site: Path, full_bench: bool, architectures: str = "") -> l
             proof=["worst region"],
         ),
         pytest_step("op-tests", op_tests, TEST_PACKAGES),
-        pytest_step("run-tests", run_tests, (*TEST_PACKAGES, *RUN_PACKAGES)),
+        pytest_step(
+            "run-tests", run_tests, (*TEST_PACKAGES, *RUN_PACKAGES, "clevercsv", "pyarrow")
+        ),
         bench_step("bench", [ops], ("matplotlib", "numpy"), full_bench),
         Step("times", [[*workloads, "--time"]], SECONDS["times"], proof=["leabra_update: .* µs"]),
         bench_step("selection", [selection], ("numpy",), False),

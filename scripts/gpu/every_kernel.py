@@ -3,7 +3,6 @@
 It needs torch alone, and is short enough to run under compute-sanitizer.
 """
 
-import copy
 import itertools
 import sys
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from torch import Tensor
 from workloads import kernels, lstm_arguments, settle_arguments, update_arguments
 
 from gridood import ops
-from gridood.studies.relations.reasoners.lstm import LSTMReasoner
+from gridood.ops.lstm_forms import fastest_lstm
 
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4, torch.float64: 1e-10}
 
@@ -190,15 +189,20 @@ def check_leabra(device: str, dtype: torch.dtype) -> None:
 def check_lstm_reasoner(device: str) -> None:
     """Whole sequences as a run takes them, on the device and on its host, against float64."""
 
-    def outputs(lstm: LSTMReasoner, tokens: Tensor) -> list[Tensor]:
-        tokens = tokens.to(lstm.weight_hh, copy=True).requires_grad_()
-        states = lstm(tokens[:, None, :3], tokens[:, 3:])
-        return [states, *torch.autograd.grad(states.sin().sum(), [tokens, *lstm.parameters()])]
+    def outputs(given: list[Tensor]) -> list[Tensor]:
+        leaves = [tensor.clone().requires_grad_() for tensor in given]
+        tokens, input_weights, hidden_weights, first_bias, second_bias = leaves
+        biases = first_bias, second_bias
+        states, _ = fastest_lstm(tokens, input_weights, hidden_weights, biases, None, 3, 31)
+        return [states, *torch.autograd.grad(states.sin().sum(), leaves)]
 
     for place, (inputs, width) in itertools.product((device, "cpu"), ((100, 132), (9, 13))):
-        lstm, tokens = LSTMReasoner(inputs, width), torch.randn(31, 10, inputs).relu()
-        wanted = outputs(copy.deepcopy(lstm).double(), tokens)
-        _compare(f"LSTM on {place}, H = {width}", outputs(lstm.to(place), tokens), wanted)
+        shapes = (4 * width, inputs), (4 * width, width), (4 * width,), (4 * width,)
+        given = [torch.randn(310, inputs).relu()]  # 31 problems: 3 steps of context, and 7 choices
+        given += [(2 * torch.rand(shape) - 1) / width**0.5 for shape in shapes]
+        wanted = outputs([tensor.double() for tensor in given])
+        found = outputs([tensor.to(place) for tensor in given])
+        _compare(f"LSTM on {place}, H = {width}", found, wanted)
 
 
 def main(device: str = "cuda") -> None:

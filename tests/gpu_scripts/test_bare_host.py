@@ -16,7 +16,7 @@ import pytest
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 BROUGHT = ("pydantic", "pydantic_core", "annotated_types", "typing_inspection")
-ABSENT = (*BROUGHT, "nvtx", "submitit")
+ABSENT = ("clevercsv", *BROUGHT, "nvtx", "submitit")
 
 # The real command, apart from what only a GPU could do: the probe, the build and the full sizes.
 GPU_CHECK = f"""
@@ -38,7 +38,7 @@ changes = {{
     "build": lambda command: ["true"],
     "kernels": lambda command: [*command, "cpu"],
     "analogy": lambda command: [command[0], "-c", PRETEND, *command[1:], *BRIEF],
-    "op-tests": lambda command: [*command, "--collect-only", "-n", "0"],
+    "op-tests": lambda command: [*command, "-m", "not cuda", "-k", "test_empty_tensors", "-n", "0"],
     "bench": lambda command: [*command[:-2], "--list"],
     "selection": lambda command: [*command[:-2], "--list"],
     "times": lambda command: [*command, "--device=cpu", "--count=4", "--size=8"],
@@ -104,7 +104,7 @@ def test_without_them_the_kernels_are_still_checked_and_a_kill_loses_nothing(bar
     assert "| kernels | passed |" in report
     assert "| analogy | not run | 0 | missing Python packages, which --wheels can" in report
     assert "| ncu | not run | 0 | the check was cut off first |" in report
-    assert b" selected" in files["op-tests.log"]
+    assert b" passed" in files["op-tests.log"]
     assert b"ERROR collecting" not in files["op-tests.log"]
     assert "| times | passed |" in report
     assert b"gated_logdet to gates" in files["bench.log"]

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridood
 from gridood._runtime import graphs
-from gridood.studies.relations.reasoners import lstm
+from gridood.ops import lstm_forms
 from gridood.studies.relations.trainer import RelationsTrainer
 
 BAND = 8
@@ -58,7 +58,7 @@ def step_ops(spec: gridood.Spec) -> Counter[str]:
     # The first step also makes the optimiser's state.
     spec = spec.replace(steps=2, validation_problems=1)
     with (
-        mock.patch.object(lstm, "uses_torch_products", return_value=True),
+        mock.patch.object(lstm_forms, "uses_torch_products", return_value=True),
         mock.patch.object(graphs, "enabled", return_value=True),
         mock.patch.object(graphs, "side_stream", return_value=contextlib.nullcontext()),
         mock.patch.object(graphs, "Replayed", traced),

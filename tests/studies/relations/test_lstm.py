@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 import gridood
 from gridood.nn.reasoner import Reasoner
+from gridood.ops import lstm_forms
 from gridood.studies.relations.reasoners import lstm as lstms
 from gridood.studies.relations.reasoners.lstm import LookupLSTMReasoner, LSTMReasoner
 from gridood.tasks.problems import TRAIN
@@ -31,7 +32,7 @@ in_each_form = pytest.mark.parametrize(
 
 def allow_only(form, monkeypatch):
     for other in set(FORMS) - {form}:
-        monkeypatch.setattr(lstms, other, None)
+        monkeypatch.setattr(lstm_forms, other, None)
 
 
 @pytest.fixture
@@ -39,9 +40,9 @@ def device(native_backend, form, monkeypatch):
     """A device on which an LSTM takes this form, and would fail in any other."""
     allow_only(form, monkeypatch)
     if form == "plain_lstm":
-        monkeypatch.setattr(lstms, "is_eager", lambda *_: False)
+        monkeypatch.setattr(lstm_forms, "is_eager", lambda *_: False)
     elif native_backend.device.type == "cpu":
-        monkeypatch.setattr(lstms, "uses_torch_products", lambda *_: form == "lstm_sequence")
+        monkeypatch.setattr(lstm_forms, "uses_torch_products", lambda *_: form == "lstm_sequence")
     return native_backend.device
 
 
@@ -136,7 +137,7 @@ def test_no_context_no_choices_and_no_problems():
 )
 def test_the_form_that_a_cpu_takes(monkeypatch, kind, has_bfloat16, mixed, form):
     allow_only(form, monkeypatch)
-    monkeypatch.setattr(lstms.native, "CPU_HAS_BFLOAT16", has_bfloat16)
+    monkeypatch.setattr(lstm_forms.native, "CPU_HAS_BFLOAT16", has_bfloat16)
     lstm, inputs = sample(kind)
     with torch.autocast("cpu", enabled=mixed):
         found = states_and_gradients(lstm, inputs)
