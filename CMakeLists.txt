@@ -1,4 +1,4 @@
-# setup.py drives this build. docs/install.md lists its switches.
+# setup.py drives this build. docs/start.md lists its switches.
 cmake_minimum_required(VERSION 3.24)
 project(gridood LANGUAGES CXX)
 

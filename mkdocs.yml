@@ -5,8 +5,8 @@ site_dir: build/site
 use_directory_urls: false
 
 hooks:
+  - scripts/site/full_reference.py
   - scripts/site/repository_links.py
-  - scripts/site/reference.py
 watch: [README.md, gridood]
 
 validation:
@@ -24,7 +24,6 @@ theme:
     - content.code.copy
     - navigation.footer
     - navigation.sections
-    - navigation.tabs
     - navigation.top
     - search.highlight
   palette:
@@ -67,57 +66,28 @@ plugins:
             show_source: false
 
 nav:
-  - Start:
-      - Home: index.md
-      - getting-started.md
-      - install.md
-      - Tutorial: tutorial.md
-  - In your own code:
-      - Select diverse items:
-          - coreset.md
-          - selection.md
-          - select-command.md
-          - dpp.md
-      - Add modules to a model:
-          - codes.md
-          - attention.md
-          - rotary.md
-          - decoding.md
-          - onnx.md
-      - Work with the native ops:
-          - ops.md
-          - cuda.md
-          - profiling.md
+  - Home: index.md
+  - start.md
   - Experiments:
-      - Run and compare:
-          - experiments.md
-          - sweeps.md
-          - inspect.md
-      - Bring your own:
-          - own-data.md
-          - own-cells.md
-          - extending.md
-      - Scale up:
-          - clusters.md
-          - large-spaces.md
-  - Results:
+      - Running them: experiments.md
+      - own-data.md
+      - extending.md
+      - gpus.md
+  - Library:
+      - modules.md
+      - rotary.md
+      - selection.md
+      - ops.md
+  - Measurements:
       - reproduce.md
       - beyond.md
       - raven.md
       - binding.md
-      - performance.md
       - tuning.md
+      - speed.md
   - Reference:
-      - reference.md
-      - Python API:
-          - api/dpp.md
-          - api/codes.md
-          - api/nn.md
-          - api/runs.md
-          - api/parts.md
-          - api/ops.md
-      - api/commands.md
-      - data-files.md
-      - glossary.md
+      - Names and words: reference.md
+      - docstrings.md
+      - flags.md
       - changelog.md
-  - Contributing: contributing.md
+      - contributing.md

@@ -25,7 +25,7 @@ def _range(name: str) -> Iterator[None]:
 
 
 def phase(name: str) -> contextlib.AbstractContextManager[None]:
-    """Mark the body of a `with` block. Compiled code holds no ranges."""
+    """Name the body of a `with` block as a range in a profile. Compiled code holds no ranges."""
     if ENABLED and not torch.compiler.is_compiling():
         return _range(name)
     return _OFF

@@ -1,18 +1,20 @@
 """The manual's code runs, and its links lead somewhere. docs/contributing.md has the markers."""
 
-import inspect
 import pkgutil
 import re
 import shutil
 from pathlib import Path
 
+import api_table
+import griffe
 import pytest
 from doc_runner import run_page
 
+from gridood.report.page import write_beside_others
 from gridood.sweeps.store import read_store
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture
@@ -74,28 +76,33 @@ raise RuntimeError
     assert (empty_folder / "runs/analogy-dpp-paper-seed0").is_dir()
 
 
-def test_the_reference_has_every_exported_name_with_a_docstring():
-    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
-    listed = {name: value_of(name) for name in re.findall(r"^- `(gridood\.[\w.]+)`$", text, re.M)}
-    packages = ("", ".codes", ".dpp", ".nn", ".ops", ".parts", ".tasks.files")
-    exported = [f"gridood{p}.{name}" for p in packages for name in value_of(f"gridood{p}.__all__")]
-    missing = {
-        name
-        for name in exported
-        if not inspect.ismodule(value := value_of(name))
-        and not any(value is other for other in listed.values())
-    }
-    assert missing == {"gridood.parts.Field"}  # pydantic's
-    # A dataclass or named tuple without a docstring gets its signature as one.
-    bare = [n for n, v in listed.items() if callable(v) and re.match(r"\w+\(|$", v.__doc__ or "")]
-    assert bare == []
+@pytest.mark.slow
+def test_the_reference_is_current():
+    page = api_table.PAGE.read_text("utf-8")
+    assert page == api_table.with_tables(page), "Run `python scripts/site/api_table.py`."
+
+
+def test_a_name_without_a_docstring_stops_the_reference():
+    with pytest.raises(ValueError, match=r"gridood\.bare needs a docstring"):
+        api_table.row("gridood.bare", griffe.Function("bare"))
+
+
+def test_a_report_in_a_fresh_clone_replaces_the_pictures_that_the_pages_show(tmp_path):
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    pictures = set(re.findall(r"results/(figure-[\w.-]+\.png)", text))
+    assert pictures
+    (tmp_path / ".gridood").mkdir()
+    for name in (*pictures, ".gridood/written.json"):
+        shutil.copy(ROOT / "results" / name, tmp_path / name)
+    written = write_beside_others(tmp_path, dict.fromkeys(pictures, b"new"), "report")
+    assert set(written.values()) == pictures, "Commit results/.gridood/written.json with them."
 
 
 def test_every_dotted_name_in_the_pages_exists():
     # Names in a path, an address or a file's name do not count, nor do torch's `torch.ops.gridood`.
     dotted = re.compile(r"(?<![\w./-])gridood(?:\.\w+)+")
     names = {name for page in PAGES for name in dotted.findall(page.read_text("utf-8"))}
-    assert len(names) > 100
+    assert len(names) > 30
     assert [name for name in sorted(names) if not exists(name)] == []
 
 
@@ -114,7 +121,7 @@ def value_of(name):
 
 def test_every_link_between_the_pages_leads_somewhere():
     broken = []
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         for path, anchor in re.findall(r"\]\(([^)#:\s]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -2,7 +2,9 @@
 
 Every code has 288 features and feeds the same network. Half of the pixels train it. A quarter
 choose each code's scale and learning rate, in the same number of trials. The last quarter give the
-PSNR, over seeds that the tuning did not use. Needs scikit-learn, for two of the photographs:
+PSNR, over seeds that the tuning did not use. The altered spanning codes reuse its settings, so they
+can overstate a cost. The defaults of `spanning`, and its longest period here, were chosen on three
+other photographs, from scikit-image. Needs scikit-learn, for two of the photographs:
 
     china.jpg           danielbuechele on Flickr, CC BY 2.0, as shipped with scikit-learn
     flower.jpg          vultilion on Flickr, CC BY 2.0, as shipped with scikit-learn

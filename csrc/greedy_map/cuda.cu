@@ -1,5 +1,7 @@
 // Launches greedy_map: a block for each matrix, with its state in shared memory if this card has
-// room for it, or many blocks for each of a few large matrices.
+// room for it, or many blocks for each of a few large matrices. The second form is for a state of
+// (k + 1) P numbers that is over four times a block's shared memory, with at most half as many
+// matrices as multiprocessors. If it stalls on loads at low throughput, raise kRowsAhead.
 #include "cuda/launch.cuh"
 #include "cuda/launchers.cuh"
 #include "greedy_map/select.cuh"

@@ -3,6 +3,15 @@
 // One score of -1e4 among cosines would swamp their deviation, and leave them all with the same z.
 // So only the ordinary scores are standardised. Items with padding scores come after all of those,
 // and items with a pinned score before them, whatever the diversity.
+//
+// Scores are padding if they lie below a gap over 20 times as wide as all the scores above it, and
+// two of these three signs hold:
+// - At least 8 scores lie above the gap, and they are not all equal.
+// - The scores below it are under -80, and over four times the size of any above it.
+// - The scores below it are all one number, which is whole or under -999. If it is not negative,
+//   fewer than half of the items have it.
+// A top score is pinned if it is over a million, and over a million times the size of the next.
+// Scores that are meant literally can be standardised by the caller, and given as log_quality.
 #pragma once
 
 #include <cmath>

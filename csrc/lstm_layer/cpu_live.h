@@ -1,5 +1,6 @@
 // The tokens that have a gradient. A choice that is ruled out has none, and nor has any token of a
-// problem that is solved beyond doubt. In a trained model that is most of them.
+// problem that is solved beyond doubt. In a trained model that is most of them. The loss rules a
+// choice out below a probability of 2^-24, and a NaN in such a token does not reach the gradients.
 #pragma once
 
 #include "lstm_layer/cpu_blocks.h"

@@ -2,6 +2,12 @@
 
 A beam search halves the range again and again, and judges each box by the bands that vary little
 across it. Gauss-Newton steps then polish the best few places, and their errors give a confidence.
+
+The confidence is the probability of the best place, less that of the other places found and that
+of no point in the range. The noise is taken to be Gaussian. To measure it, each band is also fitted
+at a place of its own. If those fits are much better than the one point, the bands disagree, and the
+confidence falls. Bands with no more cells than axes leave nothing over, so such a code is confident
+only of a fit that is too close to be luck.
 """
 
 import math

@@ -4,6 +4,9 @@ If L = F Fᵀ, then det L[S, S] is the sum of det(F[S, T])² over the sets T of 
 draws T by its squared volume, and then S from the projection on T's span. T is proposed by the
 product of its columns' squared lengths, and accepted by the volume's share of that. This is exact
 for any F, and quick if the long columns are nearly orthogonal.
+
+Only a single dense kernel that is not singular is sampled in this way. A batch, a conditioned DPP
+and a k near the rank go through the eigenvectors.
 """
 
 import functools

@@ -46,7 +46,7 @@ def damaged(
 
 
 def random_cells(embedding: Embedding, share: float, seed: int) -> Tensor:
-    """A mask (width,) of this share of the cells. A larger share includes a smaller one's."""
+    """A mask (width,) of a random share of the cells. A larger share includes a smaller one's."""
     (cells,) = _real_cells(embedding).cpu().nonzero(as_tuple=True)
     order = random_words(stream_key(seed, "lesion"), cells, 1)[:, 0].argsort()
     mask = torch.zeros(embedding.width, dtype=torch.bool)

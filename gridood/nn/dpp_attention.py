@@ -1,4 +1,10 @@
-"""DPP attention over any grouped features."""
+"""DPP attention over any grouped features.
+
+Its kernel differs from the paper's V, so that it suits features other than grid cells. It is a mean
+over the rows and not a sum, so that their number does not matter. Features are centred, so that
+offsets count for nothing. Each group is scaled by its median variance, and each feature is capped
+there, so that no unit decides. The gates open greedily, so that the scores depend on no seed.
+"""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 
 class Reasoner(nn.Module):
-    """Maps a context (N, 1 or C, T, E) and choices (N, C, E) to states (N, C, width)."""
+    """The network that reads a problem's cells.
+
+    It maps a context (N, 1 or C, T, E) and choices (N, C, E) to states (N, C, width).
+    """
 
     width: int
     # Whether float64 cells should reach it as they are, whatever the model's dtype.

@@ -93,9 +93,10 @@ class Problems:
 
 @dataclass(frozen=True)
 class StoredProblems:
-    """CPU tensors. The coordinates share one dtype, which is an integer one if all are whole.
+    """The problems of a file, as CPU tensors.
 
-    It may be narrow, so widen each batch that is taken.
+    The coordinates share one dtype, which is an integer one if all are whole. It may be narrow, so
+    widen each batch that is taken.
     """
 
     context: Tensor  # (N, T, D)

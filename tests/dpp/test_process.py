@@ -7,6 +7,7 @@ from pathlib import Path
 import mpmath
 import pytest
 import torch
+from doc_blocks import blocks_of
 from torch.testing import assert_close
 
 from gridood.dpp import DPP, root_sampling
@@ -393,8 +394,9 @@ def test_every_tensor_stays_on_the_device(form):
 
 
 def test_the_manual_gives_gradients_and_keeps_included_items():
-    page = (Path(__file__).parents[2] / "docs/dpp.md").read_text()
-    exec("".join(part.split("```")[0] for part in page.split("```python")[1:]), names := {})
+    page = (Path(__file__).parents[2] / "docs/selection.md").read_text("utf-8")
+    (block,) = (block for block in blocks_of(page) if "import DPP" in block.code)
+    exec(block.code, names := {"torch": torch})
     assert names["features"].grad.isfinite().all()
     assert names["chances"][:3].tolist() == [1, 1, 1]
 

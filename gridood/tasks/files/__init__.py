@@ -21,7 +21,7 @@ _CPU = torch.device("cpu")
 
 
 def read_file(path: Path, context_length: int, operations: tuple[str, ...] = ()) -> StoredProblems:
-    """The problems of an .npz file or a table. Raises DataError, which names what is wrong."""
+    """Read the problems of an .npz file or a table. Raises DataError, which names what is wrong."""
     if is_archive(path):
         return read_npz(path, context_length, operations)
     from gridood.tasks.files.sheets import read_sheet  # Only tables need pandas.
@@ -30,7 +30,7 @@ def read_file(path: Path, context_length: int, operations: tuple[str, ...] = ())
 
 
 def write_file(path: Path, stored: StoredProblems, operations: tuple[str, ...] = ()) -> None:
-    """Writes the format that the name ends in."""
+    """Write problems to a file, in the format that its name ends in."""
     if is_archive(path):
         write_npz(path, stored, operations)
     elif separator := _SEPARATORS.get(path.suffix.lower()):

@@ -35,7 +35,7 @@ def opened_file(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def digest(stored: StoredProblems) -> str:
-    """The same for the same problems, however the file stores them."""
+    """A checksum of the problems, which is the same however a file stores them."""
     state = hashlib.sha256()
     offered = stored.answers if stored.choices is None else stored.choices
     for part in (stored.context, offered, stored.correct, stored.operation):

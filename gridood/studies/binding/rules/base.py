@@ -45,7 +45,7 @@ class Rule(ABC):
 @declare_kind("rule")
 @dataclass(frozen=True)
 class RulePart(Part, ABC):
-    """The base of learning rules. A new one defines `build`."""
+    """The base class of learning rules for binding. A new one defines `build`."""
 
     @abstractmethod
     def build(self) -> Rule:

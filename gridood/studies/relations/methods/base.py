@@ -18,7 +18,10 @@ from gridood.tasks.task import Task
 @declare_kind("method")
 @dataclass(frozen=True)
 class Method(Part):
-    """The base of methods. A new one defines `choose_bands`, `build`, or both."""
+    """The base class of methods, which decide which cells the reasoner sees.
+
+    A new one defines `choose_bands`, `build`, or both.
+    """
 
     # Whether it chooses bands. Unless stated, this follows from the methods that a class defines.
     selects_bands: ClassVar[bool] = False

@@ -14,7 +14,7 @@ from gridood.runs.settings import TAKES_MEMORY, Settings
 @declare_kind("reasoner")
 @dataclass(frozen=True)
 class ReasonerPart(Part, ABC):
-    """The base of reasoners. A new one defines `build`."""
+    """The base class of reasoners, which read a problem's cells. A new one defines `build`."""
 
     # Whether it can take tokens from a code that has applied its input weights already.
     takes_gate_terms: ClassVar[bool] = False
