@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from gridood.tasks.task import UNSCALED, Task
 # A fit explains the answers if it misses by less than this part of their distance from C.
 _GOOD_FIT = 0.1
 _ROWS_PER_WEIGHT = 4
+# Each of the pools needs a place for a pair, however long its vector.
+POOLS = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Analogy(Task):
     Each of A, B, C and D is uniform over the region. The pairs (A, B) are dealt into three
     disjoint pools, for training (80%), validation (10%) and the bases of test problems (10%).
     """
+
+    # If not 0, B - A is at most this long on each axis, and only C and D are exactly uniform.
+    max_vector_length: int = field(default=0, kw_only=True)
 
     context_length = 3
     moves_held_out = True
@@ -44,16 +49,26 @@ class Analogy(Task):
             raise ValueError(
                 f"choices: expected 2 to {points}, the points in the region, got {self.choices}"
             )
+        longest = self.region_size - POOLS
+        if not 0 <= self.max_vector_length <= longest:
+            raise ValueError(
+                f"max_vector_length: expected 0 to {longest}, got {self.max_vector_length}"
+            )
 
     def problems(self, split: Split, indices: Tensor) -> Problems:
         side, labels = self._side(split), (self.seed, split.kind, split.k)
         words = random_words(stream_key(*labels, "context"), indices, 3 * self.dimensions)
         a_words, b_words, c_words = words.chunk(3, dim=1)
-        a, b = self.pair(split, a_words, b_words)
-
-        # C is uniform over the places that keep D in the region.
-        relation = b - a
-        c = c_words % (side - relation.abs()) - relation.clamp(max=0)
+        if self.max_vector_length:
+            c = c_words % side
+            relation = self._short_vector(c, b_words, side)
+            a = self._start_of(relation, split, a_words)
+            b = a + relation
+        else:
+            a, b = self.pair(split, a_words, b_words)
+            relation = b - a
+            # C is uniform over the places that keep D in the region.
+            c = c_words % (side - relation.abs()) - relation.clamp(max=0)
         choices, correct = uniform_choices(
             stream_key(*labels, "choices"), indices, c + relation, side, self.choices
         )
@@ -70,6 +85,23 @@ class Analogy(Task):
         pool = pools.get(split, range(held_out))
         b_first = (turn + pool.start + b_words[:, 0] % len(pool)) % side
         return a, torch.cat((b_first[:, None], b_rest), dim=1)
+
+    def _short_vector(self, c: Tensor, words: Tensor, side: int) -> Tensor:
+        """D - C (N, D). D bounces off the edges, so it is uniform, as the foils are."""
+        d = c + words % (2 * self.max_vector_length + 1) - self.max_vector_length
+        d = torch.where(d < 0, -1 - d, d)
+        return torch.minimum(d, 2 * side - 1 - d) - c
+
+    def _start_of(self, relation: Tensor, split: Split, words: Tensor) -> Tensor:
+        """A (N, D), from the split's pool of the places that keep B in the region."""
+        places = self._side(split) - relation.abs()
+        count, rest = places[:, 0], words[:, 1:] % places[:, 1:]
+        turn = hash_rows(stream_key(self.seed, "pools"), torch.cat((relation, rest), dim=1)) % count
+        held_out = (count // 10).clamp(min=1)
+        pools = {TRAIN: (2 * held_out, count - 2 * held_out), VALIDATION: (held_out, held_out)}
+        start, size = pools.get(split, (0, held_out))
+        first = (turn + start + words[:, 0] % size) % count
+        return torch.cat((first[:, None], rest), dim=1) - relation.clamp(max=0)
 
     def carry(self, held_out: Problems, split: Split, indices: Tensor) -> Problems:
         if split in (TRAIN, VALIDATION):

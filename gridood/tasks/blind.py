@@ -1,8 +1,4 @@
-"""How often a problem's answer can be found from its choices alone.
-
-A rule sorts the choices by one clue, and takes the choice of one rank. The best rule is picked on
-each half of the problems and scored on the other. A cleverer rule may score higher.
-"""
+"""How often a problem's answer can be found without its relation."""
 
 from collections.abc import Iterator
 
@@ -16,7 +12,11 @@ _PAIRS_AT_ONCE = 2**21
 
 
 def blind_accuracy(task: Task, split: Split, count: int) -> float:
-    """Over the split's first `count` problems, which must be at least 2."""
+    """From the choices alone, over the split's first `count` problems, which must be at least 2.
+
+    A rule sorts the choices by one clue, and takes the choice of one rank. The best rule is picked
+    on each half of the problems and scored on the other. A cleverer rule may score higher.
+    """
     problems = task.problems(split, torch.arange(count, device="cpu"))
     choices = problems.choices.double()
     middle = choices.mean((0, 1))
@@ -28,6 +28,14 @@ def blind_accuracy(task: Task, split: Split, count: int) -> float:
     is_right = torch.cat(orders) == problems.correct[:, None]  # (N, rules)
     first, second = (half.double().mean(0) for half in is_right.chunk(2))
     return float(first[second.argmax()] + second[first.argmax()]) / 2
+
+
+def nearest_accuracy(task: Task, split: Split, count: int) -> float:
+    """Of taking the choice nearest to the context's last point. Equally near ones share credit."""
+    problems = task.problems(split, torch.arange(count, device="cpu"))
+    distances = (problems.choices - problems.context[:, -1:]).double().square().sum(-1)
+    is_nearest = (distances == distances.amin(1, keepdim=True)).double()
+    return float((is_nearest.gather(1, problems.correct[:, None])[:, 0] / is_nearest.sum(1)).mean())
 
 
 def _clues(choices: Tensor, middle: Tensor) -> Iterator[Tensor]:

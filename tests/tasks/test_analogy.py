@@ -3,7 +3,9 @@ import dataclasses
 import pytest
 import torch
 
+import gridood
 from gridood.tasks.analogy import Analogy
+from gridood.tasks.blind import nearest_accuracy
 from gridood.tasks.problems import TRAIN, VALIDATION, Split
 from gridood.tasks.regions import Box, Regions
 
@@ -120,3 +122,52 @@ def test_a_run_on_a_file_has_each_test_once():
     held_out, rows = Analogy(0).problems(VALIDATION, torch.arange(4)), torch.arange(4)
     tests = [crowded.carry(held_out, split, rows).context for split in crowded.test_splits]
     assert len(torch.stack(tests).unique(dim=0)) == len(tests) == 5 + 2
+
+
+@pytest.mark.parametrize(
+    ("side", "dimensions", "longest"), [(4, 2, 1), (100, 2, 10), (100, 1, 97), (20, 3, 5)]
+)
+def test_short_vectors_keep_their_bound_and_their_pools_in_every_test(side, dimensions, longest):
+    task = Analogy(0, side, choices=4, dimensions=dimensions, max_vector_length=longest)
+    pairs = {}
+    for split in (TRAIN, VALIDATION, Split("translation", 3), Split("scale", 5)):
+        problems = task.problems(split, torch.arange(3000))
+        a, b, c = problems.context.unbind(1)
+        assert torch.equal(problems.answers, c + b - a)
+        points = base_points(task, split, 3000)
+        assert 0 == points.min() < points.max() == side - 1
+        assert 0.9 * longest <= (points[:, 1] - points[:, 0]).abs().max() <= longest
+        pairs[split.name] = set(map(tuple, points[:, :2].flatten(1).tolist()))
+    assert pairs["train"].isdisjoint(pairs["validation"])
+    assert (pairs["train"] | pairs["validation"]).isdisjoint(pairs["translation"] | pairs["scale"])
+
+
+def test_the_answers_of_short_vectors_are_uniform_so_the_choices_give_no_clue():
+    task = Analogy(0, 10, max_vector_length=4)
+    counts = task.problems(TRAIN, torch.arange(20_000)).answers.flatten().bincount()
+    assert counts.tolist() == pytest.approx([4000] * 10, rel=0.06)
+
+
+def test_the_choice_nearest_to_c_is_right_more_often_with_short_vectors():
+    tasks = (Analogy(0, max_vector_length=longest) for longest in (10, 0))
+    found = [nearest_accuracy(task, Split("scale", 4), 4000) for task in tasks]
+    assert found == pytest.approx([0.88, 1 / 7], abs=0.04)
+
+
+@pytest.mark.parametrize("longest", [-1, 98])
+def test_a_vector_length_that_the_region_cannot_hold_is_refused(longest):
+    with pytest.raises(ValueError, match="max_vector_length: expected 0 to 97"):
+        Analogy(0, max_vector_length=longest)
+    with pytest.raises(gridood.SpecError, match="max_vector_length"):
+        gridood.spec("analogy", max_vector_length=longest)
+
+
+def test_the_vector_length_reaches_the_task_and_is_recorded_only_where_it_acts():
+    part = gridood.spec("analogy", max_vector_length=10).parts.task
+    assert part.build().max_vector_length == 10
+    assert "nearest to C scores 8" in next(iter(part.notes()))
+    assert "max_vector_length" not in gridood.spec("analogy").config
+    assert gridood.spec("analogy", max_vector_length=0) == gridood.spec("analogy")
+    for task, given in (("analogy", {"data": "problems.csv"}), ("arithmetic", {})):
+        with pytest.warns(gridood.UnusedSettingWarning, match="max_vector_length has no effect"):
+            gridood.spec(task, max_vector_length=10, **given).warn_of_unused()

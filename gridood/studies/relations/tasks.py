@@ -24,6 +24,7 @@ from gridood.runs.settings import (
 from gridood.runs.spec import AnyTask
 from gridood.studies.relations.readouts.attributes import EXACT
 from gridood.tasks import analogy, arithmetic, rotation
+from gridood.tasks.blind import nearest_accuracy
 from gridood.tasks.foils import MAX_REGION_POINTS, NEAR
 from gridood.tasks.problems import TRAIN, UNIFORM, VALIDATION, StoredProblems
 from gridood.tasks.raven import puzzles
@@ -34,6 +35,7 @@ from gridood.tasks.task import UNSUITED, Task
 # Half the range of coordinates, which leaves room for a test region.
 MAX_REGION_SIZE = 2**30
 _MOST_RANGES, _MOST_CONFOUNDERS = 100, 300
+_NEAREST_PROBLEMS = 2000
 
 
 @dataclass(frozen=True)
@@ -226,8 +228,28 @@ class TaskPart(AnyTask, ABC):
 class Analogy(TaskPart):
     """A is to B as C is to D, where D = C + B - A."""
 
+    max_vector_length: Annotated[int, Field(ge=0, le=MAX_REGION_SIZE)] = 0
+    """The most that B differs from A on each axis, before a test scales the problem. With 0, they
+    are drawn independently. Short vectors make an easier test, since D then lies near C."""
+
     def build(self) -> Task:
-        return analogy.Analogy(**self.task_arguments)
+        return analogy.Analogy(**self.task_arguments, max_vector_length=self.max_vector_length)
+
+    def unused(self) -> Iterable[str]:
+        yield from super().unused()
+        # A file's problems have their own vectors, and its tests move those problems.
+        yield from ["max_vector_length"] if self.data else self.left_alone("max_vector_length")
+
+    def notes(self) -> Iterable[str]:
+        if self.max_vector_length:
+            share = nearest_accuracy(self.build(), VALIDATION, _NEAREST_PROBLEMS)
+            yield f"taking the choice nearest to C scores {share:.0%} on validation problems"
+
+    def check(self) -> None:
+        if self.max_vector_length > (longest := self.region_size - analogy.POOLS):
+            expected = f"at most {longest} in a region of side {self.region_size}, or 0 for any"
+            raise SpecError("max_vector_length", expected, self.max_vector_length)
+        super().check()
 
 
 @register("task", "arithmetic")
