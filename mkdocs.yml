@@ -79,11 +79,7 @@ nav:
       - selection.md
       - ops.md
   - Measurements:
-      - reproduce.md
-      - beyond.md
-      - raven.md
-      - binding.md
-      - tuning.md
+      - results.md
       - speed.md
   - Reference:
       - Names and words: reference.md
