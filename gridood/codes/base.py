@@ -21,12 +21,17 @@ class Code(nn.Module, ABC):
         extent: If set, the code covers only the coordinates from 0 to `extent - 1`.
         has_gaps: Whether some points have no rates. `covers` says which, and `gap_at` says why.
         takes_floats: Whether the code also has rates between the whole-numbered points.
+        has_repeats: Whether its rates are noisy, and `by_band_again` measures them a second time.
+        observation_shape: If set, `by_band` also takes observations of this shape, such as images,
+            in place of points. So does a trained model's `choose`.
     """
 
     learned: bool = False
     extent: int | None = None
     has_gaps: bool = False
     takes_floats: bool = True
+    has_repeats: bool = False
+    observation_shape: tuple[int, ...] | None = None
 
     @property
     @abstractmethod
@@ -41,6 +46,10 @@ class Code(nn.Module, ABC):
     @abstractmethod
     def by_band(self, points: Tensor) -> Tensor:
         """Map points of shape `(..., D)` to rates grouped by band, of shape `(..., F, P)`."""
+
+    def by_band_again(self, points: Tensor) -> Tensor:
+        """Like `by_band`, but with independent noise. DPP attention counts only what repeats."""
+        return self.by_band(points)
 
     @property
     def absent_cells(self) -> Tensor | None:

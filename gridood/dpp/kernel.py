@@ -67,6 +67,7 @@ def dpp_kernel(codes: Tensor, *, variance_weight: float = 1.0, bias: float = 0.1
 def dpp_kernel_of_chunks(
     chunks: Iterable[Tensor],
     *,
+    repeats: Iterable[Tensor] | None = None,
     variance_weight: float = 1.0,
     bias: float = 0.1,
     summed: Callable[[Tensor], Tensor] | None = None,
@@ -75,6 +76,9 @@ def dpp_kernel_of_chunks(
 
     Args:
         chunks: The codes, in pieces of shape `(n, F, P)`.
+        repeats: A second measurement of noisy codes, with independent noise, in the same pieces.
+            V is then made of the products of the two, in which the noise averages out. Otherwise
+            noise counts as variety, and the noisiest band scores best.
         variance_weight: As for `dpp_kernel`.
         bias: As for `dpp_kernel`.
         summed: If several processes share the locations, a function that sums a tensor over them.
@@ -82,17 +86,31 @@ def dpp_kernel_of_chunks(
     """
     count = 0
     gram = total = torch.zeros((), dtype=torch.float64)
-    for codes in chunks:
-        rates = codes.double() + _RATE_FLOOR
-        rates = rates / torch.linalg.vector_norm(rates, dim=(1, 2), keepdim=True)
-        by_band = rates.transpose(0, 1)  # (F, n, P)
+    pairs = ((c, None) for c in chunks) if repeats is None else zip(chunks, repeats, strict=True)
+    for codes, again in pairs:
+        if again is not None and again.shape != codes.shape:
+            shapes = f"{tuple(codes.shape)}, got {tuple(again.shape)}"
+            raise ValueError(f"repeats: expected the shape of the codes, {shapes}")
+        rates = _of_unit_length(codes)
+        other = rates if again is None else _of_unit_length(again)
+        left, right = rates.permute(1, 2, 0), other.transpose(0, 1)  # (F, P, n), (F, n, P)
         # In place, since V can take most of the memory.
-        gram = gram.baddbmm_(by_band.mT, by_band) if gram.dim() else by_band.mT @ by_band
-        total = total + rates.sum(0)
+        gram = gram.baddbmm_(left, right) if gram.dim() else left @ right
+        total = total + (rates if again is None else (rates + other) / 2).sum(0)
         count += len(codes)
     if summed is not None:
         gram, total, count = summed(gram), summed(total), int(summed(total.new_tensor(count)))
+    if repeats is not None and count:
+        # What is left of the noise has eigenvalues of both signs.
+        values, vectors = torch.linalg.eigh((gram + gram.mT) / 2)
+        roots = vectors * values.clamp(min=0).sqrt()[:, None]
+        gram = roots @ roots.mT
     return _weighted(gram, total, count, variance_weight, bias)
+
+
+def _of_unit_length(codes: Tensor) -> Tensor:
+    rates = codes.double() + _RATE_FLOOR
+    return rates / torch.linalg.vector_norm(rates, dim=(1, 2), keepdim=True)
 
 
 def _weighted(

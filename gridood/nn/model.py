@@ -89,7 +89,8 @@ class Model(nn.Module):
         """Pick the best choice for each problem.
 
         Points may be tensors, arrays or nested lists, of integers or floats within ±2³¹. If choices
-        tie, the point that wins does not depend on their order.
+        tie, the point that wins does not depend on their order. A model of `--code views` also takes
+        views in place of points, as RGB images: `(N, T, 24, 24, 3)` and `(N, C, 24, 24, 3)`.
 
         Args:
             context: the given points of each problem, `(N, T, D)`, such as A, B and C.
@@ -106,6 +107,11 @@ class Model(nn.Module):
             ValueError: a shape is wrong, a dtype is too coarse for its points, or the model's task,
                 code or warp cannot take a point.
         """
+        context = _numbers("context", context)
+        if self.network.embedding.code.observation_shape and context.dim() != 3:
+            if context_spread is not None or choice_spread is not None:
+                raise ValueError("context_spread and choice_spread: only points have a spread")
+            return self._choose_observed(context, choices, operation)
         context, choices, operation_index = self.checked(context, choices, operation)
         problems = replace(
             Problems.unsolved(context, choices.to(context.device), _tags(context, operation_index)),
@@ -118,6 +124,34 @@ class Model(nn.Module):
             rows = torch.arange(start, min(start + chunk, len(context)), device=self.device)
             part = problems.take(rows)
             chosen[start : start + chunk] = ties.pick(self.scores_of(part), part.choices)
+        return chosen
+
+    def _choose_observed(
+        self, context: Tensor | ArrayLike, choices: Tensor | ArrayLike, operation: str | None
+    ) -> Tensor:
+        shape, length = self.network.embedding.code.observation_shape, self.task.context_length
+        assert shape is not None
+        given, offered = _numbers("context", context), _numbers("choices", choices)
+        if given.shape[1:] != (length, *shape):
+            raise ValueError(
+                f"context: expected observations of shape (N, {length}, {str(shape)[1:]} or points "
+                f"of shape (N, {length}, {self.task.dimensions}), got {tuple(given.shape)}"
+            )
+        if offered.shape[2:] != shape or len(offered) != len(given) or not offered.shape[1]:
+            raise ValueError(
+                f"choices: expected shape ({len(given)}, C, {str(shape)[1:]} with C at least 1, "
+                f"got {tuple(offered.shape)}"
+            )
+        for name, values in (("context", given), ("choices", offered)):
+            if not values.isfinite().all():
+                raise ValueError(f"{name}: expected finite values, got NaN or infinity")
+        operation_index, like = self._operation_index(operation), self.network.embedding.mean
+        chosen = given.new_empty(len(given), dtype=torch.int64)
+        chunk = max(1, _CHOICES_PER_CHUNK // offered.shape[1])
+        for start in range(0, len(given), chunk):
+            first, second = (part[start : start + chunk].to(like) for part in (given, offered))
+            scores = self.readout(self.network, first, second, _tags(first, operation_index))
+            chosen[start : start + chunk] = scores.argmax(1)
         return chosen
 
     def _spread(self, name: str, given: Tensor | ArrayLike | None, of: Tensor) -> Tensor | None:
@@ -239,17 +273,22 @@ def _tags(context: Tensor, operation: int | None) -> Tensor | None:
     return context.new_full((len(context),), operation, dtype=torch.int64)
 
 
-def _exact_points(name: str, given: Tensor | ArrayLike, code: Code | None = None) -> Tensor:
-    """As int64 if all are whole, and otherwise as float64."""
+def _numbers(name: str, given: Tensor | ArrayLike) -> Tensor:
     try:
-        points = given if isinstance(given, Tensor) else torch.from_numpy(_native(given))
+        numbers = given if isinstance(given, Tensor) else torch.from_numpy(_native(given))
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name}: expected a rectangular array of numbers, "
             f"got a {type(given).__name__} that is not one"
         ) from error
-    if points.is_complex() or points.dtype == torch.bool:
-        raise TypeError(f"{name}: expected integers or floats, got {points.dtype}")
+    if numbers.is_complex() or numbers.dtype == torch.bool:
+        raise TypeError(f"{name}: expected integers or floats, got {numbers.dtype}")
+    return numbers
+
+
+def _exact_points(name: str, given: Tensor | ArrayLike, code: Code | None = None) -> Tensor:
+    """As int64 if all are whole, and otherwise as float64."""
+    points = _numbers(name, given)
     # Compared as floats, where neither the most negative int64 nor a large uint64 wraps.
     reach = points.double().abs().max().item() if points.numel() else 0
     if not reach <= MAX_COORDINATE:

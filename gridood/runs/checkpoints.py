@@ -18,10 +18,11 @@ from torch import Tensor
 
 from gridood._runtime import ranks, signals
 from gridood._runtime.files import write_files
-from gridood.errors import RunError
+from gridood.errors import RunError, one_line
 
 FORMAT = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
+SAVED = "saved; the same command resumes"  # what a run says when it is stopped
 # Unless told how often, save as often as costs a hundredth of the time, within these bounds.
 _WORK_PER_SAVE, _FEWEST_SECONDS, _MOST_SECONDS = 100, 2.0, 600.0
 
@@ -32,6 +33,11 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     notes: dict[str, Any] = field(default_factory=dict)  # anything that JSON holds
 
+    @property
+    def stage(self) -> str:
+        """The name of the stage before training that it was saved in, if any. `step` is its own."""
+        return self.notes.get("stage", "")
+
     def group(self, name: str) -> dict[str, Tensor]:
         """The tensors that `grouped` put under this name."""
         prefix = f"{name}/"
@@ -40,6 +46,17 @@ class Checkpoint:
 
 def grouped(**groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{name}/{key}": groups[name][key] for name in groups for key in groups[name]}
+
+
+@contextlib.contextmanager
+def fitting_checkpoint() -> Iterator[None]:
+    """A block that restores a checkpoint, whose failure is put in a user's terms."""
+    try:
+        yield
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise RunError(
+            f"the checkpoint does not fit this model ({one_line(error)}); delete it to start again"
+        ) from error
 
 
 class Checkpoints:
@@ -67,27 +84,27 @@ class Checkpoints:
         self._compare = compare
         self._config = dict(config)
         self._seconds = seconds
-        self._saved_step: int | None = None
+        self._saved: tuple[str, int] | None = None  # its stage and step
         self._next_save = 0.0
 
     def load(self) -> Checkpoint | None:
         """The stored checkpoint. Raises RunError if it is damaged, too new or another run's."""
         checkpoint = ranks.on_rank_zero(self._read)
-        self._saved_step = checkpoint.step if checkpoint else None
+        self._saved = (checkpoint.stage, checkpoint.step) if checkpoint else None
         return checkpoint
 
     def save(self, checkpoint: Checkpoint) -> None:
         started = time.monotonic()
-        if checkpoint.step != self._saved_step:
+        if (checkpoint.stage, checkpoint.step) != self._saved:
             ranks.on_rank_zero(lambda: self._write(checkpoint))
-            self._saved_step = checkpoint.step
+            self._saved = checkpoint.stage, checkpoint.step
         now = time.monotonic()
         affordable = min(max(_WORK_PER_SAVE * (now - started), _FEWEST_SECONDS), _MOST_SECONDS)
         self._next_save = now + (affordable if self._seconds is None else self._seconds)
 
     def discard(self) -> None:
         ranks.on_rank_zero(lambda: self.path.unlink(missing_ok=True))
-        self._saved_step = None
+        self._saved = None
 
     @contextlib.contextmanager
     def autosave(

@@ -19,11 +19,11 @@ from gridood._runtime.devices import describe_hardware, random_state, set_random
 from gridood._runtime.progress import Progress, silent
 from gridood._runtime.torch_modes import torch_defaults
 from gridood._version import __version__
-from gridood.errors import RunError, SpecError, one_line
+from gridood.errors import RunError, SpecError
 from gridood.ops import usage
 from gridood.profiling import phase
 from gridood.runs import tensorboard as boards
-from gridood.runs.checkpoints import Checkpoint, Checkpoints
+from gridood.runs.checkpoints import SAVED, Checkpoint, Checkpoints, fitting_checkpoint
 from gridood.runs.folder import RunFolder, claimed, save
 from gridood.runs.results import Result
 from gridood.runs.spec import Spec
@@ -144,29 +144,38 @@ def execute(
     study, notes = study_of(spec), resumed.notes if resumed else {}
     started = time.perf_counter() - notes.get("seconds", 0)
     source_commit()  # It is read once, and the checkout may move on during a long run.
-    trainer = study.start(spec, inputs, device, progress, resumed)
-    if resumed:
-        _restore(trainer, resumed)
-        progress("train", trainer.step, trainer.steps, "resumed")
 
     def backends() -> dict[str, str]:
         return notes.get("backends", {}) | usage.backends_called()
 
-    def snapshot() -> Checkpoint:
-        return trainer.checkpoint(seconds=time.perf_counter() - started, backends=backends())
+    def autosave(
+        state: Callable[[], Checkpoint], on_signal: Callable[[int], None]
+    ) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        def snapshot() -> Checkpoint:
+            checkpoint = state()
+            checkpoint.notes.update(seconds=time.perf_counter() - started, backends=backends())
+            return checkpoint
+
+        if checkpoints is None:
+            return contextlib.nullcontext(lambda: None)
+        return checkpoints.autosave(snapshot, on_signal)
+
+    trainer = study.start(spec, inputs, device, progress, resumed, autosave)
+    if resumed and not resumed.stage:
+        with fitting_checkpoint():
+            trainer.restore(resumed)
+        progress("train", trainer.step, trainer.steps, "resumed")
 
     def announce(step: int) -> None:
-        progress("train", step, trainer.steps, "saved; the same command resumes")
+        progress("train", step, trainer.steps, SAVED)
 
     def between_steps() -> None:
         if callback and trainer.history and trainer.history[-1].step == trainer.step:
             _call_back(callback, trainer, device)
         save_if_due()
 
-    unsaved = contextlib.nullcontext(lambda: None)
-    autosave = checkpoints.autosave(snapshot, announce) if checkpoints else unsaved
     try:
-        with phase("train"), autosave as save_if_due:
+        with phase("train"), autosave(trainer.checkpoint, announce) as save_if_due:
             best_step = trainer.train(progress, between_steps)
         with phase("test"):
             scores, details = study.test(spec, inputs, trainer.model, progress)
@@ -205,15 +214,6 @@ def provenance(spec: Spec[Any], device: torch.device) -> dict[str, Any]:
         "device": str(device),
         "hardware": describe_hardware(device),
     }
-
-
-def _restore(trainer: Trainer, checkpoint: Checkpoint) -> None:
-    try:
-        trainer.restore(checkpoint)
-    except (KeyError, RuntimeError, ValueError) as error:
-        raise RunError(
-            f"the checkpoint does not fit this model ({one_line(error)}); delete it to start again"
-        ) from error
 
 
 def _call_back(callback: Callback, trainer: Trainer, device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """What the runner needs to know of a study. Each paper's experiments are one study."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Generic, TypeVar
@@ -14,6 +15,11 @@ from gridood.runs.spec import Spec
 
 # Given the step, the numbers of the validation that has just ended, and the model.
 Callback = Callable[[int, Mapping[str, float], Any], object]
+# Given what makes a checkpoint and what to tell of a stop, it yields what to call between steps.
+Autosave = Callable[
+    [Callable[[], Checkpoint], Callable[[int], None]],
+    contextlib.AbstractContextManager[Callable[[], None]],
+]
 _Spec = TypeVar("_Spec", bound=Spec[Any])
 
 
@@ -76,8 +82,13 @@ class Study(ABC, Generic[_Spec]):
         device: torch.device,
         progress: Progress,
         resumed: Checkpoint | None,
+        autosave: Autosave,
     ) -> Trainer:
-        """All that comes before the first step. The runner then restores `resumed` into it."""
+        """All that comes before the first step. The runner then restores `resumed` into it.
+
+        A long stage of this saves itself through `autosave`, in checkpoints that name their
+        `stage`. Such a checkpoint is this method's to restore.
+        """
 
     @abstractmethod
     def test(

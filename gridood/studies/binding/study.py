@@ -10,7 +10,7 @@ from gridood._runtime.progress import Progress
 from gridood.errors import RunError
 from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score
-from gridood.runs.study import Study, Trainer, register_study
+from gridood.runs.study import Autosave, Study, Trainer, register_study
 from gridood.studies.binding.evaluation import break_down, describe_units, evaluate
 from gridood.studies.binding.model import BindingModel
 from gridood.studies.binding.spec import BindingSpec
@@ -38,6 +38,7 @@ class Binding(Study[BindingSpec]):
         device: torch.device,
         progress: Progress,
         resumed: Checkpoint | None,
+        autosave: Autosave,
     ) -> Trainer:
         return BindingTrainer(BindingModel(spec).to(device))
 

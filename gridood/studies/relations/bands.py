@@ -45,8 +45,12 @@ def region_kernel(code: Code, task: Task, scaled: bool = True) -> Tensor:
     """V (F, P, P) over the training region, where `scaled` is as the setting `scale_kernel`."""
     with phase("kernel"):
         counts = [len(points) for points in locations_for(code, task)]
-        own = (points[ranks.share(len(points))] for points in locations_for(code, task))
-        kernel = dpp.dpp_kernel_of_chunks(map(code.by_band, own), summed=ranks.all_reduce)
+        own = [points[ranks.share(len(points))] for points in locations_for(code, task)]
+        kernel = dpp.dpp_kernel_of_chunks(
+            map(code.by_band, own),
+            repeats=map(code.by_band_again, own) if code.has_repeats else None,
+            summed=ranks.all_reduce,
+        )
         if scaled:
             kernel.mul_(dpp.kernel_scale(locations=sum(counts), cells=count_cells(code)))
         else:
@@ -57,6 +61,24 @@ def region_kernel(code: Code, task: Task, scaled: bool = True) -> Tensor:
             kernel.masked_fill_(absent[:, :, None] | absent[:, None], 0)
             kernel.diagonal(dim1=1, dim2=2).masked_fill_(absent, 1)
         return kernel
+
+
+@torch.no_grad()
+def tie_breakers(code: Code, task: Task) -> list[float]:
+    """Of bands that tie, the highest here wins: the finest, or of noisy ones the most reliable.
+
+    A band's reliability is the share of its cells' variance that a second measurement repeats.
+    """
+    if not code.has_repeats:
+        return code.frequencies.tolist()
+    count, sums = 0, torch.zeros((), dtype=torch.float64)
+    for points in locations_for(code, task):
+        first, second = code.by_band(points).double(), code.by_band_again(points).double()
+        terms = (first + second) / 2, (first.square() + second.square()) / 2, first * second
+        count, sums = count + len(points), sums + torch.stack(terms).sum(1)
+    mean, square, product = sums / count
+    repeated, whole = ((moment - mean.square()).sum(-1) for moment in (product, square))
+    return ranks.on_rank_zero((repeated / whole).nan_to_num(0, 0, 0).tolist)
 
 
 def fit_bands(

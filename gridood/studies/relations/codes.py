@@ -2,13 +2,15 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
+from gridood._runtime.progress import Progress
 from gridood._runtime.torch_modes import shapes_only
 from gridood.codes import Code, GridCode, preset_ladder
 from gridood.codes.learned import AscentCode, PlaceLearnedCode
@@ -24,6 +26,26 @@ from gridood.studies.relations.ladders import Bands, Ladder, OrientedLadder
 from gridood.studies.relations.reasoners.lstm import InputWeights
 
 MAX_WEIGHTS_LOG2 = 29
+CODE_IN_STATE = "network.embedding.code."  # begins the keys of a code in a model's state dict
+CODE_STAGE = "learn code"  # as a checkpoint and the progress name it
+
+
+class CodeLearner(ABC):
+    """Trains a code's weights before bands are chosen. A run saves it between steps."""
+
+    step: int  # how many are done
+    steps: int  # in all
+
+    @abstractmethod
+    def learn(self, progress: Progress, between_steps: Callable[[], None]) -> None:
+        """Take the steps that are left, and leave the code frozen."""
+
+    @abstractmethod
+    def state(self) -> Mapping[str, Tensor]:
+        """All that the steps to come depend on, apart from the code's own state dict."""
+
+    @abstractmethod
+    def restore(self, step: int, state: Mapping[str, Tensor]) -> None: ...
 
 
 @declare_kind("code")
@@ -43,6 +65,10 @@ class CodePart(Part, ABC):
     @abstractmethod
     def build(self, bands: Bands) -> Code:
         """Return a `Code` with only these bands, or with all its bands if `bands` is None."""
+
+    def learner(self, code: Code) -> CodeLearner | None:
+        """Return what trains this code of all bands, if it must be learned before the task."""
+        return None
 
     @functools.cached_property
     def on_meta_device(self) -> Code:

@@ -19,11 +19,11 @@ from gridood.errors import DataError, DataWarning, SpecError
 from gridood.runs.loading import stored_state
 from gridood.runs.registry import register
 from gridood.runs.settings import HIDDEN, TAKES_MEMORY
-from gridood.studies.relations.codes import CodePart
+from gridood.studies.relations.codes import CODE_IN_STATE, CodePart
 from gridood.studies.relations.ladders import Bands
 from gridood.tasks.files.npz import is_archive, opened_archive
 
-_IN_STATE = "network.embedding.code.table."
+_IN_STATE = f"{CODE_IN_STATE}table."
 _MOST_RATES = 2**MAX_RATES_LOG2
 _KEYS, _OPTIONAL_KEYS = ["rates", "groups"], ["locations", "frequencies"]
 _AXES = (["x", "y", "z"], [f"x_{axis}" for axis in range(1, 10)])

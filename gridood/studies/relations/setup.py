@@ -1,15 +1,19 @@
 """All that comes before the first step: choose the bands and warps, and build the model on them."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from gridood._runtime.progress import Progress
+from gridood.codes import Code
 from gridood.codes.warps import WARPS, Warp
 from gridood.errors import SpecError
 from gridood.nn.model import Model
 from gridood.profiling import phase
 from gridood.studies.relations.bands import BandChoice, locations_for
 from gridood.studies.relations.checks import check_fixed
+from gridood.studies.relations.codes import CODE_STAGE, CodeLearner
 from gridood.studies.relations.spec import RelationsSpec
 from gridood.tasks.problems import TRAIN, VALIDATION, Problems
 from gridood.tasks.task import Task
@@ -25,11 +29,21 @@ def untrained_model(
     device: torch.device,
     progress: Progress,
     choice: BandChoice | None = None,
+    learn: Callable[[Code, CodeLearner], None] | None = None,
 ) -> tuple[Model, BandChoice]:
-    """A resumed run passes the `choice` that it made before, and so skips band selection."""
+    """A resumed run passes the `choice` that it made before, and so skips band selection.
+
+    If the code must first be learned, `learn` may do that in its own way, or restore it.
+    """
     parts = spec.parts
+    code = parts.code.build(None).to(device)
+    if learner := parts.code.learner(code):
+        with phase(CODE_STAGE):
+            if learn is None:
+                learner.learn(progress, lambda: None)
+            else:
+                learn(code, learner)
     with phase("choose bands"):
-        code = parts.code.build(None).to(device)
         code.fit(locations_for(code, task))
         check_fixed(spec, code, task)
         choice = choice or parts.method.choose_bands(code, task, progress)

@@ -26,6 +26,7 @@ from gridood.studies.relations.readouts.base import ReadoutPart
 from gridood.studies.relations.reasoners.base import ReasonerPart
 from gridood.studies.relations.settings import Damage, Inputs, Testing, Training
 from gridood.studies.relations.tasks import TaskPart
+from gridood.studies.relations.views import part  # noqa: F401  (registers its code)
 
 _AWAIT_FILES = ("shift", "scale", "space_size", "region_size", "choices")
 _MAX_KERNEL_LOG2, _MAX_BATCH_RATES_LOG2, _MAX_MODEL_LOG2 = 29, 31, 33

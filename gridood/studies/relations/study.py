@@ -1,5 +1,6 @@
 """A run on relations, as the runner sees it: select bands, train a reasoner on them, test it."""
 
+import functools
 import math
 import time
 import warnings
@@ -17,7 +18,7 @@ from gridood.runs.checkpoints import Checkpoint
 from gridood.runs.results import Details, Result, Score
 from gridood.runs.runner import execute
 from gridood.runs.settings import settings_of
-from gridood.runs.study import Study, Trainer, register_study
+from gridood.runs.study import Autosave, Study, Trainer, register_study
 from gridood.studies.relations.bands import refuse_shut_gates
 from gridood.studies.relations.checks import (
     check_coverage,
@@ -26,6 +27,7 @@ from gridood.studies.relations.checks import (
     left_out_text,
     regions_left_out,
 )
+from gridood.studies.relations.code_learning import learn_code
 from gridood.studies.relations.evaluation import score
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
@@ -89,13 +91,15 @@ class Relations(Study[RelationsSpec]):
         device: torch.device,
         progress: Progress,
         resumed: Checkpoint | None,
+        autosave: Autosave,
     ) -> Trainer:
         check_repeatable(spec, inputs)
         check_held_out(spec, inputs, spec.train_problems)
         torch.manual_seed(spec.seed)
-        choice = choice_in(resumed) if resumed else None
-        model, choice = untrained_model(spec, inputs, device, progress, choice)
-        if not resumed and spec.parts.method.scores_bands and choice.gates is not None:
+        chosen = choice_in(resumed) if resumed and not resumed.stage else None
+        learn = functools.partial(learn_code, resumed=resumed, autosave=autosave, progress=progress)
+        model, choice = untrained_model(spec, inputs, device, progress, chosen, learn)
+        if not chosen and spec.parts.method.scores_bands and choice.gates is not None:
             refuse_shut_gates(choice.scores, spec)
         return RelationsTrainer(spec, model, choice)
 

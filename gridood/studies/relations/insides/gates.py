@@ -10,11 +10,14 @@ from torch import Tensor
 
 from gridood._runtime.progress import Progress, reporting
 from gridood._runtime.torch_modes import torch_defaults
+from gridood.codes import Code
 from gridood.errors import DataError, RunError
 from gridood.runs.loading import ModelOrFolder, OpenedRun
 from gridood.runs.registry import Plugins
 from gridood.runs.study import study_of
 from gridood.studies.relations.bands import BandChoice
+from gridood.studies.relations.code_learning import load_code
+from gridood.studies.relations.codes import CodeLearner
 from gridood.studies.relations.insides.predictions import open_relations_run
 from gridood.studies.relations.setup import untrained_model
 
@@ -143,9 +146,13 @@ def _chosen_again(run: OpenedRun, progress: Progress) -> BandChoice:
     except DataError:
         # Band selection needs the training region alone, and its scores are checked afterwards.
         spec, task = run.spec, run.spec.parts.task.build()
+
+    def as_learned(code: Code, learner: CodeLearner) -> None:
+        load_code(code, run.require_model().state_dict())
+
     with torch.random.fork_rng(devices=[run.device] if run.device.type == "cuda" else []):
         torch.manual_seed(spec.seed)
-        return untrained_model(spec, task, run.device, progress)[1]
+        return untrained_model(spec, task, run.device, progress, learn=as_learned)[1]
 
 
 def _mismatch(run: OpenedRun, choice: BandChoice) -> str:

@@ -74,7 +74,8 @@ class MethodOnRates(Method):
 class BandRanking(Settings):
     band_tolerance: Fraction = 0.05
     """A band counts as tied with the best if its score is within this fraction of the best score.
-    The finest of the tied bands is chosen. With 0 the highest score wins, as in the paper."""
+    The finest of the tied bands is chosen, or the most reliable if the cells were measured twice.
+    With 0 the highest score wins, as in the paper."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from gridood.errors import SpecError
 from gridood.nn.attention import Attention
 from gridood.nn.embedding import Embedding
 from gridood.runs.registry import register
-from gridood.studies.relations.bands import BandChoice, fit_bands, region_kernel
+from gridood.studies.relations.bands import BandChoice, fit_bands, region_kernel, tie_breakers
 from gridood.studies.relations.methods.base import BandRanking, GateFitting, Method, MethodOnRates
 from gridood.tasks.rng import stream_key
 from gridood.tasks.task import Task
@@ -37,8 +37,8 @@ class _BestBands(BandRanking, Method):
         if self.top_bands > self._band_count:
             raise SpecError("top_bands", f"at most the {self._band_count} bands", self.top_bands)
 
-    def _best(self, code: Code, scores: Sequence[float]) -> tuple[int, ...]:
-        ranked = order_bands(scores, code.frequencies.tolist(), self.band_tolerance)
+    def _best(self, code: Code, task: Task, scores: Sequence[float]) -> tuple[int, ...]:
+        ranked = order_bands(scores, tie_breakers(code, task), self.band_tolerance)
         return tuple(ranked[: self.top_bands])
 
 
@@ -53,7 +53,7 @@ class DPP(GateFitting, _BestBands):
     def choose_bands(self, code: Code, task: Task, progress: Progress) -> BandChoice:
         _, gates, fitted = fit_bands(code, task, self.spec, progress)
         scores = tuple(fitted.tolist())
-        chosen = self._best(code, scores)
+        chosen = self._best(code, task, scores)
         progress("gates", self.gate_steps, self.gate_steps, f"chose band {_named(code, chosen)}")
         return BandChoice(chosen, scores, gates=gates.cpu())
 
@@ -95,7 +95,7 @@ class Greedy(_BestBands, MethodOnRates):
         size = kernel.shape[-1]
         gains, picks = ops.greedy_map_ex(kernel, size)
         scores = tuple(ranks.on_rank_zero(gains.clamp(min=0).sum(-1).tolist))
-        chosen = self._best(code, scores)
+        chosen = self._best(code, task, scores)
         kept = torch.cat([picks[f][gains[f] > 0] + place * size for place, f in enumerate(chosen)])
         note = f"chose band {_named(code, chosen)}, with {len(kept)} cells in the MAP set"
         progress("greedy MAP", 1, 1, note)

@@ -6,6 +6,7 @@ from gridood.studies.relations.readouts import (  # noqa: F401, I001
     regression,
     vote,
     phase_vote,
+    module_vote,
     exact,
     coordinates,
 )

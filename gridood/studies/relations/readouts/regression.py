@@ -13,7 +13,7 @@ from gridood.nn.network import Network
 from gridood.nn.readout import Readout
 from gridood.runs.registry import register
 from gridood.runs.settings import settings_of
-from gridood.studies.relations.bands import BandChoice, fit_bands, refuse_shut_gates
+from gridood.studies.relations.bands import BandChoice, fit_bands, refuse_shut_gates, tie_breakers
 from gridood.studies.relations.methods.base import GateFitting
 from gridood.studies.relations.readouts.base import ReadoutOnRates
 from gridood.tasks.problems import Problems
@@ -40,7 +40,7 @@ class Regression(GateFitting, ReadoutOnRates):
         scores = choice.scores or fit_bands(code, task, self.spec, progress)[2].tolist()
         if not choice.scores:
             refuse_shut_gates(scores, self.spec)
-        ranked = order_bands(scores, code.frequencies.tolist(), self.spec.band_tolerance)
+        ranked = order_bands(scores, tie_breakers(code, task), self.spec.band_tolerance)
         first = next(band for band in ranked if band in choice.bands)
         readout.get_buffer("measured_band").fill_(choice.bands.index(first))
 

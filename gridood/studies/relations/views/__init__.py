@@ -1,0 +1,1 @@
+"""A grid code that is learned from views of a photograph, and from the steps between them."""
