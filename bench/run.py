@@ -34,6 +34,7 @@ BENCHMARKS = {
     "coreset": "quality.coreset:cases",
     "decoding": "quality.decoding:cases",
     "foil-clues": "quality.foil_clues:cases",
+    "views": "quality.views:cases",
 }
 # These time a part of the `gridood` command, so their threads wait as its threads do.
 _AS_THE_COMMAND = ("training-step",)

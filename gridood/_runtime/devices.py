@@ -68,7 +68,7 @@ def out_of_memory_hint(cure: str) -> Iterator[None]:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU that multiplies bfloat16 itself. Others take far longer than in float32."""
+    """Whether it is a CPU that multiplies bfloat16 itself. Others are far faster in float32."""
     if device.type != "cpu" or not hasattr(torch.cpu, "get_capabilities"):
         return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

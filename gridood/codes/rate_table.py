@@ -25,6 +25,7 @@ class RateTable:
     groups: Tensor  # (cells,): indices into `names`
     frequencies: Tensor  # (groups,), or (0,) if none were given
     names: tuple[str, ...]
+    repeat: Tensor | None = None  # like `rates`, from a second measurement, with 0 for NaN
 
     STATE_KEYS = ("locations", "rates", "visited", "groups", "frequencies", "names")
 
@@ -46,7 +47,8 @@ class RateTable:
         rates = self.rates if self.visited.all() else self.rates.nan_to_num()
         names = torch.frombuffer(bytearray(json.dumps(self.names).encode()), dtype=torch.uint8)
         tensors = self.locations, rates, self.visited, self.groups, self.frequencies, names
-        return {prefix + key: t for key, t in zip(self.STATE_KEYS, tensors, strict=True)}
+        state = {prefix + key: t for key, t in zip(self.STATE_KEYS, tensors, strict=True)}
+        return state if self.repeat is None else state | {f"{prefix}repeat": self.repeat}
 
     @staticmethod
     def from_state(state: Mapping[str, Tensor], prefix: str = "") -> "RateTable":
@@ -55,7 +57,8 @@ class RateTable:
         )
         rates = rates if visited.all() else rates.where(visited[:, None], math.nan)
         names = tuple(json.loads(text.numpy().tobytes()))
-        return RateTable(locations, rates, groups, frequencies, names)
+        repeat = state[key].cpu() if (key := f"{prefix}repeat") in state else None
+        return RateTable(locations, rates, groups, frequencies, names, repeat)
 
 
 def checked_table(
@@ -63,6 +66,7 @@ def checked_table(
     groups: ArrayLike | Tensor,
     locations: ArrayLike | Tensor | None = None,
     frequencies: ArrayLike | Tensor | None = None,
+    repeat: ArrayLike | Tensor | None = None,
 ) -> RateTable:
     """The arguments are those of `TableCode`. Raises ValueError, which names what is wrong."""
     values = _numbers("rates", rates)
@@ -78,13 +82,27 @@ def checked_table(
             f"locations: {point_text(places[twice[0]].tolist())} has more than one row; "
             "average the rates at each location"
         )
+    again = None if repeat is None else _numbers("repeat", repeat)
+    if again is not None and again.shape != values.shape:
+        raise ValueError(f"repeat: expected the shape of rates, {values.shape}, got {again.shape}")
+    values = _in_order(values, order)
+    if again is not None:
+        again = _in_order(again, order)
+        _mark_unvisited("repeat", again, places)
+        values[np.isnan(again)] = np.nan
+    _mark_unvisited("rates", values, places)
+    given = _frequencies(frequencies, members, len(names))
+    locations, rates, groups, frequencies = map(torch.from_numpy, (places, values, members, given))
+    repeat = None if again is None else torch.from_numpy(again).masked_fill(rates.isnan(), 0)
+    return RateTable(locations, rates, groups, frequencies, names, repeat)
+
+
+def _in_order(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """A new float32 array, with a row for each location."""
     with np.errstate(over="ignore"):
         values = values.reshape(len(order), -1)[order].astype(np.float32, copy=False)
     values += 0  # turns -0 into 0, for the digest
-    _mark_unvisited(values, places)
-    given = _frequencies(frequencies, members, len(names))
-    locations, rates, groups, frequencies = map(torch.from_numpy, (places, values, members, given))
-    return RateTable(locations, rates, groups, frequencies, names)
+    return values
 
 
 def refuse_too_many(rates: int, counted: str = "") -> None:
@@ -151,17 +169,17 @@ def _locations(given: ArrayLike | Tensor | None, shape: tuple[int, ...]) -> np.n
     return places
 
 
-def _mark_unvisited(values: np.ndarray, places: np.ndarray) -> None:
+def _mark_unvisited(name: str, values: np.ndarray, places: np.ndarray) -> None:
     if np.isinf(values).any():
         row, cell = np.argwhere(np.isinf(values))[0]
         place = point_text(places[row].tolist())
-        raise ValueError(f"rates: cell {cell} is infinite or too large for float32 at {place}")
+        raise ValueError(f"{name}: cell {cell} is infinite or too large for float32 at {place}")
     missing = np.isnan(values)
     if len(empty := np.flatnonzero(missing.all(0))):
-        raise ValueError(f"rates: cell {empty[0]} has no rate at any location; leave it out")
+        raise ValueError(f"{name}: cell {empty[0]} has no rate at any location; leave it out")
     unvisited = missing.any(1)
     if (count := int((~unvisited).sum())) < 2:
-        raise ValueError(f"rates: expected at least 2 locations without a NaN, got {count}")
+        raise ValueError(f"{name}: expected at least 2 locations without a NaN, got {count}")
     values[unvisited] = np.nan
 
 

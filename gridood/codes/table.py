@@ -38,6 +38,8 @@ class TableCode(Code):
             regular grid or be scattered.
         frequencies: The frequency of each group or each cell, in cycles per unit of the locations.
             By default they are estimated from how fast the rates change between neighbours.
+        repeat: A second measurement of `rates`, such as the maps of the session's other half.
+            DPP attention then counts only the variety that the two share.
         unit: The distance between locations that counts as a distance of 1 between points.
         reach: A point that cannot be interpolated takes the rates of the nearest visited location
             within this distance. The default is 0 on a grid, and 6 times the usual spacing of
@@ -48,6 +50,7 @@ class TableCode(Code):
     """
 
     cells: Tensor  # (groups, L, P)
+    cells_again: Tensor | None  # likewise, from the table's `repeat`
     columns: Tensor  # (groups, P): each cell's place in the table, or -1
     group_frequencies: Tensor  # (groups,)
     band_indices: Tensor  # (F,): the groups that are computed
@@ -62,6 +65,7 @@ class TableCode(Code):
         locations: ArrayLike | Tensor | None = None,
         *,
         frequencies: ArrayLike | Tensor | None = None,
+        repeat: ArrayLike | Tensor | None = None,
         unit: float = 1.0,
         reach: float | None = None,
         scaling: Scaling = "none",
@@ -76,13 +80,14 @@ class TableCode(Code):
         self.group_size = (
             None if group_size is None else whole_number("group_size", group_size, least=1)
         )
-        self._arrange(checked_table(rates, groups, locations, frequencies))
+        self._arrange(checked_table(rates, groups, locations, frequencies, repeat))
         self._keep(band_indices=torch.arange(len(self.cells), device="cpu"))
 
     def of_bands(self, bands: Iterable[int] | None) -> "TableCode":
         """Return a code of only these bands, given as indices or a mask. It shares the rates."""
         kept = arguments.bands(bands, len(self.band_indices))
-        code = copy.deepcopy(self, {id(shared): shared for shared in (self.cells, self.table)})
+        shared = self.cells, self.cells_again, self.table
+        code = copy.deepcopy(self, {id(part): part for part in shared})
         code.band_indices = self.band_indices[kept]
         return code
 
@@ -118,6 +123,12 @@ class TableCode(Code):
         return self.locations(self._rows_of(points))[2].view(points.shape[:-1])
 
     def by_band(self, points: Tensor) -> Tensor:
+        return self._looked_up(self.cells, points)
+
+    def by_band_again(self, points: Tensor) -> Tensor:
+        return self._looked_up(self.cells if self.cells_again is None else self.cells_again, points)
+
+    def _looked_up(self, cells: Tensor, points: Tensor) -> Tensor:
         flat = self._fine_enough(self._rows_of(points))
         rows, weights, covered = self.locations(flat)
         trusted = self._was_checked and self.training
@@ -126,11 +137,11 @@ class TableCode(Code):
             weights = weights.where(covered[:, None], math.nan)
         elif not covered.all():
             raise ValueError(f"points: {self.gap_at(flat[~covered][0])}")
-        _, count, size = self.cells.shape
+        _, count, size = cells.shape
         bags = rows[:, None] + self.band_indices[:, None] * count  # (N, F, K)
-        weights = weights[:, None].expand_as(bags).flatten(0, 1).to(self.cells.dtype)
+        weights = weights[:, None].expand_as(bags).flatten(0, 1).to(cells.dtype)
         rates = functional.embedding_bag(
-            bags.flatten(0, 1), self.cells.flatten(0, 1), mode="sum", per_sample_weights=weights
+            bags.flatten(0, 1), cells.flatten(0, 1), mode="sum", per_sample_weights=weights
         )
         return rates.view(*points.shape[:-1], len(self.band_indices), size)
 
@@ -164,19 +175,26 @@ class TableCode(Code):
             members = [_evenly(columns, self.group_size) for columns in members]
             columns = torch.nn.utils.rnn.pad_sequence(members, batch_first=True, padding_value=-1)
             refuse_too_many(columns.numel() * len(table.rates), " with groups padded to one size")
-            cells = table.rates.new_zeros(len(members), len(table.rates), columns.shape[1])
-            for group, own in zip(cells, members, strict=True):
-                group[:, : len(own)] = table.rates[:, own].nan_to_num()
-            if axes := _PEAK_AXES[self.scaling]:
-                peaks = cells.amax(axes, keepdim=True).maximum(-cells.amin(axes, keepdim=True))
-                cells /= peaks.where(peaks > 0, 1)
+            cells = self._by_group(table.rates, members)
+            again = None if table.repeat is None else self._by_group(table.repeat, members)
             self.locations = Locations(table.locations / self.unit, table.visited, self._reach)
             given = table.frequencies * self.unit
             frequencies = given if len(given) else _estimated_frequencies(cells, self.locations)
         self.table, self._is_padded = table, bool((columns < 0).any())
-        self._keep(cells=cells, columns=columns, group_frequencies=frequencies)
+        self.has_repeats = again is not None
+        self._keep(cells=cells, cells_again=again, columns=columns, group_frequencies=frequencies)
 
-    def _keep(self, **tensors: Tensor) -> None:
+    def _by_group(self, rates: Tensor, members: list[Tensor]) -> Tensor:
+        """(L, cells) -> (groups, L, P), padded and scaled."""
+        cells = rates.new_zeros(len(members), len(rates), max(map(len, members)))
+        for group, own in zip(cells, members, strict=True):
+            group[:, : len(own)] = rates[:, own].nan_to_num()
+        if axes := _PEAK_AXES[self.scaling]:
+            peaks = cells.amax(axes, keepdim=True).maximum(-cells.amin(axes, keepdim=True))
+            cells /= peaks.where(peaks > 0, 1)
+        return cells
+
+    def _keep(self, **tensors: Tensor | None) -> None:
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -186,9 +204,9 @@ class TableCode(Code):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         keys, missing = [f"{prefix}table.{key}" for key in RateTable.STATE_KEYS], args[2]
-        saved = {key: state.pop(key) for key in keys if key in state}
+        saved = {key: state.pop(key) for key in (*keys, f"{prefix}table.repeat") if key in state}
         missing += [key for key in keys if key not in saved]
-        if len(saved) == len(keys):
+        if saved.keys() >= set(keys):
             table = RateTable.from_state(saved, f"{prefix}table.")
             if table.digest != self.table.digest:
                 if len(table.names) != len(self.table.names):

@@ -89,8 +89,8 @@ class Model(nn.Module):
         """Pick the best choice for each problem.
 
         Points may be tensors, arrays or nested lists, of integers or floats within ±2³¹. If choices
-        tie, the point that wins does not depend on their order. A model of `--code views` also takes
-        views in place of points, as RGB images: `(N, T, 24, 24, 3)` and `(N, C, 24, 24, 3)`.
+        tie, the point that wins does not depend on their order. A model of `--code views` also
+        takes views in place of points, as RGB images: `(N, T, 24, 24, 3)` and `(N, C, 24, 24, 3)`.
 
         Args:
             context: the given points of each problem, `(N, T, D)`, such as A, B and C.

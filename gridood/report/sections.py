@@ -62,7 +62,7 @@ class Folded:
     """An item that is hidden until its summary is clicked."""
 
     summary: str
-    item: Table | Facts
+    item: Table | Facts | Gallery
 
 
 Item: TypeAlias = "str | Table | Picture | Figure | Gallery | Verdict | Facts | Folded"

@@ -20,6 +20,7 @@ from gridood.codes.raw import RawCode
 from gridood.codes.warps import AxisGridCode
 from gridood.codes.waves import band_cells, fourier_features, sinusoids
 from gridood.errors import SpecError
+from gridood.report.sections import Section
 from gridood.runs.registry import Part, declare_kind, register
 from gridood.runs.settings import TAKES_MEMORY
 from gridood.studies.relations.ladders import Bands, Ladder, OrientedLadder
@@ -69,6 +70,10 @@ class CodePart(Part, ABC):
     def learner(self, code: Code) -> CodeLearner | None:
         """Return what trains this code of all bands, if it must be learned before the task."""
         return None
+
+    def sections(self, code: Code) -> Iterable[Section]:
+        """Return any sections that this trained code adds to the page of `gridood inspect`."""
+        return ()
 
     @functools.cached_property
     def on_meta_device(self) -> Code:

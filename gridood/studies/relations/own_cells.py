@@ -25,7 +25,7 @@ from gridood.tasks.files.npz import is_archive, opened_archive
 
 _IN_STATE = f"{CODE_IN_STATE}table."
 _MOST_RATES = 2**MAX_RATES_LOG2
-_KEYS, _OPTIONAL_KEYS = ["rates", "groups"], ["locations", "frequencies"]
+_KEYS, _OPTIONAL_KEYS = ["rates", "groups"], ["locations", "frequencies", "repeat"]
 _AXES = (["x", "y", "z"], [f"x_{axis}" for axis in range(1, 10)])
 _CELL = re.compile(r"(.*?[^ _.:/-])[ _.:/-]+\d+")
 _HEADER = "a header such as x,y,grid_1,grid_2,place_1, with GROUP_NUMBER for each cell"
@@ -162,6 +162,7 @@ def _arranged(table: RateTable, unit: float, reach: float, scaling: Any, size: i
         np.array(table.names)[table.groups.numpy()],
         table.locations,
         frequencies=table.frequencies if len(table.frequencies) else None,
+        repeat=table.repeat,
         unit=unit,
         reach=reach or None,
         scaling=scaling,
@@ -170,7 +171,7 @@ def _arranged(table: RateTable, unit: float, reach: float, scaling: Any, size: i
 
 
 def read_cells(path: Path) -> dict[str, np.ndarray]:
-    """The arrays rates and groups, and any locations and frequencies. Raises DataError."""
+    """The arrays rates and groups, and any of the optional ones. Raises DataError."""
     if not is_archive(path):
         return _read_sheet(path)
     with opened_archive(path) as arrays:

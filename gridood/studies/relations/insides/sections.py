@@ -61,6 +61,7 @@ def sections(run: OpenedRun, problems: int, progress: Progress) -> Iterator[Sect
     if run.model is None:
         yield from _left_out((RATE_MAPS, *_NEED_PROBLEMS), run.why_no_model)
         return
+    yield from run.spec.parts.code.sections(run.model.network.embedding.code)
     yield rate_maps(run, gates)
     try:
         every, gone = every_split(run.model, run.spec)
@@ -119,9 +120,14 @@ def band_scores(run: OpenedRun) -> Section:
         else "The reasoner saw only the cells of the blue bars."
     )
     if tolerance := run.spec.settings.get("band_tolerance"):
-        outcome = "one reasoner serves them all" if shared else "the finest of them wins"
+        best = "most reliable" if _is_measured_twice(run) else "finest"
+        outcome = "one reasoner serves them all" if shared else f"the {best} of them wins"
         caption += f" Bands within {100 * tolerance:g}% of the best tie, and {outcome}."
     return Section(title, caption, [figure])
+
+
+def _is_measured_twice(run: OpenedRun) -> bool:
+    return run.model is not None and run.model.network.embedding.code.has_repeats
 
 
 def gate_values(run: OpenedRun, gates: Gates) -> Section:

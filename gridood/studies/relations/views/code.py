@@ -133,7 +133,10 @@ class ViewCode(Code):
         width = self.world.side + 2 * RIM
         numbers, rows = ((flat[:, 0] + RIM) * width + flat[:, 1] + RIM).unique(return_inverse=True)
         places = torch.stack((numbers // width, numbers % width), dim=1) - RIM
-        cells = [self.encoder(self.world.see(part, look)) for part in places.split(_VIEWS_AT_ONCE)]
+        cells = [
+            self.encoder(self.world.see(part, look, self.offsets.dtype))
+            for part in places.split(_VIEWS_AT_ONCE)
+        ]
         return self._by_wave(cells, numbers.shape)[rows.view(points.shape[:-1])]
 
     def covers(self, points: Tensor) -> Tensor:

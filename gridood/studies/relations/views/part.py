@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gridood.codes import Code
 from gridood.errors import DataError, SpecError
+from gridood.report.sections import Section
 from gridood.runs.loading import stored_state
 from gridood.runs.registry import register
 from gridood.runs.settings import HIDDEN, TAKES_MEMORY
@@ -23,8 +24,7 @@ from gridood.studies.relations.views.code import ViewCode
 from gridood.studies.relations.views.walking import FRAMES, WALKS, Walker
 from gridood.studies.relations.views.world import BORDER, RIM, World
 
-# A portrait of Grace Hopper by James S. Davis of the United States Navy, in the public domain.
-_SAMPLE = "grace_hopper.jpg"
+_SAMPLE, _CREDIT = "grace_hopper.jpg", "United States Navy, public domain"
 _IN_STATE = f"{CODE_IN_STATE}world.picture"
 _LONGEST_SIDE = 1024
 _LOST_TO_WARN, _LOST_TO_REFUSE = 0.02, 0.25
@@ -34,7 +34,9 @@ _TESTS |= {"foils": "uniform,near"}
 _QUICK = {
     **_TESTS,
     "hidden_size": 64,
-    "steps": 1500,
+    "steps": 2000,
+    "batch_size": 128,
+    "weight_decay": 0.01,
     "learning_rate": 0.02,
     "validate_every": 500,
     "train_problems": 40_000,
@@ -90,6 +92,12 @@ class Views(CodePart):
         return Walker(
             code.world, code.encoder, side, steps, self.walk_learning_rate, self.spec.seed
         )
+
+    def sections(self, code: Code) -> Iterable[Section]:
+        from gridood.studies.relations.views.sections import sections
+
+        assert isinstance(code, ViewCode)
+        return sections(code, self.world or f"{_SAMPLE} ({_CREDIT})", self.spec.region_size)
 
     def parsed(self) -> Mapping[str, Any]:
         # Once the photograph has been read, its pixels name it, and its path does not.

@@ -70,7 +70,7 @@ class Walker(CodeLearner):
 
     def _walks(self, step: int) -> tuple[Tensor, Tensor]:
         generator = torch.Generator().manual_seed(stream_key(self.seed, "walks", step) % 2**32)
-        return self.world.walk(WALKS, FRAMES, self.side, generator)
+        return self.world.walk(WALKS, FRAMES, self.side, generator, self._dtype)
 
     def _fit_components(self) -> None:
         batches = range(min(self.steps, _BATCHES_FOR_COMPONENTS))
@@ -78,4 +78,4 @@ class Walker(CodeLearner):
         modules: list[nn.Module] = list(self.encoder.modules())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            next(m for m in modules if isinstance(m, PrincipalComponents)).fit(views)
+            next(m for m in modules if isinstance(m, PrincipalComponents)).fit(views.float())

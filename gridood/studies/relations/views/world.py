@@ -17,7 +17,7 @@ BORDER = 2 * RIM + WINDOW - 1  # by which the picture's side exceeds the world's
 PIXEL_NOISE = 0.03
 _LOWEST_GAIN, _HIGHEST_GAIN = 0.7, 1.3
 # A view's noise is a slice of one pool of normal draws, which costs a copy and no draws.
-_SLICES = 2**20
+_SLICES = 2**17
 # A walk is made of straight legs, each of which ends in a frame. A leg is a run of strides.
 _SHORTEST_LEG, _LONGEST_LEG, _STRIDE, _STRIDE_NOISE = 2.0, 60.0, 5.0, 0.05
 _PROBES, _PLACES_PER_CHUNK = 256, 4096
@@ -47,22 +47,24 @@ class World(nn.Module):
         line = torch.arange(side or self.side, device=self.picture.device)
         return torch.stack(torch.meshgrid(line, line, indexing="ij"), dim=-1)
 
-    def see(self, points: Tensor, look: Tensor | int = 0) -> Tensor:
+    def see(
+        self, points: Tensor, look: Tensor | int = 0, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
         """Whole-numbered points (..., 2) -> views (..., 24, 24, 3).
 
-        The gain and the noise follow from the seed, the place and `look`, which broadcasts to (...).
+        The gain and the noise follow from the seed, the place and its `look`.
         """
         flat = points.reshape(-1, 2)
         looks = (torch.zeros_like(points[..., 0]) + look).reshape(-1, 1)
         words = hash_rows(self._key, torch.cat((flat, looks), dim=1))
         gains = _LOWEST_GAIN + (_HIGHEST_GAIN - _LOWEST_GAIN) * (words.float() / 2**63)
-        slices = self.noise.unfold(0, math.prod(VIEW_SHAPE), 1)
+        slices = self.noise.to(dtype).unfold(0, math.prod(VIEW_SHAPE), 1)
         views = slices.index_select(0, scramble(words) % _SLICES)
-        views.addcmul_(self._windows(flat), gains[:, None] / 255)
+        views.addcmul_(self._windows(flat, dtype), (gains[:, None] / 255).to(dtype))
         return views.view(*points.shape[:-1], *VIEW_SHAPE)
 
     def walk(
-        self, walks: int, frames: int, side: int, generator: torch.Generator
+        self, walks: int, frames: int, side: int, generator: torch.Generator, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
         """Views (B, T, 24, 24, 3) and noisy actions (B, T - 1, 2), from unknown starts.
 
@@ -85,14 +87,14 @@ class World(nn.Module):
         # From 2^32 up, so that no test shows a view that a walk has seen.
         looks = torch.randint(2**32, 2**62, shape[:2], generator=generator, device="cpu")
         device = self.picture.device
-        return self.see(points.to(device), looks.to(device)), actions.to(device)
+        return self.see(points.to(device), looks.to(device), dtype), actions.to(device)
 
     def nearest_places(self, views: Tensor) -> Tensor:
         """Template matching: the point (N, 2) whose noiseless window is most like each view."""
         points = self.places(self.side + 2 * RIM).flatten(0, 1) - RIM
         found = []
         for chunk in points.split(_PLACES_PER_CHUNK):
-            templates = functional.normalize(self._windows(chunk).float(), dim=1)
+            templates = functional.normalize(self._windows(chunk, views.dtype), dim=1)
             found.append((views.flatten(1) @ templates.T).max(1))
         likeness, places = (torch.stack(part) for part in zip(*found, strict=True))
         best = likeness.argmax(0, keepdim=True)
@@ -108,12 +110,12 @@ class World(nn.Module):
         misses = (self.nearest_places(self.see(points)) - points).abs().amax(1)
         return (misses > 1).double().mean().item()
 
-    def _windows(self, points: Tensor) -> Tensor:
-        """(N, 2) -> bytes (N, 24 * 24 * 3)."""
+    def _windows(self, points: Tensor, dtype: torch.dtype) -> Tensor:
+        """(N, 2) -> (N, 24 * 24 * 3), from 0 to 255."""
         length = len(self.picture)
         top_rows, left = length - WINDOW - RIM - points[:, 1], points[:, 0] + RIM
         rows = top_rows[:, None] + torch.arange(WINDOW, device=points.device)
-        lines = self.picture.flatten().unfold(0, 3 * WINDOW, 3)
+        lines = self.picture.flatten().to(dtype).unfold(0, 3 * WINDOW, 3)
         return lines.index_select(0, (rows * length + left[:, None]).flatten()).view(
             len(points), math.prod(VIEW_SHAPE)
         )
