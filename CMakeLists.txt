@@ -26,7 +26,8 @@ function(add_op_library name)
   add_library(${name} MODULE ${ARGN}
     csrc/common/checks.cpp csrc/common/torch.cpp
     csrc/greedy_map/op.cpp csrc/grid_code/op.cpp csrc/kwta_settle/op.cpp
-    csrc/leabra_update/op.cpp csrc/logdet/op.cpp csrc/lstm/op.cpp csrc/greedy_select/op.cpp)
+    csrc/leabra_update/op.cpp csrc/logdet/op.cpp csrc/lstm/op.cpp csrc/greedy_select/op.cpp
+    csrc/rotary/op.cpp)
   target_include_directories(${name} SYSTEM PRIVATE "${TORCH_ROOT}/include")
   target_compile_definitions(${name} PRIVATE TORCH_TARGET_VERSION=0x020B000000000000)
   target_link_libraries(${name} PRIVATE "${TORCH_CPU}")
@@ -35,7 +36,7 @@ endfunction()
 
 function(add_simd_level level bytes)
   add_library(${level} OBJECT
-    csrc/cpu/level.cpp csrc/greedy_select/level.cpp csrc/cpu/reasoners.cpp)
+    csrc/cpu/level.cpp csrc/greedy_select/level.cpp csrc/rotary/level.cpp csrc/cpu/reasoners.cpp)
   target_compile_definitions(${level} PRIVATE GRIDOOD_LEVEL=${level} GRIDOOD_VECTOR_BYTES=${bytes})
   target_compile_options(${level} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
   target_link_libraries(gridood_cpu PRIVATE ${level})

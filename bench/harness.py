@@ -17,7 +17,7 @@ from gridood import ops
 T = TypeVar("T")
 OURS = "gridood"
 # Not implementations: the time that the memory system alone takes.
-LIMITS = ("fill new", "fill reused", "read once")
+LIMITS = ("fill new", "fill reused", "read once", "copy")
 
 
 class CannotRunError(Exception):

@@ -65,7 +65,7 @@ def test_float32_points_are_right_or_nan():
 class Rotaries(nn.Module):
     def __init__(self):
         super().__init__()
-        self.text, self.video = GridRotary(16), GridRotary(16, 3, interleaved=False)
+        self.text, self.video = GridRotary(16), GridRotary(16, 3, rotary_size=12, interleaved=False)
 
     def forward(self, x, indices, places):
         return self.text(x, indices), self.video(x, places)
@@ -84,4 +84,4 @@ def test_rotary_with_any_batch_and_length():
     for given in (inputs(1, 1, 10), inputs(2, 9, 10**9), inputs(4, 7, 10**15)):
         torch.testing.assert_close(run(*given), list(module(*given)), atol=2e-6, rtol=0)
     x, indices, places = given
-    assert run(x, indices, places + 1e9)[1].isnan().all()
+    assert run(x, indices, places + 1e9)[1][..., :12].isnan().all()

@@ -275,6 +275,16 @@ def greedy_map(
     return contenders
 
 
+def rotary(tokens: int, dtype: torch.dtype, interleaved: bool, device: torch.device) -> Contenders:
+    """32 heads of 128 features, laid out as a projection leaves them, beside a plain copy."""
+    projected = torch.randn(tokens, 32, 128, dtype=dtype, device=device)
+    angles = math.tau * torch.rand(tokens, 64, device=device)
+    arguments = projected.transpose(0, 1), torch.stack((angles.cos(), angles.sin()), -1)
+    contenders: Contenders = {"gridood": lambda: ops.rotary(*arguments, interleaved)}
+    _check(contenders, ops.reference.rotary(*arguments, interleaved), 2 * torch.finfo(dtype).eps)
+    return {**contenders, "copy": projected.clone}
+
+
 def _on_one_thread_and_two(call: Contender) -> Contenders:
     def on(threads: int) -> object:
         before = torch.get_num_threads()

@@ -67,6 +67,16 @@ def _logdet_sizes(device: torch.device, quick: bool) -> Iterator[Race]:
                     yield Race(f"{name}, {batch}", "block size", size, build, (Target(1),))
 
 
+def _rotary_races(device: torch.device) -> Iterator[Race]:
+    """`bench/run.py rotary` has the races against PyTorch. On a GPU these overflow the L2 cache."""
+    tokens, targets = (8192, (Target(0.8, "copy"),)) if device.type == "cuda" else (256, ())
+    for dtype in torch.bfloat16, torch.float32:
+        for interleaved, pairing in (True, "interleaved"), (False, "halves"):
+            series = f"rotary, {pairing}, {str(dtype).removeprefix('torch.')}"
+            build = partial(races.rotary, tokens, dtype, interleaved, device)
+            yield Race(series, "tokens", tokens, build, targets)
+
+
 def plan(device: torch.device, quick: bool) -> Iterator[Race]:
     """Every race. A quick plan keeps the sizes that have targets, and compiles no peers."""
     gpu = device.type == "cuda"
@@ -109,6 +119,7 @@ def plan(device: torch.device, quick: bool) -> Iterator[Race]:
         also(1000, 2000),
         {large: (Target(1, "batched"),)},
     )
+    yield from _rotary_races(device)
     yield from _logdet_sizes(device, quick)
     yield from _step_races(device, quick)
     if not gpu:

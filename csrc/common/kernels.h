@@ -10,6 +10,7 @@
 #include "leabra_update/args.h"
 #include "logdet/args.h"
 #include "lstm/args.h"
+#include "rotary/args.h"
 
 namespace gridood {
 
@@ -47,6 +48,7 @@ struct Kernels {
   void (*lstm_forward)(const LstmForward&, Runtime&);
   void (*lstm_backward)(const LstmBackward&, Runtime&);
   void (*greedy_select)(const GreedySelect&, Runtime&);
+  void (*rotary)(const Rotary&, Runtime&);
 };
 
 namespace cuda {

@@ -18,10 +18,9 @@ GRIDOOD_INLINE uint16_t to_bfloat16(float x) {
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// For codes only: they never reach float16's largest value.
 GRIDOOD_INLINE uint16_t to_float16(float x) {
   const uint32_t bits = same_bits<uint32_t>(x), size = bits & 0x7fffffff;
-  const uint32_t normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  const uint32_t normal = least((size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13, 0x7c00u);
   // Beside 0.5, a float's last place is float16's smallest step, so the addition rounds for us.
   const uint32_t tiny = same_bits<uint32_t>(same_bits<float>(size) + 0.5f) - (126 << 23);
   return x != x ? 0x7e00 : (bits >> 16 & 0x8000) | (size < 113 << 23 ? tiny : normal);

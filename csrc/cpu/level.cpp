@@ -11,6 +11,7 @@
 namespace gridood::GRIDOOD_LEVEL {
 
 void greedy_select(const GreedySelect& args, Runtime& runtime);  // greedy_select/level.cpp
+void rotary(const Rotary& args, Runtime& runtime);               // rotary/level.cpp
 
 const Kernels& kernels() {
   static constexpr Kernels table{
@@ -38,6 +39,7 @@ const Kernels& kernels() {
       lstm_forward,
       lstm_backward,
       greedy_select,
+      rotary,
   };
   return table;
 }

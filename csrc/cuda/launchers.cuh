@@ -15,5 +15,6 @@ void launch_leabra_update(const LeabraUpdate&, Runtime&);
 void launch_lstm_forward(const LstmForward&, Runtime&);
 void launch_lstm_backward(const LstmBackward&, Runtime&);
 void launch_greedy_select(const GreedySelect&, Runtime&);
+void launch_rotary(const Rotary&, Runtime&);
 
 }  // namespace gridood::cuda

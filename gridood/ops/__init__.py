@@ -16,6 +16,7 @@ from gridood.ops.logdet import (
 )
 from gridood.ops.lstm import lstm_step
 from gridood.ops.native import Backend, ReferenceFallbackWarning, backend, backends
+from gridood.ops.rotary import rotary
 
 __all__ = [
     "Backend",
@@ -43,4 +44,5 @@ __all__ = [
     "pad_blocks",
     "pad_gates",
     "reference",
+    "rotary",
 ]

@@ -348,6 +348,23 @@ def lstm_step(drive: Tensor, recurrent: Tensor, cell: Tensor) -> None:
         _expect_beside(op, name, tensor, "drive", drive)
 
 
+def rotary(x: Tensor, table: Tensor) -> None:
+    op = "rotary"
+    _expect_shape(x.dim() >= 1, op, "x", x, "(..., D)")
+    _expect(x.dtype in _CODE_DTYPES, op, "x", "be float16, bfloat16, float32 or float64", x.dtype)
+    if table.dim() < 2 or table.shape[-1] != 2 or 2 * table.shape[-2] > x.shape[-1]:
+        _expect_shape(False, op, "table", table, f"(..., P, 2) with P at most {x.shape[-1] // 2}")
+    rows, batch = tuple(x.shape[:-1]), tuple(table.shape[:-2])
+    sizes = zip(reversed(batch), reversed(rows), strict=False)
+    if len(batch) > len(rows) or not all(ours == theirs or ours == 1 for ours, theirs in sizes):
+        expected = f"have a batch shape that broadcasts to x's {_show(rows)}"
+        _expect(False, op, "table", expected, batch)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    expected = f"be {_show(wide)} when x is {_show(x.dtype)}"
+    _expect(table.dtype == wide, op, "table", expected, table.dtype)
+    _expect_beside(op, "table", table, "x", x)
+
+
 def encoder_layer(
     tokens: Tensor, parameters: Tensor, kept: int, heads: int, head_size: int, mlp_size: int
 ) -> None:

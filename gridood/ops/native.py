@@ -20,6 +20,7 @@ OPS = (
     "leabra_update",
     "lstm_step",
     "encoder_layer",
+    "rotary",
 )
 _CPU_ONLY = ("encoder_layer",)
 LIBRARY_FOLDER = Path(__file__).parent / "lib"

@@ -377,6 +377,36 @@ def lstm_step_backward(
     )
 
 
+def _pairs(x: Tensor, table: Tensor, interleaved: bool) -> tuple[Tensor, Tensor]:
+    """The two members of each pair, (..., P), in the table's dtype."""
+    count = table.shape[-2]
+    rotated = x.narrow(-1, 0, 2 * count).to(table.dtype)
+    if interleaved:
+        return rotated[..., 0::2], rotated[..., 1::2]
+    return rotated[..., :count], rotated[..., count:]
+
+
+def rotary(x: Tensor, table: Tensor, interleaved: bool = True, inverse: bool = False) -> Tensor:
+    """It works in the table's dtype, since it is also the form that ONNX gets."""
+    checks.rotary(x, table)
+    (a, b), (cos, sin) = _pairs(x, table, interleaved), table.unbind(-1)
+    sin = -sin if inverse else sin
+    members = a * cos - b * sin, a * sin + b * cos
+    rotated = torch.stack(members, -1 if interleaved else -2).flatten(-2)
+    if rotated.shape[-1] < x.shape[-1]:
+        rotated = torch.cat((rotated, x[..., rotated.shape[-1] :].to(table.dtype)), -1)
+    return rotated.to(x.dtype).contiguous()
+
+
+def rotary_table_grad(
+    grad: Tensor, x: Tensor, table: Tensor, interleaved: bool, inverse: bool
+) -> Tensor:
+    (a, b), (a_grad, b_grad) = _pairs(x, table, interleaved), _pairs(grad, table, interleaved)
+    cos_grad = (a_grad * a + b_grad * b).sum_to_size(table.shape[:-1])
+    sin_grad = (b_grad * a - a_grad * b).sum_to_size(table.shape[:-1])
+    return torch.stack((cos_grad, -sin_grad if inverse else sin_grad), -1)
+
+
 def encoder_parameter_shapes(
     width: int, heads: int, head_size: int, mlp_size: int
 ) -> dict[str, tuple[int, ...]]:

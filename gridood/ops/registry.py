@@ -56,6 +56,11 @@ def register(
             _library.impl(op, _autocast_kernel(op), key)
 
 
+def register_fallback(op: Any, fallback: Callable[..., Any]) -> None:
+    """For an op without rules: what serves the devices on which it has no native kernel."""
+    _library.impl(op, fallback, "CompositeExplicitAutograd")
+
+
 def _autocast_kernel(op: Any) -> Callable[..., Any]:
     """Under autocast, the ops on kernels widen half-precision inputs, as torch's Cholesky does."""
 

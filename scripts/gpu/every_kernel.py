@@ -84,6 +84,23 @@ def check_lstm_step(device: str) -> None:
         )
 
 
+def check_rotary(device: str) -> None:
+    # D and P. The first two move in packs, and the last two leave some features as they are.
+    sizes = (64, 32), (72, 8), (13, 5)
+    for dtype, (features, pairs), interleaved in itertools.product(
+        TOLERANCES, sizes, (True, False)
+    ):
+        x = torch.randn(2, 37, 6, features).to(dtype).transpose(1, 2)
+        table = torch.randn(2, 1, 37, pairs, 2, dtype=torch.promote_types(dtype, torch.float32))
+        _compare(
+            f"rotary, D = {features}, P = {pairs}, interleaved={interleaved}, {dtype}",
+            _outputs(ops, "rotary", [x.to(device), table.to(device)], interleaved=interleaved),
+            _outputs(
+                ops.reference, "rotary", [x.double(), table.double()], interleaved=interleaved
+            ),
+        )
+
+
 def check_logdet(device: str, dtype: torch.dtype) -> None:
     for count, size in (300, 7), (3, 100), (1, 128), (2, 131):
         inputs = kernels(count, size, dtype, "cpu"), torch.rand(count, size, dtype=dtype)
@@ -214,6 +231,7 @@ def main(device: str = "cuda") -> None:
     check_grid_code(device)
     check_lstm_step(device)
     check_lstm_reasoner(device)
+    check_rotary(device)
     for dtype in torch.float32, torch.float64:
         check_grid_tokens(device, dtype)
         check_logdet(device, dtype)

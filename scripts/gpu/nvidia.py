@@ -5,7 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-OUR_KERNELS = "regex:^(grid_code|logdet|greedy_(map|select)|kwta_settle|leabra_update|lstm_step)_"
+OUR_KERNELS = (
+    "regex:^(grid_code|logdet|greedy_(map|select)|kwta_settle|leabra_update|lstm_step|rotary)_"
+)
 # What the tools print when the machine, rather than the program, stops them.
 REFUSALS = (
     "Device not supported",

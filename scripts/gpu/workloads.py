@@ -102,6 +102,15 @@ def lstm_step(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     return lambda: torch.autograd.grad(ops.lstm_step(*leaves)[0], leaves, grad)
 
 
+def rotary(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    """`count` tokens in 32 heads of `size` features, laid out as a projection leaves them."""
+    x = torch.randn(count, 32, size, dtype=dtype, device=device).transpose(0, 1).requires_grad_()
+    wide = torch.promote_types(dtype, torch.float32)
+    table = torch.rand(count, size // 2, 2, dtype=wide, device=device)
+    grad = torch.randn(x.shape, dtype=dtype, device=device)
+    return lambda: torch.autograd.grad(ops.rotary(x, table, interleaved=False), x, grad)
+
+
 def settle_arguments(count: int, size: int, dtype: torch.dtype, device: str) -> list[Any]:
     """The binding task's layers around `size` hidden units, with a gentle activation."""
     rand = functools.partial(torch.rand, dtype=dtype, device=device)
@@ -135,6 +144,7 @@ WORKLOADS = {
     "grid_phase_table": (grid_phase_table, 9, 9, 100),
     "grid_tokens": (grid_tokens, 256, 256, 100),
     "lstm_step": (lstm_step, 256, 256, 512),
+    "rotary": (rotary, 16_384, 512, 128),
     "gated_logdet": (gated_logdet, 1024, 144, 100),
     "block_logdet": (block_logdet, 1, 1, 1024),
     "greedy_map": (greedy_map, 64, 64, 256),
@@ -147,8 +157,8 @@ WORKLOADS = {
 }
 # The workloads that take each 16-bit type.
 HALF_WORKLOADS = {
-    "float16": ("grid_code", "grid_code_backward", "greedy_select"),
-    "bfloat16": ("grid_code", "grid_code_backward", "greedy_select", "lstm_step"),
+    "float16": ("grid_code", "grid_code_backward", "greedy_select", "rotary"),
+    "bfloat16": ("grid_code", "grid_code_backward", "greedy_select", "lstm_step", "rotary"),
 }
 
 

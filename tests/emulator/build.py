@@ -93,6 +93,7 @@ def cpu_driver(vector_bytes: int) -> pathlib.Path:
     objects = [
         _compile(SOURCES / "cpu" / "level.cpp", ("-O0", "-g1", *sanitize, *level)),
         _compile(SOURCES / "greedy_select" / "level.cpp", ("-O0", "-g1", *sanitize, *level)),
+        _compile(SOURCES / "rotary" / "level.cpp", ("-O0", "-g1", *sanitize, *level)),
         _compile(SOURCES / "cpu" / "reasoners.cpp", ("-O0", "-g1", *sanitize, *level)),
         _compile(HERE / "driver" / "cpu_only.cpp", ("-O1",)),
         _compile(SOURCES / "cpu" / "scratch.cpp", ("-Og", "-g1", *sanitize)),

@@ -5,7 +5,7 @@ import pytest
 pytestmark = [pytest.mark.emulator, pytest.mark.slow]
 
 OPS = ["grid_code/forward", "grid_code/backward", "logdet/small", "logdet/large", "greedy_map"]
-OPS += ["greedy_select", "leabra", "lstm"]
+OPS += ["greedy_select", "leabra", "lstm", "rotary"]
 
 
 @pytest.mark.parametrize("cases", [*OPS, "brief", "card"])
@@ -23,6 +23,7 @@ def test_cuda_kernels_are_right_and_stay_in_bounds(build, run_cases, cases):
         "brief/greedy_select",
         "brief/leabra",
         "brief/lstm",
+        "brief/rotary",
         "card/greedy_workspace",
         "card/greedy_spread",
         "card/greedy_select_rounds",

@@ -50,6 +50,7 @@ def calls(folder):
 def test_torch_profile_names_every_op(profile, tmp_path):
     names = ["grid_code", "grid_code_backward", "gated_logdet", "block_logdet", "greedy_map"]
     names += ["grid_tokens", "lstm_step", "lstm_step_backward", "kwta_settle", "leabra_update"]
+    names += ["rotary", "rotary_backward"]
     result = profile("--tool", "torch", "--out", "out", "op", "all", "--count=2", "--size=8")
     assert result.returncode == 0, result.stderr
     events = json.loads((tmp_path / "out/trace.json").read_text())["traceEvents"]

@@ -86,7 +86,7 @@ def test_angles_are_shared_among_queries_keys_and_layers():
 def test_rotations_made_for_other_features_are_refused():
     rotations = GridRotary(8).rotations(torch.arange(5))
     with pytest.raises(ValueError, match="another head size or layout"):
-        GridRotary(8, interleaved=False)(torch.zeros(5, 8), rotations)
+        GridRotary(8, rotary_size=4)(torch.zeros(5, 8), rotations)
     with pytest.raises(TypeError, match="float64"):
         GridRotary(8)(torch.zeros(5, 8, dtype=torch.float64), rotations)
 
@@ -190,9 +190,106 @@ def test_shapes_that_do_not_fit_are_refused(dimensions, x, positions):
         ({"base": 0}, "base"),
         ({"min_period": 2}, "both"),
         ({"base": 10, "min_period": 2, "max_period": 9}, "either"),
+        ({"rotary_size": 3}, "rotary_size: expected an even"),
+        ({"rotary_size": 10}, "rotary_size: expected at most head_size = 8"),
+        ({"frequencies": [1, 2]}, r"frequencies: expected shape \(4,\).* pass rotary_size"),
+        ({"frequencies": [1, 2, 3, math.nan]}, "frequencies: expected finite"),
+        ({"frequencies": [1, 2, 3, 4], "base": 10}, "frequencies: expected no base"),
+        ({"frequencies": torch.ones(4, requires_grad=True)}, "frequencies: .* nn.Parameter"),
+        ({"attention_factor": 0}, "attention_factor"),
+        ({"token_axis": -1}, "token_axis"),
         ({"min_period": 9, "max_period": 2}, "min_period <= max_period"),
     ],
 )
 def test_bad_settings_are_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
         GridRotary(**{"head_size": 8, **settings})
+
+
+@pytest.mark.parametrize("frequencies", [torch.ones(4).bfloat16(), "fast", torch.ones(4).cfloat()])
+def test_frequencies_that_are_rounded_or_no_numbers_are_refused(frequencies):
+    with pytest.raises(TypeError, match="frequencies: expected"):
+        GridRotary(8, frequencies=frequencies)
+
+
+@layouts
+@pytest.mark.parametrize("form", [torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.clone])
+def test_given_frequencies_keep_every_bit_on_part_of_a_head(form, interleaved):
+    frequencies = 500 ** -(torch.arange(4).double() / 4)
+    settings = {"rotary_size": 8, "attention_factor": 1.25, "interleaved": interleaved}
+    rotary = GridRotary(11, frequencies=form(frequencies), **settings).half()
+    x, positions = torch.randn(2, 5, 11), torch.arange(5) + 10**9
+    rotated = 1.25 * plain(x[..., :8].double(), positions, interleaved, 500).float()
+    close(rotary(x, positions), torch.cat((rotated, x[..., 8:]), -1))
+    assert not rotary.state_dict()
+
+
+def test_frequencies_follow_the_axes_in_turn_or_any_direction():
+    in_turn = GridRotary(6, 2, frequencies=[3, 2, 1]).wavevectors
+    assert in_turn.tolist() == [[3, 0], [0, 2], [1, 0]]
+    x, places = torch.randn(5, 2), torch.randint(100, (5, 2))
+    slanted = GridRotary(4, 2, frequencies=[[2, -1], [0, 0]])(x.repeat(1, 2), places)
+    close(slanted, torch.cat((plain(x, 2 * places[:, 0] - places[:, 1]), x), -1))
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_a_parameter_is_learned_saved_and_never_rounded(shape):
+    given = torch.rand(shape)
+    rotary = GridRotary(6, 2, frequencies=nn.Parameter(given.clone())).bfloat16()
+    x, places = torch.randn(5, 6).double(), torch.randint(9, (5, 2))
+    close(rotary(x, places), GridRotary(6, 2, frequencies=given)(x, places))
+    assert list(rotary.state_dict()) == ["learned_frequencies"]
+
+    def turned(frequencies):
+        return torch.func.functional_call(rotary, {"learned_frequencies": frequencies}, (x, places))
+
+    assert torch.autograd.gradcheck(turned, given.double().requires_grad_())
+
+
+@pytest.mark.parametrize("token_axis", [0, 1, 2, -2, -3, -4])
+@pytest.mark.parametrize("shape", [(3,), (3, 1), (3, 3), (1, 3, 3), (3, 3, 3)])
+def test_the_token_axis_is_followed_though_all_sizes_agree(token_axis, shape):
+    x, positions = torch.randn(3, 3, 3, 8), torch.randint(100, shape)
+    expected = GridRotary(8, token_axis=-2)(x, positions).movedim(-2, token_axis)
+    moved = x.movedim(-2, token_axis).contiguous()
+    close(GridRotary(8, token_axis=token_axis)(moved, positions), expected)
+
+
+@pytest.mark.parametrize("token_axis", [2, 3, -4])
+def test_a_token_axis_that_x_lacks_is_named(token_axis):
+    with pytest.raises(ValueError, match="token_axis: expected an axis before the last"):
+        GridRotary(8, token_axis=token_axis)(torch.zeros(8, 8, 8), torch.arange(8))
+
+
+@pytest.mark.parametrize("positions", [(4,), (2, 4)])
+def test_tokens_before_heads_are_refused_at_every_length(positions):
+    rotary = GridRotary(8)
+    for heads in (3, 4, 4):
+        with pytest.raises(ValueError, match="token_axis"):
+            rotary(torch.zeros(2, 4, heads, 8), torch.zeros(positions))
+
+
+def test_as_many_heads_as_tokens_are_taken_wherever_the_layout_shows():
+    x, positions = torch.randn(2, 4, 4, 8), torch.arange(4)
+    expected = plain(x, positions)
+    projected = x.transpose(1, 2).contiguous().transpose(1, 2)
+    close(GridRotary(8)(projected, positions), expected)
+    close(GridRotary(8)((x, x[:, :2]), positions)[0], expected)
+    close(GridRotary(8)(x, positions.expand(2, 4, 4)), expected)
+    rotary = GridRotary(8)
+    for length in range(1, 7):
+        x = torch.randn(2, 4, length, 8)
+        close(rotary(x, torch.arange(length)), plain(x, torch.arange(length)))
+
+
+@pytest.mark.slow
+def test_a_compiled_loop_passes_through_the_number_of_heads():
+    torch.compiler.reset()
+    compiled = torch.compile(GridRotary(8), fullgraph=True, backend="aot_eager")
+    for length in range(2, 6):
+        x = torch.randn(2, 4, length, 8)
+        with torch.compiler.set_stance("default" if length < 4 else "fail_on_recompile"):
+            close(compiled(x, torch.arange(length)), plain(x, torch.arange(length)))
+    torch.compiler.reset()
+    with pytest.raises(ValueError, match="as many heads as tokens"):
+        torch.compile(GridRotary(8), backend="eager")(torch.zeros(2, 4, 4, 8), torch.arange(4))

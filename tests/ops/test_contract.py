@@ -22,6 +22,7 @@ DIFFERENTIABLE = [
     "gated_logdet_ex",
     "greedy_map_ex",
     "lstm_step",
+    "rotary",
 ]
 ALL = [*DIFFERENTIABLE, "greedy_map", "greedy_select"]
 
@@ -46,6 +47,8 @@ class Case:
         elif self.name == "lstm_step":
             shapes = (count, 3, 4 * size), (count, 1, 4 * size), (count, 1, size)
             tensors = tuple(map(torch.randn, shapes))
+        elif self.name == "rotary":
+            tensors = torch.randn(count, 3, 2 * size + 1), torch.randn(count, 1, size, 2)
         elif self.name == "greedy_select":
             tensors = (torch.randn(count, size, size + 2),)
         elif self.name == "encoder_layer":
@@ -230,6 +233,7 @@ def on_each_item(function):
 def test_per_sample_gradients_and_backward_through_vmap(backend, smooth_case, dtype):
     first, *rest = smooth_case.inputs(dtype, backend.device, count=4, requires_grad=True)
     rest = [x[0] for x in rest] if smooth_case.name.startswith("gated") else rest
+    rest = [x[0] for x in rest] if smooth_case.name == "rotary" else rest
     function, dims = smooth_case.on(backend.ops), (0, *[None] * len(rest))
     if smooth_case.name in ("lstm_step", "encoder_layer"):  # They take exactly one batch dimension.
         rest = [x[:1] for x in rest] if smooth_case.name == "lstm_step" else rest
@@ -373,6 +377,7 @@ def test_results_repeat_bit_for_bit(native_backend, case, dtype):
         ("greedy_map", 99, 90),
         ("greedy_select", 99, 90),
         ("lstm_step", 300, 50),
+        ("rotary", 3000, 50),
     ],
 )
 def test_the_thread_count_changes_nothing(name, count, size, dtype):

@@ -89,6 +89,7 @@ with torch.profiler.profile() as profile:
     ops.leabra_update(x[:, None], x[:, None], x, x, x[0], x[0], [2], 0.1, 0.1)
     ops.lstm_step(torch.ones(1, 1, 4), torch.ones(1, 1, 4), torch.ones(1, 1, 1))
     ops.encoder_layer(torch.ones(1, 1, 1), torch.ones(13), 1, 1, 1, 1)
+    ops.rotary(x, torch.ones(1, 2))
 torch.compile(lambda x: ops.block_logdet(x), fullgraph=True, backend="eager")(x)
 print(*{event.name for event in profile.events()})"""
     assert {*native.OPS, "grid_code_backward", "logdet_backward"} <= set(

@@ -122,6 +122,20 @@ const Case huge_batches("card/huge/batches", [] {
   expect_near(*indices.last(1), size - 1, 0, "the last pick");
 });
 
+const Case huge_rotary("card/huge/rotary", [] {
+  const int64_t features = 8, tokens = int64_t{1} << 28, head = tokens * features;
+  Sparse<float> x(3 * head), table(head), out(3 * head);
+  x.last(2)[0] = 3, x.last(2)[1] = 4, table.last(2)[0] = 0.5, table.last(2)[1] = 2;
+  gridood::Rotary args = {features, features / 2, f32, true, false, {3, head, 0, head}};
+  args.axes[0] = {tokens, features, features, features};
+  args.x = x.data, args.table = table.data, args.out = out.data;
+  const OtherCard other;
+  card.last_blocks = 1;
+  TestRuntime runtime;
+  kernels().rotary(args, runtime);
+  expect_near(*out.last(1), 3 * 2 + 4 * 0.5, 0, "the last feature");
+});
+
 // Steps, and then rounds. The last 16 blocks of each launch include all those of the last list.
 const Case huge_selection("card/huge/greedy_select", [] {
   const int64_t size = 512, dims = 64, area = size * dims, count = (int64_t{1} << 32) / area + 3;

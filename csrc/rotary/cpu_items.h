@@ -1,0 +1,101 @@
+// Moves N features between memory and a vector of the type that they are rotated in.
+#pragma once
+
+#include "cpu/halves.h"
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
+namespace gridood::GRIDOOD_LEVEL {
+namespace {
+
+template <class T>
+struct FullItems {
+  using Stored = T;
+  using Wide = T;
+
+  template <int N>
+  static GRIDOOD_INLINE Vec<T, N> read(const T* from) {
+    return load<T, N>(from);
+  }
+
+  template <int N>
+  static GRIDOOD_INLINE void write(T* to, Vec<T, N> values) {
+    store(to, values);
+  }
+};
+
+struct Bfloat16Items {
+  using Stored = uint16_t;
+  using Wide = float;
+
+  template <int N>
+  static GRIDOOD_INLINE Vec<float, N> read(const uint16_t* from) {
+    const auto stored = load<uint16_t, N>(from);
+    // GCC would widen each half of the vector apart.
+#if GRIDOOD_AVX512
+    if constexpr (N == 16) {
+      return Vec<float>(Vec<uint32_t>(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(stored))) << 16);
+    }
+#endif
+#if GRIDOOD_AVX512 || GRIDOOD_AVX2
+    if constexpr (N == 8) {
+      return Vec<float, 8>(Vec<uint32_t, 8>(_mm256_cvtepu16_epi32(__m128i(stored))) << 16);
+    }
+#endif
+    return Vec<float, N>(__builtin_convertvector(stored, Vec<uint32_t, N>) << 16);
+  }
+
+  template <int N>
+  static GRIDOOD_INLINE void write(uint16_t* to, Vec<float, N> values) {
+    using Words = Vec<uint32_t, N>;
+    const auto bits = Words(values);
+    const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    const Words kept = values == values ? rounded : Words{} + 0x7fc0;
+    store(to, __builtin_convertvector(kept, Vec<uint16_t, N>));
+  }
+};
+
+struct Float16Items {
+  using Stored = uint16_t;
+  using Wide = float;
+
+  template <int N>
+  static GRIDOOD_INLINE Vec<float, N> read(const uint16_t* from) {
+#if GRIDOOD_AVX512
+    if constexpr (N == 16) return _mm512_maskz_cvtph_ps(0xffff, __m256i(load<uint16_t, N>(from)));
+#endif
+#if GRIDOOD_AVX512 || GRIDOOD_AVX2
+    if constexpr (N == 8) return _mm256_cvtph_ps(__m128i(load<uint16_t, N>(from)));
+#elif defined(__aarch64__)
+    if constexpr (N == 4) return Vec<float, 4>(vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))));
+#endif
+    Vec<float, N> values{};
+    for (int i = 0; i < N; ++i) values[i] = from_float16(from[i]);
+    return values;
+  }
+
+  template <int N>
+  static GRIDOOD_INLINE void write(uint16_t* to, Vec<float, N> values) {
+#if GRIDOOD_AVX512
+    if constexpr (N == 16) {
+      const __m256i halves = _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT);
+      return store(to, Vec<uint16_t, N>(halves));
+    }
+#endif
+#if GRIDOOD_AVX512 || GRIDOOD_AVX2
+    if constexpr (N == 8) {
+      return store(to, Vec<uint16_t, N>(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)));
+    }
+#elif defined(__aarch64__)
+    if constexpr (N == 4) {
+      return vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(float32x4_t(values))));
+    }
+#endif
+    for (int i = 0; i < N; ++i) to[i] = to_float16(values[i]);
+  }
+};
+
+}  // namespace
+}  // namespace gridood::GRIDOOD_LEVEL
