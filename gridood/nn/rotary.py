@@ -259,7 +259,9 @@ def _placement(
             f"or have size 1. If the tokens are not on axis {axis}, pass token_axis"
         )
     moves = axis < len(others)
-    if not moves and len(given) < len(x) and all(size == 1 for size in given[:-1]):
+    # An exporter's size of 1 is not an int, and may stand for any other.
+    is_shared = all(type(size) is int and size == 1 for size in given[:-1])
+    if is_shared and not moves and len(given) < len(x):
         return _Placement()
     index: tuple[slice | int | None, ...] = (slice(None),) * len(batch)
     index += (None,) * (len(others) - len(batch))
