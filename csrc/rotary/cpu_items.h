@@ -1,4 +1,5 @@
-// Moves N features between memory and a vector of the type that they are rotated in.
+// Moves features between memory and vectors of N lanes, of the type that they are rotated in.
+// `write` takes two vectors, because two round to bfloat16 for the price of one.
 #pragma once
 
 #include "cpu/halves.h"
@@ -9,6 +10,16 @@
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
+
+template <int First>
+struct EverySecond {
+  static constexpr int of(int i) { return 2 * i + First; }
+};
+
+template <class Choice, class V>
+GRIDOOD_INLINE V chosen(V a, V b) {
+  return shuffle<Choice>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
+}
 
 template <class T>
 struct FullItems {
@@ -21,8 +32,8 @@ struct FullItems {
   }
 
   template <int N>
-  static GRIDOOD_INLINE void write(T* to, Vec<T, N> values) {
-    store(to, values);
+  static GRIDOOD_INLINE void write(T* first, Vec<T, N> a, T* second, Vec<T, N> b) {
+    store(first, a), store(second, b);
   }
 };
 
@@ -36,7 +47,9 @@ struct Bfloat16Items {
     // GCC would widen each half of the vector apart.
 #if GRIDOOD_AVX512
     if constexpr (N == 16) {
-      return Vec<float>(Vec<uint32_t>(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(stored))) << 16);
+      const __m512i lower = _mm512_maskz_broadcast_i64x4(0xff, __m256i(stored));
+      const auto places = __m512i(lane_numbers<float>() << 16);
+      return Vec<float>(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, places, lower));
     }
 #endif
 #if GRIDOOD_AVX512 || GRIDOOD_AVX2
@@ -48,12 +61,17 @@ struct Bfloat16Items {
   }
 
   template <int N>
-  static GRIDOOD_INLINE void write(uint16_t* to, Vec<float, N> values) {
-    using Words = Vec<uint32_t, N>;
-    const auto bits = Words(values);
-    const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    const Words kept = values == values ? rounded : Words{} + 0x7fc0;
-    store(to, __builtin_convertvector(kept, Vec<uint16_t, N>));
+  static GRIDOOD_INLINE void write(uint16_t* first, Vec<float, N> a, uint16_t* second,
+                                   Vec<float, N> b) {
+    using Words = Vec<uint16_t, 2 * N>;
+    const Words lost = chosen<EverySecond<0>>(Words(a), Words(b));
+    const Words kept = chosen<EverySecond<1>>(Words(a), Words(b));
+    // Ties go to the even side. A NaN whose bits are all set must not carry into its sign.
+    const Words up = (kept | 0x8000) == 0xffff ? kept : kept + 1;
+    const Words rounded = (lost | (kept & 1)) > 0x8000 ? up : kept;
+    std::memcpy(first, &rounded, N * sizeof *first);
+    std::memcpy(second, reinterpret_cast<const char*>(&rounded) + N * sizeof *first,
+                N * sizeof *first);
   }
 };
 
@@ -77,7 +95,13 @@ struct Float16Items {
   }
 
   template <int N>
-  static GRIDOOD_INLINE void write(uint16_t* to, Vec<float, N> values) {
+  static GRIDOOD_INLINE void write(uint16_t* first, Vec<float, N> a, uint16_t* second,
+                                   Vec<float, N> b) {
+    write_one<N>(first, a), write_one<N>(second, b);
+  }
+
+  template <int N>
+  static GRIDOOD_INLINE void write_one(uint16_t* to, Vec<float, N> values) {
 #if GRIDOOD_AVX512
     if constexpr (N == 16) {
       const __m256i halves = _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT);

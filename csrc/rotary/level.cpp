@@ -1,4 +1,4 @@
-// One SIMD level's rotary kernel. No product is fused, so every level gives the same bits.
+// One SIMD level's rotary kernel.
 #include "cpu/workers.h"
 #include "rotary/cpu_items.h"
 
@@ -6,13 +6,9 @@ namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
 // Runs are long for the prefetcher's sake. Their part of the table stays in the L2 cache.
-constexpr int64_t kLongestRun = 512, kTileRows = 1024;
+constexpr int64_t kLongestRun = 512, kTileRows = 2 * kLongestRun, kTurnRows = 8;
 
-// Choices of lanes, for `shuffle`.
-template <int First>
-struct EverySecond {
-  static constexpr int of(int i) { return 2 * i + First; }
-};
+// Choices of lanes, for `chosen`.
 template <int Member>
 struct MemberOfPair {
   static constexpr int of(int i) { return i / 2 * 2 + Member; }
@@ -21,9 +17,16 @@ struct Partner {
   static constexpr int of(int i) { return i ^ 1; }
 };
 
-template <class Choice, class V>
-GRIDOOD_INLINE V chosen(V a, V b) {
-  return shuffle<Choice>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>{});
+// `multiply_add` at any width.
+template <class V>
+GRIDOOD_INLINE V fused(V a, V b, V c) {
+  if constexpr (sizeof(V) == GRIDOOD_VECTOR_BYTES) {
+    return multiply_add(a, b, c);
+  } else {
+    GRIDOOD_UNROLL
+    for (size_t i = 0; i < sizeof(V) / sizeof(a[0]); ++i) c[i] = multiply_add(+a[i], +b[i], +c[i]);
+    return c;
+  }
 }
 
 template <class Items>
@@ -35,57 +38,76 @@ struct Row {
   const T* table;
   Stored* out;
   int64_t pairs;
-  T sign;  // of the sines
+  bool inverse;
 
-  // Each of these starts at pair i, and leaves what does not fill a vector to narrower ones.
-  template <int N = kLanes<T>>
-  GRIDOOD_INLINE void rotate_halves(int64_t i = 0) const {
+  // Takes N pairs at a time from pair i on, and leaves the rest to narrower vectors.
+  template <bool kInterleaved, int N = kLanes<T>>
+  GRIDOOD_INLINE void rotate(int64_t i = 0) const {
+    constexpr bool kWithinVectors = kInterleaved && N > 1;
+    // To rotate (b, a) is to rotate (a, b) the other way.
+    const int64_t apart = kInterleaved ? N : pairs, swap = inverse && !kWithinVectors ? apart : 0;
     for (; i + N <= pairs; i += N) {
+      const int64_t start = kInterleaved ? 2 * i : i;
+      const int64_t first = start + swap, second = start + apart - swap;
       const auto low = load<T, N>(table + 2 * i), high = load<T, N>(table + 2 * i + N);
-      const auto cos = chosen<EverySecond<0>>(low, high);
-      const auto sin = chosen<EverySecond<1>>(low, high) * sign;
-      const auto a = Items::template read<N>(x + i), b = Items::template read<N>(x + pairs + i);
-      Items::template write<N>(out + i, a * cos - b * sin);
-      Items::template write<N>(out + pairs + i, a * sin + b * cos);
+      const auto a = Items::template read<N>(x + first), b = Items::template read<N>(x + second);
+      if constexpr (kWithinVectors) {
+        Items::template write<N>(out + first, neighbours<N>(a, low), out + second,
+                                 neighbours<N>(b, high));
+      } else {
+        const auto cos = chosen<EverySecond<0>>(low, high);
+        const auto sin = chosen<EverySecond<1>>(low, high);
+        Items::template write<N>(out + first, fused(a, cos, -(b * sin)), out + second,
+                                 fused(a, sin, b * cos));
+      }
     }
     if constexpr (N > 1) {
-      if (i < pairs) rotate_halves<N / 2>(i);
+      if (i < pairs) rotate<kInterleaved, N / 2>(i);
     }
   }
 
-  template <int N = kLanes<T>>
-  GRIDOOD_INLINE void rotate_neighbours(int64_t i = 0) const {
+  // Rotates the pairs that lie within one vector.
+  template <int N>
+  GRIDOOD_INLINE Vec<T, N> neighbours(Vec<T, N> own, Vec<T, N> entries) const {
     Vec<T, N> signs{};
     GRIDOOD_UNROLL
     for (int lane = 0; lane < N; ++lane) signs[lane] = lane % 2 ? 1 : -1;
-    signs *= sign;
-    for (; i + N / 2 <= pairs; i += N / 2) {
-      const auto both = load<T, N>(table + 2 * i), own = Items::template read<N>(x + 2 * i);
-      const auto cos = chosen<MemberOfPair<0>>(both, both);
-      const auto sin = chosen<MemberOfPair<1>>(both, both) * signs;
-      Items::template write<N>(out + 2 * i, own * cos + chosen<Partner>(own, own) * sin);
-    }
-    if constexpr (N > 2) {
-      if (i < pairs) rotate_neighbours<N / 2>(i);
-    }
+    const auto cos = chosen<MemberOfPair<0>>(entries, entries);
+    const auto sin = chosen<MemberOfPair<1>>(entries, entries) * (signs * T(1 - 2 * inverse));
+    return fused(own, cos, chosen<Partner>(own, own) * sin);
   }
 
   GRIDOOD_INLINE Row along(const RotaryAxis& axis, int64_t steps) const {
-    return {x + steps * axis.x, table + steps * axis.table, out + steps * axis.out, pairs, sign};
+    return {x + steps * axis.x, table + steps * axis.table, out + steps * axis.out, pairs, inverse};
   }
 };
 
-template <class Items, bool kInterleaved>
-void rotate_tile(const Row<Items> first, const RotaryAxis outer, const RotaryAxis inner,
+template <class Items, bool kInterleaved, int kPairs = 0>
+void rotate_tile(Row<Items> first, const RotaryAxis outer, const RotaryAxis inner,
                  int64_t features) {
+  if constexpr (kPairs > 0) first.pairs = kPairs;
   const int64_t rotated = 2 * first.pairs, copied_bytes = (features - rotated) * sizeof(*first.x);
-  for (int64_t o = 0; o < outer.size; ++o) {
-    for (int64_t i = 0; i < inner.size; ++i) {
-      const Row<Items> row = first.along(outer, o).along(inner, i);
-      kInterleaved ? row.rotate_neighbours() : row.rotate_halves();
-      if (copied_bytes > 0) std::memcpy(row.out + rotated, row.x + rotated, copied_bytes);
+  // Two long runs take turns, so that the second finds the table's rows in the L1 cache.
+  const int64_t turn = outer.size == 2 ? kTurnRows : inner.size;
+  for (int64_t start = 0; start < inner.size; start += turn) {
+    for (int64_t o = 0; o < outer.size; ++o) {
+      for (int64_t i = start; i < least(start + turn, inner.size); ++i) {
+        const Row<Items> row = first.along(outer, o).along(inner, i);
+        row.template rotate<kInterleaved>();
+        if (copied_bytes > 0) std::memcpy(row.out + rotated, row.x + rotated, copied_bytes);
+      }
     }
   }
+}
+
+template <class Items, bool kInterleaved>
+auto kernel_for([[maybe_unused]] int64_t pairs) {
+  // Arithmetic bounds bfloat16, where an unrolled row saves a fifth. These are the usual heads.
+  if constexpr (std::is_same_v<Items, Bfloat16Items>) {
+    if (pairs == 32) return rotate_tile<Items, kInterleaved, 32>;
+    if (pairs == 64) return rotate_tile<Items, kInterleaved, 64>;
+  }
+  return rotate_tile<Items, kInterleaved>;
 }
 
 // The `index`th stretch of `length` along an axis. `row` moves to its start.
@@ -101,7 +123,7 @@ void rotate(const Rotary& args, Runtime& runtime) {
   using Stored = typename Items::Stored;
   using T = typename Items::Wide;
   const Row<Items> origin{static_cast<const Stored*>(args.x), static_cast<const T*>(args.table),
-                          static_cast<Stored*>(args.out), args.pairs, T(args.inverse ? -1 : 1)};
+                          static_cast<Stored*>(args.out), args.pairs, args.inverse};
   // A run goes along whichever of these has its rows closer together.
   const RotaryAxis &heads = args.heads, &tokens = args.axes[0];
   const bool along_heads = tokens.size == 1 || (heads.size > 1 && heads.x < tokens.x);
@@ -111,7 +133,8 @@ void rotate(const Rotary& args, Runtime& runtime) {
   const int64_t sequences = args.axes[1].size * args.axes[2].size;
   const int64_t tiles = across * down * sequences;
   const double cycles = double(args.features) * heads.size * tokens.size * sequences;
-  const auto kernel = args.interleaved ? rotate_tile<Items, true> : rotate_tile<Items, false>;
+  const auto kernel =
+      args.interleaved ? kernel_for<Items, true>(args.pairs) : kernel_for<Items, false>(args.pairs);
 
   share_out(runtime, useful_workers(runtime, tiles, cycles / tiles), tiles, [&](int64_t tile, int) {
     const int64_t sequence = tile / across / down;

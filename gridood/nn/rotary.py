@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
@@ -70,6 +70,8 @@ class GridRotary(nn.Module):
         self.head_size = whole_number("head_size", head_size, least=1)
         self.dimensions = whole_number("dimensions", dimensions, least=1)
         self.rotary_size = _rotary_size(rotary_size, self.head_size, self.dimensions)
+        if getattr(attention_factor, "requires_grad", False):
+            raise ValueError("attention_factor: expected a fixed number, since it is not learned")
         self.attention_factor = arguments.length("attention_factor", attention_factor)
         self.interleaved = interleaved
         self.token_axis = None if token_axis is None else whole_number("token_axis", token_axis)
@@ -115,7 +117,7 @@ class GridRotary(nn.Module):
                 in float32.
         """
         if not isinstance(positions, Tensor) or positions.dtype == torch.bool:
-            kind = getattr(positions, "dtype", type(positions).__name__)
+            kind = positions.dtype if isinstance(positions, Tensor) else type(positions).__name__
             raise TypeError(f"positions: expected a tensor of integers or floats, got {kind}")
         if self.dimensions == 1:
             positions = positions[..., None]  # Only x can tell whether this axis was there.
@@ -155,20 +157,20 @@ class GridRotary(nn.Module):
         several = (x,) if isinstance(x, Tensor) else tuple(x)
         for one in several:
             if not isinstance(one, Tensor) or not one.is_floating_point():
-                kind = getattr(one, "dtype", type(one).__name__)
+                kind = one.dtype if isinstance(one, Tensor) else type(one).__name__
                 raise TypeError(f"x: expected a tensor of floats, got {kind}")
         if not isinstance(positions, Rotations):
             double = any(one.dtype == torch.float64 for one in several)
             positions = self.rotations(positions, torch.float64 if double else torch.float32)
-        table, compiling = positions.table, torch.compiler.is_compiling()
+        table, traced = positions.table, _traced()
         sizes = self.dimensions, self.head_size, self.rotary_size, self.token_axis
         forms = []
         for one in several:
-            has_plain_sizes = not compiling and type(one) is type(table) is Tensor
+            has_plain_sizes = not traced and type(one) is type(table) is Tensor
             place = _remembered_placement if has_plain_sizes else _placement
             forms.append((place(table.shape, one.shape, *sizes), one.dtype, one.device))
-        # A compiled graph must not be made again when `_knows_axis` changes.
-        if self.token_axis is None and (compiling or not self._knows_axis):
+        # A graph must not depend on `_knows_axis`, which may change.
+        if self.token_axis is None and (traced or not self._knows_axis):
             self._settle_axis(several, [_lined_up(table, *form) for form in forms])
         if len(forms) == 1 or (len(forms) == 2 and forms[0] == forms[1]):
             turned = rotary_each(several, _lined_up(table, *forms[0]), self.interleaved)
@@ -189,7 +191,7 @@ class GridRotary(nn.Module):
                 "Pass GridRotary token_axis=-2 if it is (B, H, T, head_size), or token_axis=-3 "
                 "if it is (B, T, H, head_size)"
             )
-        if not torch.compiler.is_compiling():  # A checkpointed graph may not change a module.
+        if not _traced():  # A checkpointed graph may not change a module.
             self._knows_axis = True
 
     def extra_repr(self) -> str:
@@ -213,6 +215,10 @@ class GridRotary(nn.Module):
         # Every cast or move arrives here. Following a move spares a copy in each call.
         self._move(fn(self._waves.new_empty(0)).device)
         return super()._apply(without_rounding, recurse)
+
+
+def _traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
 class _Placement(NamedTuple):
@@ -320,22 +326,20 @@ def _rotary_size(given: int | None, head_size: int, dimensions: int) -> int:
     return size
 
 
-def _checked_frequencies(given: object, pairs: int, dimensions: int) -> Tensor:
+def _checked_frequencies(given: Any, pairs: int, dimensions: int) -> Tensor:
     """A parameter as it is, and anything else in float64 on the CPU."""
-    if isinstance(given, nn.Parameter):
-        speeds: Tensor = given
-    elif isinstance(given, Tensor) and (given.requires_grad or given.is_meta):
-        kind = "one on the meta device" if given.is_meta else "one that requires a gradient"
-        raise ValueError(f"frequencies: expected a tensor of values or an nn.Parameter, got {kind}")
-    else:
+    if not isinstance(given, Tensor):
         try:
-            # Python's own floats would become float32.
-            dtype = None if hasattr(given, "dtype") else torch.float64
-            speeds = torch.as_tensor(given, dtype=dtype, device="cpu")
+            numbers = given.tolist() if hasattr(given, "tolist") else given
+            given = torch.tensor(numbers, dtype=torch.float64, device="cpu")
         except (TypeError, ValueError, RuntimeError):
             raise TypeError(f"frequencies: expected numbers, got {given!r}") from None
-    if speeds.dtype not in (torch.float32, torch.float64):
-        raise TypeError(f"frequencies: expected float32 or float64, got {speeds.dtype}")
+    speeds: Tensor = given
+    if not isinstance(speeds, nn.Parameter) and (speeds.requires_grad or speeds.is_meta):
+        kind = "one on the meta device" if speeds.is_meta else "one that requires a gradient"
+        raise ValueError(f"frequencies: expected a tensor of values or an nn.Parameter, got {kind}")
+    if speeds.dtype not in (torch.float32, torch.float64, torch.int32, torch.int64):
+        raise TypeError(f"frequencies: expected float32, float64 or integers, got {speeds.dtype}")
     if speeds.shape not in ((pairs,), (pairs, dimensions)):
         raise ValueError(
             f"frequencies: expected shape ({pairs},) or ({pairs}, {dimensions}), one for each pair "
@@ -343,7 +347,7 @@ def _checked_frequencies(given: object, pairs: int, dimensions: int) -> Tensor:
         )
     if not speeds.is_meta and not speeds.isfinite().all():
         raise ValueError(f"frequencies: expected finite numbers, got {speeds.tolist()}")
-    return speeds if isinstance(speeds, nn.Parameter) else speeds.double()
+    return speeds if isinstance(speeds, nn.Parameter) else speeds.to("cpu", torch.float64)
 
 
 def _speeds(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from gridood.nn import GridRotary
 
@@ -197,6 +198,7 @@ def test_shapes_that_do_not_fit_are_refused(dimensions, x, positions):
         ({"frequencies": [1, 2, 3, 4], "base": 10}, "frequencies: expected no base"),
         ({"frequencies": torch.ones(4, requires_grad=True)}, "frequencies: .* nn.Parameter"),
         ({"attention_factor": 0}, "attention_factor"),
+        ({"attention_factor": nn.Parameter(torch.ones(()))}, "attention_factor: .* not learned"),
         ({"token_axis": -1}, "token_axis"),
         ({"min_period": 9, "max_period": 2}, "min_period <= max_period"),
     ],
@@ -293,3 +295,19 @@ def test_a_compiled_loop_passes_through_the_number_of_heads():
     torch.compiler.reset()
     with pytest.raises(ValueError, match="as many heads as tokens"):
         torch.compile(GridRotary(8), backend="eager")(torch.zeros(2, 4, 4, 8), torch.arange(4))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_of_one_sequence_serves_a_batch():
+    x, positions = torch.randn(3, 3, 5, 8), torch.randint(100, (3, 5))
+    traced = torch.jit.trace(GridRotary(8), (x[:1], positions[:1]))
+    close(traced(x, positions), GridRotary(8)(x, positions))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_small_calls_keep_their_tangents_and_work_without_a_kernel():
+    rotary, positions, (x, tangent) = GridRotary(8), torch.arange(5), torch.randn(2, 5, 8)
+    with forward_ad.dual_level():
+        _, turned = rotary((x, forward_ad.make_dual(x, tangent)), positions)
+        close(forward_ad.unpack_dual(turned).tangent, rotary(tangent, positions))
+    assert rotary(x.to("meta"), positions).is_meta

@@ -25,7 +25,7 @@ def by_complex_numbers(x, table, interleaved, inverse=False):
 @pytest.mark.parametrize("dtype", [*HALVES, torch.float32, torch.float64], ids=str)
 def test_values_and_gradients(backend, dtype, interleaved):
     wide = torch.promote_types(dtype, torch.float32)
-    sizes = (64, 32), (62, 31), (40, 8), (7, 2)
+    sizes = (64, 32), (136, 64), (62, 31), (40, 8), (7, 2)
     for (features, pairs), inverse in itertools.product(sizes, (False, True)):
         x, weights = torch.randn(2, 2, 5, 3, features).to(dtype)
         table, options = torch.randn(2, 1, 3, pairs, 2, dtype=wide), (interleaved, inverse)

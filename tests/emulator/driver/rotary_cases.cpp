@@ -86,10 +86,13 @@ const Case sizes("rotary/sizes", [] {
   for (const Dtype dtype : kDtypes) {
     for (const int pairing : {0, int(kHalves)}) {
       check_rotary({64, 32, 5, 3}, dtype, pairing);
+      check_rotary({136, 64, 2, 2}, dtype, pairing | kInverse);
+      check_rotary({62, 31, 2, 3}, dtype, pairing | kInverse);
       check_rotary({62, 31, 2, 3}, dtype, pairing);        // Every width of vector.
       check_rotary({16, 8, 1, 70, 2, 3}, dtype, pairing);  // Several blocks.
       check_rotary({2, 1, 515, 3}, dtype, pairing);
       check_rotary({2, 1, 1, 515}, dtype, pairing);
+      check_rotary({2, 1, 2, 515}, dtype, pairing);
       // Rotations of a part, with odd and even numbers of packs left over.
       for (const int features : {17, 18, 24, 32, 40}) {
         check_rotary({features, 8, 3, 2}, dtype, pairing);
