@@ -137,18 +137,20 @@ def against_the_target(speed_ups: dict[str, float]) -> Row:
 @torch.no_grad()
 def whole_model(dtype: torch.dtype, new_tokens: int, options: Options) -> Iterator[Row]:
     """A forward pass to the 512th token, with the earlier ones cached. The weights are random."""
-    from transformers import AutoModelForCausalLM, LlamaConfig
+    from transformers import AutoModelForCausalLM, DynamicCache, LlamaConfig
 
     config = LlamaConfig(**options.pick(SMOLLM2_135M, tiny=TINY_MODEL), tie_word_embeddings=True)
     model = AutoModelForCausalLM.from_config(config, dtype=dtype).to(options.device).eval()
     own = model.model.rotary_emb
     runpy.run_path(str(EXAMPLE))["use_grid_rotary"](model)
     tokens = torch.randint(config.vocab_size, (1, 512), device=options.device)
-    cache = model(tokens[:, :-new_tokens]).past_key_values if new_tokens < 512 else None
+    cache = DynamicCache() if new_tokens < 512 else None
+    if cache is not None:
+        model(tokens[:, :-new_tokens], None, None, cache)  # Its keyword differs between releases.
 
     def logits(angles: torch.nn.Module) -> Tensor:
         model.model.rotary_emb = angles
-        found = model(tokens[:, -new_tokens:], past_key_values=cache, logits_to_keep=1).logits
+        found = model(tokens[:, -new_tokens:], None, None, cache, logits_to_keep=1).logits
         if cache is not None:
             cache.crop(-new_tokens)
         return found
