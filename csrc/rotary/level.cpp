@@ -136,14 +136,20 @@ void rotate(const Rotary& args, Runtime& runtime) {
   const auto kernel =
       args.interleaved ? kernel_for<Items, true>(args.pairs) : kernel_for<Items, false>(args.pairs);
 
-  share_out(runtime, useful_workers(runtime, tiles, cycles / tiles), tiles, [&](int64_t tile, int) {
+  const auto work = [&](int64_t tile) {
     const int64_t sequence = tile / across / down;
     Row<Items> row = origin.along(args.axes[1], sequence % args.axes[1].size)
                          .along(args.axes[2], sequence / args.axes[1].size);
     const RotaryAxis outer_part = stretch(outer, tile % across, runs, row);
     const RotaryAxis inner_part = stretch(inner, tile / across % down, kLongestRun, row);
     kernel(row, outer_part, inner_part, args.features);
-  });
+  };
+  const auto task = [](int64_t begin, int64_t end, const void* state) {
+    for (int64_t tile = begin; tile < end; ++tile) (*static_cast<decltype(&work)>(state))(tile);
+  };
+  // Fixed shares, as in torch's own ops, leave each thread the rows that are in its core's cache.
+  if (useful_workers(runtime, tiles, cycles / tiles) == 1) return task(0, tiles, &work);
+  runtime.parallel_for(tiles, task, &work);
 }
 
 }  // namespace
