@@ -224,7 +224,9 @@ def test_evaluate_saves_new_scores_of_the_same_weights(finished, tmp_path, capsy
     far = results.read_result(tmp_path / "far")
     assert far.scores == gridood.evaluate(finished, shift=-(10**9), regions=2).scores
     assert [score.k for score in far.by_split()["translation"]] == [1, 2]
-    assert f"{far.scores[-1].value:.2%}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{far.scores[-1].value:.2%}" in printed
+    assert "The regions are placed by --shift -1e9." in printed
     assert contents(tmp_path / "far")["weights.safetensors"] == before["weights.safetensors"]
     assert "--steps cannot change after training" in refusal("evaluate", finished, "--steps", 9)
     assert "another run" in refusal("evaluate", finished, "--regions", 2, "--out", finished)

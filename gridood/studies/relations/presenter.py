@@ -142,6 +142,7 @@ class RelationsPresenter(Presenter[RelationsSpec]):
         yield from self._band_lines()
         yield from self._lines_without_regions()
         yield from self._region_tables()
+        yield from self._reach_lines()
         if self.blind_scores:
             yield (
                 "Blind: the accuracy of a simple rule that sees only the choices. "
@@ -188,6 +189,17 @@ class RelationsPresenter(Presenter[RelationsSpec]):
                 yield f"  {measure} {found}"
             elif not splits[score.split][0].k:
                 yield f"{score.split.capitalize()} {found}"
+
+    def _reach_lines(self) -> Iterator[str]:
+        """The tables only number the regions, and these settings move them."""
+        config, in_use = self.result.config, self.result.in_use
+        moved = [
+            f"--{name.replace('_', '-')} {config[name]}"
+            for name in ("shift", "scale", "spread", "space_size")
+            if name in in_use and config[name]
+        ]
+        if moved:
+            yield f"The regions are placed by {' '.join(moved)}."
 
     def _region_tables(self) -> Iterator[Table]:
         """With several foil policies, each kind of test needs a table to fit a terminal."""

@@ -95,7 +95,7 @@ def attention_maps(
     every_scale: bool = False,
     **which: Any,
 ) -> AttentionMaps:
-    """A transformer's attention in each layer and head. The arguments are `hidden_states`'.
+    """A transformer's attention in each layer and head. It takes what `hidden_states` takes.
 
     Raises:
         RunError: the reasoner has no attention.
