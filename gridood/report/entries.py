@@ -159,7 +159,7 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
     columns: list[tuple[str, list[str]]] = [("line", [curve.name for curve in curves])]
     if conditions:
         columns = [(n, [format_value(c.settings[n]) for c in curves]) for n in curves[0].settings]
-    columns.append(("seeds used", [_seeds_of(curve) for curve in curves]))
+    columns.append(("seed numbers", [_seeds_of(curve) for curve in curves]))
     columns.append(("runs finished", [f"{c.finished} of {c.planned}" for c in curves]))
     if not all(curve.learned for curve in curves):
         columns.append(("training", ["" if curve.learned else UNDER_TRAINED for curve in curves]))
