@@ -112,7 +112,7 @@ def test_minilm_embeds_texts_by_meaning(example, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.oracle("transformers")
+@pytest.mark.oracle("sentence_transformers")  # Only those who install the oracles get a download.
 def test_dinov2_is_split_without_a_change_and_pruned(example, monkeypatch):
     from transformers import AutoModel
 
