@@ -30,6 +30,12 @@ def test_a_field_over_the_globe_has_no_seam():
         assert sphere[seam] < 1e-5 < 0.05 < flat[seam]
 
 
+@pytest.mark.slow
+def test_a_code_learned_from_motion_measures_steps():
+    errors = run("learn_from_motion.py")
+    assert errors["after"] < 0.5 < 5 < errors["before"]
+
+
 def test_diverse_selection():
     figures = run("diverse_selection.py")
     assert figures["log-det after"] > figures["log-det before"] + 10

@@ -13,11 +13,14 @@ on gridood's default photograph, outside its test regions. Needs scikit-image, f
 import functools
 import itertools
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from harness import OURS, Case, Options, Row
 from processes import two_cores, whole_run
@@ -51,6 +54,7 @@ JOINED = {"method": "none", "learning_rate": 0.005}
 TCN = {"method": "tcn", "readout": "choice", "learning_rate": 0.006, "batch_size": 64}
 LINEAR_GAIN, LINEAR_RATE, LINEAR_TRUSTED_PATH, LINEAR_BEND = 5.0, 7e-3, 10.0, 2.0
 LEAST_OVERLAP, OVERLAP_POWER = 72, 0.1
+CELL_GROUPS = ("the coarse module", "the strong module", "the weak module", "the untuned cells")
 
 Scorer = Callable[[Problems], Tensor]  # a score (N, C) for each choice
 
@@ -66,7 +70,7 @@ class Trial:
         if self.photograph:
             path = resources.files("skimage") / "data" / self.photograph
             settings = {"world": str(path), "region_size": self.side // 6}
-        return gridood.spec("analogy", code="views", seed=self.seed, **(settings | changes))
+        return gridood.spec("analogy", code="views", seed=self.seed, **settings).replace(**changes)
 
 
 @functools.cache
@@ -192,7 +196,7 @@ def linear_code(trial: Trial) -> Scorer:
 
 
 def template_matching(trial: Trial) -> Scorer:
-    """Nothing is learned. It finds the shift that lays A on B, and tries that on C and each choice."""
+    """Nothing is learned. It finds the shift that lays A on B, and tries it on C and a choice."""
     world = code_of(trial).world
 
     def scores(problems: Problems) -> Tensor:
@@ -204,7 +208,7 @@ def template_matching(trial: Trial) -> Scorer:
 
 
 def _likeness(first: Tensor, second: Tensor) -> Tensor:
-    """Views (..., 24, 24, 3) -> (..., shifts). It grows with their correlation and their overlap."""
+    """Views (..., 24, 24, 3) -> (..., shifts). It grows with correlation and with overlap."""
 
     def spectrum(pixels: Tensor) -> Tensor:
         return torch.fft.rfft2(pixels.movedim(-1, -3), (2 * WINDOW,) * 2)
@@ -265,6 +269,38 @@ def rows_of(trials: list[Trial], contender: str) -> Iterator[Row]:
                 yield Row(contender, measure, statistics.mean(own), min(own), max(own))
 
 
+def spiking_cells(path: Path, seed: int, with_repeat: bool) -> None:
+    """Rate maps from the Poisson spikes of two half sessions, in an arena of 48 × 48 bins.
+
+    There are three grid modules, of which the finest fires least, and a group with no tuning.
+    """
+    torch.manual_seed(seed)
+    places = torch.cartesian_prod(torch.arange(48), torch.arange(48))
+    grids = gridood.GridCode([0.02, 0.075, 0.11], phase_count=36).by_band(places)
+    tuning = torch.cat((grids, torch.full_like(grids[:, :1], 0.3)), dim=1)
+    peak_counts = torch.tensor([40.0, 40.0, 3.0, 3.0])[:, None]
+    first, second = (torch.poisson(peak_counts * tuning).view(48, 48, -1) for _ in range(2))
+    maps = {"rates": first, "repeat": second} if with_repeat else {"rates": (first + second) / 2}
+    np.savez(path, groups=np.repeat(CELL_GROUPS, 36), **maps)
+
+
+def on_spiking_cells(options: Options) -> Iterator[Row]:
+    settings = {"code": "table", "region_size": 16, "regions": 2, "scale": "2", "steps": 1000}
+    settings |= {"hidden_size": 64, "batch_size": 128, "test_problems": 1000}
+    settings |= options.pick({}, tiny={"budget": "smoke", "steps": 2, "test_problems": 2})
+    for contender, with_repeat in (("the halves averaged", False), ("the halves apart", True)):
+        results = []
+        for seed in options.pick(SEEDS, tiny=(0,)):
+            with tempfile.TemporaryDirectory() as folder:
+                spiking_cells(path := Path(folder, "cells.npz"), seed, with_repeat)
+                spec = gridood.spec("analogy", table=path, seed=seed, **settings)
+                results.append(gridood.run(spec, device="cpu", progress=False)[1])
+        for band, name in enumerate(CELL_GROUPS):
+            yield Row(contender, f"runs that chose {name}", sum(r.bands == [band] for r in results))
+        own = [statistics.mean(s.value for s in r.by_split()["translation"]) for r in results]
+        yield Row(contender, "translation", statistics.mean(own), min(own), max(own))
+
+
 def quick_run() -> Iterator[Row]:
     with two_cores():
         run = whole_run("analogy --code views --device cpu")
@@ -275,6 +311,7 @@ def quick_run() -> Iterator[Row]:
 def cases(options: Options) -> Iterator[Case]:
     if not options.tiny:
         yield Case("the quick run on two cores", quick_run)
+    yield Case("spiking cells", functools.partial(on_spiking_cells, options))
     for side, contender in itertools.product(options.pick((96, 192), tiny=(12,)), CONTENDERS):
         seeds = SEEDS[: CONTENDERS[contender][1]]
         trials = [Trial(name, side, seed) for name in PHOTOGRAPHS for seed in seeds]

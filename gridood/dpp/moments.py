@@ -37,11 +37,21 @@ def nearest_semidefinite(covariance: Tensor) -> Tensor:
     return roots @ roots.mT
 
 
-def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Tensor:
+def positive_part(matrices: Tensor) -> Tensor:
+    """The symmetric part of matrices (G, P, P), with its negative eigenvalues at zero."""
+    values, vectors = torch.linalg.eigh((matrices + matrices.mT) / 2)
+    roots = vectors * values.clamp(min=0).sqrt()[:, None]
+    return roots @ roots.mT
+
+
+def scale_free_kernel(
+    mean: Tensor, covariance: Tensor, threshold: float, noise: Tensor | None = None
+) -> Tensor:
     """Each group's covariance (G, P, P), in units of `threshold` times its median variance.
 
     Louder features are scaled down to the median. Quieter ones are not scaled up, or units that
-    have nearly died would count in full, and get gradients without bound.
+    have nearly died would count in full, and get gradients without bound. The covariance of the
+    `noise` is taken off only then, or else a group of pure noise would be scaled back up.
     """
     variances = covariance.diagonal(dim1=-2, dim2=-1)
     varies = variances > (_ROUNDING * mean).square()
@@ -51,7 +61,10 @@ def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Ten
     middle = torch.maximum((count - 1) // 2, (count > 1).long())
     median = variances.sort(descending=True).values.gather(-1, middle)
     units = torch.where(varies, torch.maximum(variances, median), 1)
-    return covariance * outer(varies * units.rsqrt()) / threshold
+    scales = outer(varies * units.rsqrt())
+    if noise is None:
+        return covariance * scales / threshold
+    return positive_part((covariance - noise) * scales / threshold)
 
 
 def untied(kernel: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ offsets count for nothing. Each group is scaled by its median variance, and each
 there, so that no unit decides. The gates open greedily, so that the scores depend on no seed.
 """
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -61,6 +62,7 @@ class DPPAttention(nn.Module):
     members: Tensor  # (G, P): each group's features, padded with the index `features`
     mean: Tensor  # (G, P)
     covariance: Tensor  # (G, P, P)
+    noise: Tensor | None  # (G, P, P): the part of the covariance that a repeat did not share
     rows_seen: Tensor  # ()
     choice: Tensor  # (1,): the chosen group's place in `labels`
     group_scores: Tensor  # (G,)
@@ -104,6 +106,7 @@ class DPPAttention(nn.Module):
             ("open_gates", (self.in_features,), torch.bool),
         ):
             self.register_buffer(name, torch.empty(shape, dtype=dtype, device=device))
+        self.register_buffer("noise", None)
         logits = nn.Parameter(torch.empty(self.in_features, device=device)) if learn else None
         self.register_parameter("logits", logits)
         self.reset_parameters()
@@ -111,6 +114,7 @@ class DPPAttention(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Forget all that was fitted or learned. Call this after `to_empty`."""
+        self.noise = None
         for buffer in self.buffers():
             buffer.zero_()
         self.members.copy_(self._member_table())
@@ -161,7 +165,7 @@ class DPPAttention(nn.Module):
         P is the size of the largest group. Smaller groups are padded with zeros.
         """
         self._require_rows()
-        return scale_free_kernel(self.mean, self.covariance, self.threshold)
+        return scale_free_kernel(self.mean, self.covariance, self.threshold, self.noise)
 
     @property
     def out_features(self) -> int:
@@ -173,24 +177,34 @@ class DPPAttention(nn.Module):
         return self.members.shape[1]
 
     @torch.no_grad()
-    def fit(self, data: Tensor | Iterable[Any]) -> "DPPAttention":
+    def fit(
+        self, data: Tensor | Iterable[Any], *, repeat: Tensor | Iterable[Any] | None = None
+    ) -> "DPPAttention":
         """Score the groups and choose one, in a single pass over the data.
 
         Args:
             data: A tensor of shape `(..., features)`, or an iterable of such batches. If a batch is
                 a tuple or list, such as a loader's `(x, y)`, its first item is used.
+            repeat: A second measurement of the same rows, in the same order and batches, with
+                independent noise. Only the variety that the two share then counts, and of the
+                groups that tie, the least noisy is chosen.
 
         Returns:
             The layer itself.
         """
+        if repeat is not None and self.logits is not None:
+            raise ValueError(
+                "repeat: expected none with learn=True, as training sees each row once"
+            )
         count, moments = 0, (torch.zeros_like(self.mean), torch.zeros_like(self.covariance))
-        for batch in _batches(data):
-            rows = self._checked("data", batch).reshape(-1, self.in_features)
-            for chunk in rows.split(max(1, _VALUES_PER_CHUNK // self.members.numel())):
-                if len(chunk):
-                    count += len(chunk)
-                    new = batch_moments(self._grouped(chunk.to(self.mean.device)))
-                    moments = merged_moments(moments, new, len(chunk) / count)
+        of_differences = moments
+        for rows, again in self._chunks(data, repeat):
+            count += rows.shape[1]
+            if again is not None:
+                new = batch_moments((rows - again) / 2**0.5)
+                of_differences = merged_moments(of_differences, new, rows.shape[1] / count)
+            both = rows if again is None else torch.cat((rows, again), dim=1)
+            moments = merged_moments(moments, batch_moments(both), rows.shape[1] / count)
         if count < 2:
             raise ValueError(f"data: expected at least 2 rows for a variance, got {count}")
         failed = ~moments[1].diagonal(dim1=-2, dim2=-1).isfinite()
@@ -203,6 +217,7 @@ class DPPAttention(nn.Module):
             raise ValueError("data: every feature is constant, so no group can be chosen")
 
         self.rows_seen.fill_(count)
+        self.noise = None if repeat is None else of_differences[1]
         self._take(*moments, keep_choice=torch.zeros_like(self.choice, dtype=torch.bool))
         if self.logits is not None:
             self.logits.copy_(torch.where(self.open_gates, _FITTED_LOGIT, -_FITTED_LOGIT))
@@ -259,6 +274,22 @@ class DPPAttention(nn.Module):
         learn = self.logits is not None
         return f"{self.in_features}, {len(self._groups)} groups, {learn=}, output={self.output!r}"
 
+    def _chunks(self, data: Any, repeat: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Grouped rows (G, n, P), each time with those of any repeat."""
+        size, device = max(1, _VALUES_PER_CHUNK // self.members.numel()), self.mean.device
+        repeats = () if repeat is None else _batches(repeat)
+        for batch, again in itertools.zip_longest(_batches(data), repeats):
+            if repeat is not None and getattr(again, "shape", 0) != getattr(batch, "shape", 1):
+                raise ValueError("repeat: expected batches of the same number and shapes as data's")
+            rows = self._checked("data", batch).reshape(-1, self.in_features)
+            for start in range(0, len(rows), size):
+                first = self._grouped(rows[start : start + size].to(device))
+                if again is None:
+                    yield first, None
+                else:
+                    others = self._checked("repeat", again).reshape(rows.shape)
+                    yield first, self._grouped(others[start : start + size].to(device))
+
     def _observe(self, rows: Tensor) -> None:
         grouped = self._grouped(rows)
         # One overflow under mixed precision must not spoil the running kernel for good.
@@ -274,11 +305,17 @@ class DPPAttention(nn.Module):
 
     def _take(self, mean: Tensor, covariance: Tensor, keep_choice: Tensor) -> None:
         """Store the moments, and the gates, scores and choice that follow from them."""
-        gates, scores = greedy_gates(untied(scale_free_kernel(mean, covariance, self.threshold)))
+        kernel = scale_free_kernel(mean, covariance, self.threshold, self.noise)
+        gates, scores = greedy_gates(untied(kernel))
         tied = scores >= (1 - self.tolerance) * scores.max()
-        last = (tied * torch.arange(len(scores), device=scores.device)).max()
+        if self.noise is None:
+            best = (tied * torch.arange(len(scores), device=scores.device)).max()
+        else:
+            noisy, whole = (part.diagonal(dim1=1, dim2=2) for part in (self.noise, covariance))
+            shares = (noisy / whole).nanmean(1).nan_to_num(1)
+            best = shares.masked_fill(~tied, torch.inf).argmin()
         stays = keep_choice & tied.index_select(0, self.choice)
-        self.choice.copy_(torch.where(stays, self.choice, last))
+        self.choice.copy_(torch.where(stays, self.choice, best))
         by_feature = gates.new_zeros(self.in_features + 1)
         self.open_gates.copy_(by_feature.scatter(0, self.members.flatten(), gates.flatten())[:-1])
         self.group_scores.copy_(scores)
@@ -332,6 +369,8 @@ class DPPAttention(nn.Module):
             )
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        if f"{prefix}covariance" in state:
+            self.noise = torch.zeros_like(self.covariance) if f"{prefix}noise" in state else None
         for name, own in self.named_buffers():
             if isinstance(saved := state.get(prefix + name), Tensor):
                 try:

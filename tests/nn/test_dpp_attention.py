@@ -342,3 +342,25 @@ def test_a_gpu_makes_the_same_choice(gpu):
 def test_misuse_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(DPPAttention(8, 2))
+
+
+def test_a_repeat_tells_signal_from_noise_and_is_saved():
+    torch.manual_seed(0)
+    signal = torch.randn(3000, 18) * torch.tensor([1.0, 1.0, 0.0]).repeat_interleave(6)
+    noise = torch.tensor([0.05, 0.2, 1.0]).repeat_interleave(6)
+    first, second = (signal + noise * torch.randn_like(signal) for _ in range(2))
+    layer = DPPAttention(18, 3).fit(first)
+    assert layer.chosen == 2
+    layer.fit(first.split(700), repeat=second.split(700))
+    assert (layer.chosen, layer.scores[2]) == (0, 0)
+    assert layer.scores[1] > 0.95 * layer.scores[0]
+    torch.testing.assert_close(DPPAttention(18, 3).fit(first, repeat=second).kernel, layer.kernel)
+
+    loaded = DPPAttention(18, 3)
+    loaded.load_state_dict(layer.state_dict())
+    assert loaded.kernel.equal(layer.kernel)
+    assert "noise" not in loaded.fit(first).state_dict()
+    with pytest.raises(ValueError, match="repeat: expected batches"):
+        layer.fit(first.split(1000), repeat=second.split(1000)[:2])
+    with pytest.raises(ValueError, match="repeat: expected none with learn"):
+        DPPAttention(18, 3, learn=True).fit(first, repeat=second)

@@ -42,6 +42,7 @@ RUNS = {
         "lesion": 0.5,
         "test_noise": 0.1,
     },
+    "views": {"code": "views", "readout": "module-vote", "walk_visits": 4, "encoder_size": 4},
     # Its shapes depend on the batch, so it must find for itself that it cannot be captured.
     "uncaptured": {"method": "one-step", "code": "one-hot-encoded"},
 }
@@ -62,7 +63,7 @@ def _scratch_folder_and_brief_fits(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rates = np.random.default_rng(0).random((20, 20, 5))
     rates[3, 4] = np.nan
-    np.savez("cells.npz", rates=rates, groups=[0, 0, 0, 1, 1])
+    np.savez("cells.npz", rates=rates, repeat=rates**2, groups=[0, 0, 0, 1, 1])
     for steps in ("_ASCENT_STEPS", "_POWER_STEPS"):  # which no setting shortens
         monkeypatch.setattr(sys.modules[AscentCode.__module__], steps, 2)
 

@@ -185,3 +185,28 @@ def test_what_a_table_cannot_do_is_refused(table, tmp_path):
     ]:
         with pytest.raises((DataError, gridood.SpecError), match=message):
             read(path, **settings)
+
+
+def test_a_repeat_keeps_noise_from_winning_and_is_stored(tmp_path):
+    maps = gridood.GridCode([0.08, 0.12, 0.08], phase_count=9)(PLACES).numpy()
+    maps[:, 18:] = 0
+    noise = np.repeat([0.02, 0.08, 1.0], 9) * np.random.default_rng(0).normal(size=(2, *maps.shape))
+    noise[..., 18:] = np.sign(noise[..., 18:])
+    first, second = maps + noise
+    second[-1, 0] = np.nan
+    groups = np.repeat(["steady", "finer", "noise"], 9)
+
+    def chosen(result):
+        return result.details["band_names"][result.bands[0]]
+
+    assert chosen(run(write(tmp_path / "once.npz", first, groups))[1]) == "noise"
+    twice = write(tmp_path / "twice.npz", first, groups, repeat=second.reshape(SIDE, SIDE, -1))
+    _, result = gridood.run(spec_for(twice, band_tolerance=0.5), tmp_path / "run", progress=False)
+    assert chosen(result) == "steady"
+    assert result.band_scores[1] > 0.5 * result.band_scores[0] > 5 * result.band_scores[2]
+    twice.unlink()
+    assert not gridood.gates(tmp_path / "run", refit=True).mismatch
+    code = gridood.load(tmp_path / "run").network.embedding.code
+    assert code.covers(PLACES[-2:]).tolist() == [True, False]
+    with pytest.raises(DataError, match="repeat: expected the shape of rates"):
+        read(write(tmp_path / "wrong.npz", repeat=second))

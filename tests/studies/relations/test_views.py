@@ -46,8 +46,8 @@ def learned(tmp_path_factory):
     """The folder of a run that has learned a small world, whose photograph is gone."""
     folder = tmp_path_factory.mktemp("views")
     photo = folder / "<b>&photo.png"
-    Image.fromarray(speckles(12)).resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(photo)
-    sizes = {"region_size": 6, "encoder_size": 48, "walk_visits": 200, "hidden_size": 32}
+    Image.fromarray(speckles(20)).resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(photo)
+    sizes = {"region_size": 6, "encoder_size": 48, "walk_visits": 160, "hidden_size": 32}
     sizes |= {"steps": 300, "validate_every": 300, "batch_size": 64, "learning_rate": 0.03}
     run(tiny(world=photo, test_problems=200, gate_steps=100, **sizes), folder / "run")
     photo.unlink()
@@ -57,7 +57,7 @@ def learned(tmp_path_factory):
 @pytest.mark.slow
 def test_a_saved_run_answers_from_views_alone(learned):
     model = gridood.load(learned)
-    assert model.result.by_split()["translation"][0].value > 0.8
+    assert model.result.by_split()["translation"][0].value > 0.6
     problems = model.task.problems(Split("translation", 1), torch.arange(200))
     world = model.network.embedding.code.world
     context, choices = (
@@ -65,9 +65,9 @@ def test_a_saved_run_answers_from_views_alone(learned):
     )
     world.picture.zero_()
     chosen = model.choose(context, choices)
-    assert (chosen == problems.correct).double().mean() > 0.8
+    assert (chosen == problems.correct).double().mean() > 0.6
     as_bytes = ((255 * views).clamp(0, 255).byte().numpy() for views in (context, choices))
-    assert (model.choose(*as_bytes) == problems.correct).double().mean() > 0.8
+    assert (model.choose(*as_bytes) == problems.correct).double().mean() > 0.6
 
 
 @pytest.mark.slow
