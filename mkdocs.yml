@@ -71,6 +71,7 @@ nav:
   - Experiments:
       - Running them: experiments.md
       - own-data.md
+      - views.md
       - extending.md
       - gpus.md
   - Library:

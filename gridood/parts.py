@@ -16,7 +16,7 @@ from gridood.runs.registry import register
 from gridood.runs.settings import TAKES_MEMORY
 from gridood.studies.binding.rules.base import Rule, RulePart
 from gridood.studies.relations.bands import BandChoice
-from gridood.studies.relations.codes import CodePart
+from gridood.studies.relations.codes import CodeLearner, CodePart
 from gridood.studies.relations.methods.base import Method
 from gridood.studies.relations.readouts.base import ReadoutPart
 from gridood.studies.relations.reasoners.base import ReasonerPart
@@ -30,6 +30,7 @@ __all__ = [
     "Attention",
     "BandChoice",
     "Code",
+    "CodeLearner",
     "CodePart",
     "DataError",
     "Embedding",

@@ -48,7 +48,8 @@ TARGETS = {
     (96, ALONE): (0.95, None, 0.95, None),
     (192, OURS): (0.98, 0.9, 0.98, 0.9),
 }
-TINY = {"budget": "smoke", "region_size": 6, "encoder_size": 8, "steps": 2, "gate_steps": 60}
+TINY = {"budget": "smoke", "region_size": 6, "encoder_size": 8, "steps": 2, "gate_steps": 30}
+TINY |= {"walk_visits": 1, "hidden_size": 4, "validation_problems": 2, "test_problems": 2}
 # The controls' own settings, each the best of several trials.
 JOINED = {"method": "none", "learning_rate": 0.005}
 TCN = {"method": "tcn", "readout": "choice", "learning_rate": 0.006, "batch_size": 64}

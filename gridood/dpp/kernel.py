@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridood.dpp.moments import positive_part
+from gridood.dpp.moments import above_chance
 from gridood.ops.checks import whole_number
 
 # Keeps a location at which every cell is silent from having zero length.
@@ -102,7 +102,7 @@ def dpp_kernel_of_chunks(
     if summed is not None:
         gram, total, count = summed(gram), summed(total), int(summed(total.new_tensor(count)))
     if repeats is not None and count:
-        gram = positive_part(gram)  # What is left of the noise has eigenvalues of both signs.
+        gram = above_chance(gram)
     return _weighted(gram, total, count, variance_weight, bias)
 
 

@@ -37,10 +37,14 @@ def nearest_semidefinite(covariance: Tensor) -> Tensor:
     return roots @ roots.mT
 
 
-def positive_part(matrices: Tensor) -> Tensor:
-    """The symmetric part of matrices (G, P, P), with its negative eigenvalues at zero."""
-    values, vectors = torch.linalg.eigh((matrices + matrices.mT) / 2)
-    roots = vectors * values.clamp(min=0).sqrt()[:, None]
+def above_chance(products: Tensor) -> Tensor:
+    """The semidefinite part of products (G, P, P) of two measurements that chance does not explain.
+
+    Noise leaves eigenvalues of both signs, so the lowest shows how high those of chance reach.
+    """
+    values, vectors = torch.linalg.eigh((products + products.mT) / 2)
+    chance = (-values[:, :1]).clamp(min=0)
+    roots = vectors * values.where(values > chance, 0).sqrt()[:, None]
     return roots @ roots.mT
 
 
@@ -64,7 +68,7 @@ def scale_free_kernel(
     scales = outer(varies * units.rsqrt())
     if noise is None:
         return covariance * scales / threshold
-    return positive_part((covariance - noise) * scales / threshold)
+    return above_chance((covariance - noise) * scales / threshold)
 
 
 def untied(kernel: Tensor) -> Tensor:

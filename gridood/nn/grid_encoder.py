@@ -143,7 +143,7 @@ def _waves(period: float, dimensions: int) -> list[list[float]]:
     """A square lattice that turns by 45° for each factor of √2, onto its own diagonals."""
     angle = _FIRST_ANGLE + math.pi / 2 * math.log2(period) if dimensions > 1 else 0
     cosine, sine = math.cos(angle), math.sin(angle)
-    axes = [[cosine, sine, 0], [-sine, cosine, 0], [0, 0, 1]]
+    axes: list[list[float]] = [[cosine, sine, 0], [-sine, cosine, 0], [0, 0, 1]]
     return [[math.tau / period * part for part in axis[:dimensions]] for axis in axes[:dimensions]]
 
 

@@ -22,6 +22,7 @@ LENGTHS = {
     "train_problems": 1280,
     "validation_problems": 100,
     "test_problems": 100,
+    "walk_visits": 0.1,
     "trials": 1,
     "test_items": 64,
 }

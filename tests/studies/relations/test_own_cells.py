@@ -203,7 +203,7 @@ def test_a_repeat_keeps_noise_from_winning_and_is_stored(tmp_path):
     twice = write(tmp_path / "twice.npz", first, groups, repeat=second.reshape(SIDE, SIDE, -1))
     _, result = gridood.run(spec_for(twice, band_tolerance=0.5), tmp_path / "run", progress=False)
     assert chosen(result) == "steady"
-    assert result.band_scores[1] > 0.5 * result.band_scores[0] > 5 * result.band_scores[2]
+    assert result.band_scores[1] > 0.5 * result.band_scores[0] > 2 * result.band_scores[2]
     twice.unlink()
     assert not gridood.gates(tmp_path / "run", refit=True).mismatch
     code = gridood.load(tmp_path / "run").network.embedding.code

@@ -1,6 +1,7 @@
 """One reasoner, trained on one learned module and asked in them all."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,11 @@ class ModuleVote(ReadoutOnRates):
     takes_warps = takes_floats = False
     only_dimensions = 2
 
+    @classmethod
+    def suits(cls, task: type[Any]) -> bool:
+        """Only a relation that survives translation looks alike in every module."""
+        return super().suits(task) and "translation" in task.shifted_kinds
+
     def build(self, network: Network) -> Readout:
         modules = network.embedding.bands
         return ModuleVoteReadout(network.reasoner.width, modules, self.voting and modules == 1)
@@ -38,7 +44,7 @@ class ModuleVote(ReadoutOnRates):
         spec = self.spec
         if not isinstance(spec.parts.code.on_meta_device, ViewCode):  # It needs the phases.
             raise SpecError("code", f"views with readout {spec.readout}", spec.code)
-        if spec.parts.task.build().operations:
+        if not self.suits(type(spec.parts.task)) or spec.parts.task.build().operations:
             raise SpecError("readout", f"choice with task {spec.task}", spec.readout)
         if damage := spec.parts.damage.in_effect:
             name, value = next(iter(damage.items()))

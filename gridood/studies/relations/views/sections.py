@@ -23,12 +23,12 @@ def sections(code: ViewCode, source: str, region_size: int) -> Iterator[Section]
 
 def _world(code: ViewCode, source: str, region_size: int) -> Section:
     world, figure = code.world, new_figure(6.4, 4.4)
-    panels = figure.subplot_mosaic([["world"] * 3 + [str(row)] for row in range(3)])
+    panels = figure.subplot_mosaic("WWW0;WWW1;WWW2")
     low, high = -0.5 - BORDER / 2, world.side - 0.5 + BORDER / 2
-    panels["world"].imshow(world.picture.cpu().numpy(), extent=(low, high, low, high))
+    panels["W"].imshow(world.picture.cpu().numpy(), extent=(low, high, low, high))
     for side, colour in ((world.side, "white"), (region_size, ORANGE)):
-        panels["world"].add_patch(Rectangle((-0.5, -0.5), side, side, fill=False, ec=colour, lw=2))
-    panels["world"].set(xlabel="x", ylabel="y")
+        panels["W"].add_patch(Rectangle((-0.5, -0.5), side, side, fill=False, ec=colour, lw=2))
+    panels["W"].set(xlabel="x", ylabel="y")
     for row, place in enumerate((world.side - 1, world.side // 2, 0)):
         view = world.see(torch.tensor([place, place], device=world.picture.device))
         panels[str(row)].imshow(view.clamp(0, 1).cpu().numpy())
