@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -70,6 +70,10 @@ class CodePart(Part, ABC):
     def learner(self, code: Code) -> CodeLearner | None:
         """Return what trains this code of all bands, if it must be learned before the task."""
         return None
+
+    def learning_in(self, steps: int) -> Mapping[str, Any]:
+        """Return the settings that cut its learner to this many steps, by which a run is timed."""
+        return {}
 
     def sections(self, code: Code) -> Iterable[Section]:
         """Return any sections that this trained code adds to the page of `gridood inspect`."""

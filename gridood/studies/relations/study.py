@@ -28,6 +28,7 @@ from gridood.studies.relations.checks import (
     regions_left_out,
 )
 from gridood.studies.relations.code_learning import learn_code
+from gridood.studies.relations.codes import CODE_STAGE
 from gridood.studies.relations.evaluation import score
 from gridood.studies.relations.own_data.loading import with_data
 from gridood.studies.relations.own_data.notes import describe_files
@@ -130,7 +131,9 @@ class Relations(Study[RelationsSpec]):
         return {*(split.name for split in splits), *task.test_names}
 
     def estimate_seconds(self, spec: RelationsSpec, device: str, trains: bool = True) -> float:
-        if spec.steps <= _SHORT_RUN_STEPS:
+        learner = spec.parts.code.learner(spec.parts.code.on_meta_device)
+        code_steps = learner.steps if learner else 0
+        if spec.steps + code_steps <= _SHORT_RUN_STEPS:
             return _SHORT_RUN_SECONDS
         last = _WARM_STEPS + _TIMED_STEPS
         stamps: dict[tuple[str, int, bool], float] = {}
@@ -148,6 +151,7 @@ class Relations(Study[RelationsSpec]):
             steps=last, validate_every=last, gate_steps=last, gate_learning_rate=2.0
         )
         brief = brief.replace(validation_problems=_TIMED_PROBLEMS, test_problems=1)
+        brief = brief.replace(**spec.parts.code.learning_in(last + 1))
         _, result = execute(brief, task, torch.device(device), stamp)
         per_problem = (stamps["train", last, True] - stamps["train", last, False]) / _TIMED_PROBLEMS
         problems = spec.validation_problems + spec.test_problems * (len(result.scores) - 1)
@@ -155,7 +159,8 @@ class Relations(Study[RelationsSpec]):
             return per_problem * problems
         problems += spec.validation_problems * math.ceil(spec.steps / spec.validate_every)
         return (
-            per_step("gates") * spec.gate_steps
+            per_step(CODE_STAGE) * code_steps
+            + per_step("gates") * spec.gate_steps
             + per_step("train") * spec.steps
             + per_problem * problems
         )

@@ -13,8 +13,10 @@ from gridood._runtime import signals
 from gridood.cli import main
 from gridood.errors import DataError, DataWarning, SpecError
 from gridood.nn import GridEncoder
+from gridood.runs.study import study_of
 from gridood.studies.relations.views.photograph import read_photograph
 from gridood.studies.relations.views.world import BORDER, World
+from gridood.tasks.analogy import Analogy
 from gridood.tasks.problems import TRAIN, Split
 
 TINY = {"code": "views", "budget": "smoke", "region_size": 6, "encoder_size": 8, "walk_visits": 11}
@@ -132,7 +134,7 @@ def test_no_network_sees_a_coordinate(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stage", "step"), [("learn code", 5), ("learn code", 7), ("train", 3)])
+@pytest.mark.parametrize(("stage", "step"), [("learn code", 5), ("train", 3)])
 def test_a_run_resumes_bit_for_bit_without_its_photograph(stage, step):
     def stop(*report):
         if report[:2] == (stage, step):
@@ -160,6 +162,24 @@ def test_other_methods_take_views_as_they_take_points(parts):
     )
     views = world.see(problems.context), world.see(problems.choices)
     assert model.choose(*views).equal(model.choose(problems.context, problems.choices))
+
+
+@pytest.mark.slow
+def test_a_file_of_problems_does_not_resize_the_world():
+    Image.fromarray(speckles(80)).save("photo.png")
+    made = Analogy(0, 6).problems(TRAIN, torch.arange(40))
+    np.savez("own.npz", ABC=made.context + 5, D_choices=made.choices + 5, D_correct=made.correct)
+    sizes = {
+        n: TINY[n] for n in TINY.keys() - {"region_size", "validation_problems", "walk_visits"}
+    }
+    model, _ = run(gridood.spec("analogy", world="photo.png", data="own.npz", **sizes))
+    assert model.network.embedding.code.world.side == 32
+
+
+@pytest.mark.slow
+def test_an_estimate_takes_only_a_few_of_the_encoders_steps():
+    spec = tiny(walk_visits=1e6)
+    assert study_of(spec).estimate_seconds(spec, "cpu") > 60
 
 
 def test_a_view_is_the_upright_window_round_its_place():

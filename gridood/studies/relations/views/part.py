@@ -26,10 +26,10 @@ from gridood.studies.relations.views.world import BORDER, RIM, World
 
 _SAMPLE, _CREDIT = "grace_hopper.jpg", "United States Navy, public domain"
 _IN_STATE = f"{CODE_IN_STATE}world.picture"
-_LONGEST_SIDE = 1024
+_REGION, _LONGEST_SIDE = 16, 1024
 _LOST_TO_WARN, _LOST_TO_REFUSE = 0.02, 0.25
 
-_TESTS = {"readout": "module-vote", "region_size": 16, "regions": 5, "scale": "6"}
+_TESTS = {"readout": "module-vote", "region_size": _REGION, "regions": 5, "scale": "6"}
 _TESTS |= {"foils": "uniform,near"}
 _QUICK = {
     **_TESTS,
@@ -56,7 +56,8 @@ class Views(CodePart):
     world_sha256: Annotated[str, HIDDEN] = ""
     """The digest of the world's pixels. It is filled in when the photograph is read."""
     world_regions: Annotated[int, Field(ge=2, le=64), TAKES_MEMORY] = 6
-    """The world has this many training regions on each axis, and is tested only within them."""
+    """The world has this many training regions on each axis, and is tested only within them.
+    With --data, its side is 16 times this."""
     walk_visits: Annotated[float, Field(gt=0, le=1e6)] = 120.0
     """The encoder learns until it has seen each place this many times, on average."""
     walk_learning_rate: Annotated[float, Field(gt=0, le=1)] = 7e-3
@@ -77,7 +78,8 @@ class Views(CodePart):
 
     @property
     def side(self) -> int:
-        return self.world_regions * self.spec.region_size
+        # A file's points must mean the same pixels, whatever region is fitted to them.
+        return self.world_regions * (_REGION if self.spec.data else self.spec.region_size)
 
     def build(self, bands: Bands) -> ViewCode:
         shape = (self.side + BORDER, self.side + BORDER, 3)
@@ -87,17 +89,18 @@ class Views(CodePart):
 
     def learner(self, code: Code) -> CodeLearner:
         assert isinstance(code, ViewCode)
-        side = self.side if self.walk_everywhere else self.spec.region_size
-        steps = math.ceil(self.walk_visits * (side + 2 * RIM) ** 2 / (WALKS * FRAMES))
-        return Walker(
-            code.world, code.encoder, side, steps, self.walk_learning_rate, self.spec.seed
-        )
+        steps, rate = math.ceil(self.walk_visits * self._steps_per_visit), self.walk_learning_rate
+        return Walker(code.world, code.encoder, self._walked_side, steps, rate, self.spec.seed)
+
+    def learning_in(self, steps: int) -> Mapping[str, Any]:
+        return {"walk_visits": steps / self._steps_per_visit}
 
     def sections(self, code: Code) -> Iterable[Section]:
         from gridood.studies.relations.views.sections import sections
 
         assert isinstance(code, ViewCode)
-        return sections(code, self.world or f"{_SAMPLE} ({_CREDIT})", self.spec.region_size)
+        source, task = self.world or f"{_SAMPLE} ({_CREDIT})", self.spec.parts.task
+        return sections(code, source, task.region_origin or (0, 0), task.region_side)
 
     def parsed(self) -> Mapping[str, Any]:
         # Once the photograph has been read, its pixels name it, and its path does not.
@@ -110,6 +113,8 @@ class Views(CodePart):
         if self.side > _LONGEST_SIDE:
             expected = f"a world with a side of at most {_LONGEST_SIDE}, not {self.side:,}"
             raise SpecError("region_size", expected, spec.region_size)
+        if spec.data:
+            spec.require_value("walk_everywhere", True, "data")
         spec.require("readout", lambda readout: not readout.stretches_points, "code")
         super().check()
 
@@ -137,11 +142,21 @@ class Views(CodePart):
                 )
 
     @property
+    def _walked_side(self) -> int:
+        return self.side if self.walk_everywhere else self.spec.region_size
+
+    @property
+    def _steps_per_visit(self) -> float:
+        return (self._walked_side + 2 * RIM) ** 2 / (WALKS * FRAMES)
+
+    @property
     def _name(self) -> str:
         return self.world or _SAMPLE
 
     def _lost_shares(self, picture: Tensor) -> dict[str, float]:
-        sides = {"the world": self.side, "the training region": self.spec.region_size}
+        sides = {"the world": self.side}
+        if not self.spec.data:
+            sides["the training region"] = self.spec.region_size
         pixels = picture.numpy().tobytes()
         return {where: _lost_share(pixels, side) for where, side in sides.items()}
 

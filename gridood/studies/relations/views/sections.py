@@ -1,10 +1,11 @@
 """What the page of `gridood inspect` shows of a learned code: its world, cells and errors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 
 from gridood.report.drawing import new_figure
 from gridood.report.palette import ORANGE
@@ -15,19 +16,25 @@ from gridood.studies.relations.views.world import BORDER, WINDOW
 _WRONG = math.pi / 4  # in radians
 
 
-def sections(code: ViewCode, source: str, region_size: int) -> Iterator[Section]:
-    yield _world(code, source, region_size)
+def sections(
+    code: ViewCode, source: str, corner: Sequence[float], region_side: float
+) -> Iterator[Section]:
+    """`corner` and `region_side` place the training region."""
+    yield _world(code, source, corner, region_side)
     yield _cells(code)
     yield _errors(code)
 
 
-def _world(code: ViewCode, source: str, region_size: int) -> Section:
+def _world(code: ViewCode, source: str, corner: Sequence[float], region_side: float) -> Section:
     world, figure = code.world, new_figure(6.4, 4.4)
     panels = figure.subplot_mosaic("WWW0;WWW1;WWW2")
     low, high = -0.5 - BORDER / 2, world.side - 0.5 + BORDER / 2
     panels["W"].imshow(world.picture.cpu().numpy(), extent=(low, high, low, high))
-    for side, colour in ((world.side, "white"), (region_size, ORANGE)):
-        panels["W"].add_patch(Rectangle((-0.5, -0.5), side, side, fill=False, ec=colour, lw=2))
+    for (x, y), side, colour in (((0, 0), world.side, "white"), (corner, region_side, ORANGE)):
+        square = Rectangle((x - 0.5, y - 0.5), side, side, fill=False, ec=colour, lw=2)
+        panels["W"].add_patch(square).set_path_effects(
+            [withStroke(linewidth=4, foreground="black")]
+        )
     panels["W"].set(xlabel="x", ylabel="y")
     for row, place in enumerate((world.side - 1, world.side // 2, 0)):
         view = world.see(torch.tensor([place, place], device=world.picture.device))
