@@ -126,7 +126,7 @@ class GridEncoder(nn.Module):
         return _turned(functional.normalize(agreed, dim=-1), angles)
 
     def _check_walks(self, observations: Tensor, actions: Tensor) -> None:
-        if observations.dim() < 3 or observations.shape[1] < 2 or not len(observations):
+        if observations.dim() < 2 or observations.shape[1] < 2 or not len(observations):
             raise ValueError(
                 "observations: expected shape (walks, frames, ...) with at least 2 frames, "
                 f"got {tuple(observations.shape)}"

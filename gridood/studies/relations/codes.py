@@ -75,6 +75,10 @@ class CodePart(Part, ABC):
         """Return the settings that cut its learner to this many steps, by which a run is timed."""
         return {}
 
+    def notes(self, code: Code) -> Iterable[str]:
+        """Return any notes on this trained code that a reader of the scores needs."""
+        return ()
+
     def sections(self, code: Code) -> Iterable[Section]:
         """Return any sections that this trained code adds to the page of `gridood inspect`."""
         return ()

@@ -119,7 +119,8 @@ class Relations(Study[RelationsSpec]):
             details["blind"] = blind
         details |= describe_files(spec, inputs)
         details |= spec.parts.task.details()
-        details |= _on_cells(spec, inputs, details.get("notes", []))
+        notes = [*details.get("notes", []), *spec.parts.code.notes(model.network.embedding.code)]
+        details |= _on_cells(spec, inputs, notes)
         return scores, cast(Details, details)
 
     def untrained(self, spec: RelationsSpec, result: Result) -> Model:

@@ -256,7 +256,9 @@ def test_a_partly_blank_world_is_noted_in_the_result():
     Image.fromarray(pixels).save("photo.png")
     with pytest.warns(DataWarning, match="partly blank"):
         _, result = run(tiny())
-    assert "partly blank" in result.details["notes"][0]
+    unlearned, blank = result.details["notes"]
+    assert "off by over a pixel" in unlearned
+    assert "partly blank" in blank
 
 
 @pytest.mark.parametrize(

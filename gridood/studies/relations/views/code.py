@@ -150,6 +150,7 @@ class ViewCode(Code):
 
     def adopt(self, whole: Code) -> None:
         self.load_state_dict(whole.state_dict())
+        self.calls.zero_()  # What a method prepares must not depend on where a run was stopped.
 
     def train_within(self, side: int | None) -> None:
         """The encoder is frozen, so training need not run it at every step."""
@@ -166,6 +167,11 @@ class ViewCode(Code):
         true = torch.einsum("xyd,mwd->xymw", places.float(), self.encoder.wavevectors.float())
         errors = phasors * torch.polar(torch.ones_like(true), -true)
         return (errors * errors.mean((0, 1)).conj()).angle()
+
+    def misplaced_share(self) -> float:
+        """The share of the places at which the finest octave's phases are off by over a pixel."""
+        errors = self.phase_errors()[:, :, self.encoder.periods.index(_FINEST_OCTAVE)]
+        return (errors.norm(dim=-1) > math.tau / _FINEST_OCTAVE).double().mean().item()
 
     def _by_wave(self, cells: list[Tensor], shape: torch.Size) -> Tensor:
         return torch.cat(cells).view(*shape, len(self.encoder.periods), 2, 2)

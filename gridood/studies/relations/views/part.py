@@ -28,11 +28,17 @@ _SAMPLE, _CREDIT = "grace_hopper.jpg", "United States Navy, public domain"
 _IN_STATE = f"{CODE_IN_STATE}world.picture"
 _REGION, _LONGEST_SIDE = 16, 1024
 _LOST_TO_WARN, _LOST_TO_REFUSE = 0.02, 0.25
+_MISPLACED_TO_NOTE = 0.005  # So few places can fill much of one test region.
 
 _TESTS = {"readout": "module-vote", "region_size": _REGION, "regions": 5, "scale": "6"}
 _TESTS |= {"foils": "uniform,near"}
 _QUICK = {
     **_TESTS,
+    "standardize": True,
+    "gate_steps": 600,
+    "gate_learning_rate": 0.1,
+    "input_gain": 4.0,
+    "decay_fraction": 0.8,
     "hidden_size": 64,
     "steps": 2000,
     "batch_size": 128,
@@ -94,6 +100,14 @@ class Views(CodePart):
 
     def learning_in(self, steps: int) -> Mapping[str, Any]:
         return {"walk_visits": steps / self._steps_per_visit}
+
+    def notes(self, code: Code) -> Iterable[str]:
+        assert isinstance(code, ViewCode)
+        if (share := code.misplaced_share()) > _MISPLACED_TO_NOTE:
+            yield (
+                f"the encoder is off by over a pixel in {share:.1%} of the world, which lowers the "
+                "scores there. gridood inspect shows where, and more --walk-visits may help"
+            )
 
     def sections(self, code: Code) -> Iterable[Section]:
         from gridood.studies.relations.views.sections import sections
