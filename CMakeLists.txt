@@ -42,7 +42,8 @@ function(add_simd_level level bytes)
 endfunction()
 
 add_op_library(gridood_cpu csrc/cpu/dispatch.cpp csrc/cpu/scratch.cpp
-  csrc/encoder_layer/op.cpp csrc/logdet/scale_op.cpp csrc/lstm_layer/op.cpp)
+  csrc/encoder_layer/op.cpp csrc/logdet/scale_op.cpp csrc/logdet/weigh_op.cpp
+  csrc/lstm_layer/op.cpp)
 add_simd_level(baseline 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=haswell)

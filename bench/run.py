@@ -19,6 +19,7 @@ BENCHMARKS = {
     "small-calls": "speed.small_calls:cases",
     "few-cells": "speed.few_cells:cases",
     "dpp-kernel": "speed.dpp_kernel:cases",
+    "gp": "speed.gp:cases",
     "dpp-sampling": "speed.dpp_sampling:cases",
     "rotary": "speed.rotary:cases",
     "binding": "speed.binding:cases",

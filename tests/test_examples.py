@@ -30,6 +30,14 @@ def test_a_field_over_the_globe_has_no_seam():
         assert sphere[seam] < 1e-5 < 0.05 < flat[seam]
 
 
+@pytest.mark.slow
+def test_a_batch_of_gps_finds_each_series_noise():
+    figures = run("gaussian_processes.py")
+    assert figures["error"] < 0.5 * figures["error of the nearest sample"]
+    assert 0.9 < figures["within two deviations"] < 0.99
+    assert figures["correlation of fitted and true noise"] > 0.9
+
+
 def test_diverse_selection():
     figures = run("diverse_selection.py")
     assert figures["log-det after"] > figures["log-det before"] + 10

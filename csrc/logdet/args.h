@@ -12,6 +12,11 @@
 //   dF/dw_i = (C_ii - 1) / d_i - (sum over k > i of t_k Y_ki^2) / d_i^2
 //   dF/dV = X^T diag(t) X,  where X = I - Y diag(t)
 //
+// A right side y is one more row under V, with a gate of 0. No step is its own, so it changes
+// nothing above it and meets no other such row. Without gates, its entries of C and Y give
+//
+//   y^T V^-1 y = sum of t_j C_yj^2        (V^-1 y)_i = t_i Y_yi
+//
 // info is 0 for a good block. Otherwise the value is NaN, both gradients are zero, and info is
 //   -i  for the first row i (from 1) whose gate is outside [0, 1] or NaN, or that has a j <= i with
 //       not |V_ij - V_ji| <= kSymmetryTolerance sqrt|V_ii| sqrt|V_jj|, which also catches entries
@@ -36,6 +41,16 @@ GRIDOOD_INLINE T zero_slack(T diagonal) {
   return (sizeof(T) == 4 ? T(0x1p-17) : T(0x1p-46)) * (diagonal < 0 ? -diagonal : diagonal);
 }
 
+// Only for blocks without gates. A column whose block fails, or whose y^T V^-1 y is not finite,
+// gets NaN and a solution of zeros.
+struct RightSides {
+  int64_t columns;     // M, or 0 for none
+  const void* values;  // (any, P, M); block b reads item(b)
+  Broadcast item;
+  void* inv_quad;  // (B, M)
+  void* solution;  // (B, P, M), V^-1 y; or null when not wanted
+};
+
 // A block's outputs depend on its own inputs alone, bit for bit: not on the batch, the thread count
 // or which gradients are wanted.
 struct Logdet {
@@ -48,6 +63,10 @@ struct Logdet {
   int32_t* info;      // (B)
   void* kernel_grad;  // (B, P, P), exactly symmetric; or null when not wanted
   void* gates_grad;   // (B, P), or null
+  RightSides rhs = {};
+
+  // Whether anything is wanted that needs Y.
+  GRIDOOD_INLINE bool wants_inverse() const { return kernel_grad || gates_grad || rhs.solution; }
 };
 
 }  // namespace gridood

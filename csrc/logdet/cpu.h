@@ -4,6 +4,7 @@
 
 #include "logdet/cpu_factor.h"
 #include "logdet/cpu_gradients.h"
+#include "logdet/cpu_sides.h"
 
 namespace gridood::GRIDOOD_LEVEL {
 namespace {
@@ -58,7 +59,7 @@ int32_t find_value(const Workspace<T>& work, const T* kernel, const T* gates, T&
 template <class T>
 void solve_block(const Logdet& args, int64_t block, Workspace<T> work, Runtime& runtime,
                  int workers) {
-  const int64_t size = args.size;
+  const int64_t size = args.size, columns = args.rhs.columns;
   const auto kernel_of = [&](int64_t b) {
     return static_cast<const T*>(args.kernel) + args.kernel_item(b) * size * size;
   };
@@ -79,15 +80,20 @@ void solve_block(const Logdet& args, int64_t block, Workspace<T> work, Runtime& 
   if ((args.info[block] = find_value(work, kernel, gates, value, runtime, workers))) {
     if (kernel_grad) std::memset(kernel_grad, 0, size * size * sizeof(T));
     if (gates_grad) std::memset(gates_grad, 0, size * sizeof(T));
+    if (columns) Sides<T>(args, block).fail();
     return;
   }
-  if (!kernel_grad && !gates_grad) return;
+  if (!kernel_grad && !gates_grad && !columns) return;
   if (kernel_grad) lookahead = next_kernel;
 
   for (int64_t j = 0; j < work.padded; j += kLanes<T>) {
     store(work.weights + j, load(work.gates + j) / load(work.divisors + j));
   }
-  share_out(runtime, workers, work.strips, [&](int64_t strip, int) {
+  const int64_t inverted = kernel_grad || gates_grad ? work.strips : 0;
+  const int64_t solved = ceil_div(columns, work.kWidth);
+  share_out(runtime, workers, solved + inverted, [&](int64_t item, int) {
+    if (item < solved) return solve_strip(work, Sides<T>(args, block), item);
+    const int64_t strip = item - solved;
     invert_strip(work, strip);
     if (gates_grad) write_gates_grad(work, strip, gates_grad);
     if (kernel_grad) scale_strip(work, strip);
@@ -100,11 +106,15 @@ void solve_block(const Logdet& args, int64_t block, Workspace<T> work, Runtime& 
 template <class T>
 void logdet(const Logdet& args, Runtime& runtime) {
   const double size = args.size, passes = args.kernel_grad ? 3 : args.gates_grad ? 2 : 1;
-  const double cycles = passes * (200 + size * size * (0.5 + size / (10 * kLanes<T>)));
-  const auto lay_out = [&](Arena& arena) { return Workspace<T>(args.size, arena); };
+  const double side_cycles = size * (4 + size / 2) * ceil_div(args.rhs.columns, kLanes<T>);
+  const double cycles =
+      passes * (200 + size * size * (0.5 + size / (10 * kLanes<T>))) + side_cycles;
+  const auto lay_out = [&](Arena& arena) {
+    return Workspace<T>(args.size, args.rhs.columns, arena);
+  };
   const int workers = useful_workers(runtime, args.count, cycles);
   const int threads = threads_for_call(runtime, args.count * cycles);
-  const int sharers = int(least<int64_t>(args.size / 96, threads));
+  const int sharers = int(least<double>(most(size / 96, side_cycles / 1e5), threads));
 
   const Scratch scratch(runtime, workers, kNothingShared, lay_out);
   // Blocks left over after the last full round would leave threads idle.

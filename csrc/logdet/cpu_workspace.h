@@ -43,6 +43,7 @@ struct Workspace {
   int64_t strips;
   Strips<T> upper;  // V, then C; then the lower triangle of the kernel's gradient
   Strips<T> lower;  // Y, then X
+  Strips<T> sides;  // (tiled, M) the right sides, then their entries of C, then V^-1 y
   T* panels;        // (tiled / 4, tiled, 4): for each four rows j and each k, -U_jk
   T* gates;         // (padded) w, zeroed where the pivot fails
   T* pivots;        // (padded) d
@@ -52,13 +53,14 @@ struct Workspace {
   T* scales;        // (padded) sqrt(tolerance |V_jj|)
   Lookahead<T>* lookahead = nullptr;  // Null where threads share the block.
 
-  Workspace(int64_t size, Arena& arena)
+  Workspace(int64_t size, int64_t columns, Arena& arena)
       : size(size),
         tiled(round_up(size, kTileRows)),
         padded(round_up(tiled, kLanes<T>)),
         strips(ceil_div(padded, kWidth)),
         upper{arena.take<T>(strips * padded * kWidth), padded},
         lower{arena.take<T>(strips * padded * kWidth), padded},
+        sides{arena.take<T>(round_up(columns, kWidth) * tiled), tiled},
         panels(arena.take<T>(tiled * tiled)),
         gates(arena.take<T>(padded)),
         pivots(arena.take<T>(padded)),

@@ -149,4 +149,49 @@ __device__ __forceinline__ void write_kernel_grad(const Logdet& args, int64_t bl
   store_tile(matrix, size, at, tile);
 }
 
+// The right sides lie under V, one to a row. So in these, `at.row` is a column of the caller's.
+template <class T>
+__device__ __forceinline__ Tile<T> read_sides(const Logdet& args, int64_t block, Place at) {
+  const int64_t columns = args.rhs.columns;
+  const T* const values =
+      static_cast<const T*>(args.rhs.values) + args.rhs.item(block) * args.size * columns;
+  Tile<T> tile;
+#pragma unroll
+  for (int i = 0; i < kTile * kTile; ++i) {
+    const int side = at.row + i / kTile, entry = at.column + i % kTile;
+    const bool inside = side < columns && entry < args.size;
+    tile(i / kTile, i % kTile) = inside ? values[entry * columns + side] : 0;
+  }
+  return tile;
+}
+
+template <class T>
+__device__ __forceinline__ bool is_solved(const Row<T>& side, bool good) {
+  return good && fabs(side.swept) < T(INFINITY);
+}
+
+template <class T>
+__device__ __forceinline__ void write_inv_quad(const Logdet& args, int64_t block, int index,
+                                               const Row<T>& side, bool good) {
+  if (index >= args.rhs.columns) return;
+  static_cast<T*>(args.rhs.inv_quad)[block * args.rhs.columns + index] =
+      is_solved(side, good) ? fabs(side.swept) : T(NAN);
+}
+
+// From a tile of Y, the four `sides` of its rows, and the weights of all of V's rows.
+template <class T>
+__device__ __forceinline__ void write_solution(const Logdet& args, int64_t block, Place at,
+                                               const Tile<T>& tile, const Row<T>* sides,
+                                               const RowWeights<T>* weights, bool good) {
+  const int64_t columns = args.rhs.columns;
+  T* const solution = static_cast<T*>(args.rhs.solution) + block * args.size * columns;
+#pragma unroll
+  for (int i = 0; i < kTile * kTile; ++i) {
+    const int r = i / kTile, c = i % kTile, side = at.row + r, entry = at.column + c;
+    if (side >= columns || entry >= args.size) continue;
+    solution[entry * columns + side] =
+        is_solved(sides[r], good) ? tile(r, c) * weights[entry].t : 0;
+  }
+}
+
 }  // namespace gridood::cuda

@@ -26,37 +26,63 @@ constexpr bool kShortOfRegisters = true;
 constexpr bool kShortOfRegisters = false;
 #endif
 
-// A team of threads sweeps one matrix. Small matrices put several teams into a thread block.
+enum class Layout { plain, paired, with_sides };
+
+// Right sides need more than 96 registers, and so fewer threads.
+GRIDOOD_INLINE constexpr int most_threads(Layout layout) {
+  if (layout == Layout::with_sides) return 512;
+  return layout == Layout::paired ? kMostPairedThreads : kMostFusedThreads;
+}
+
+// A team of threads sweeps one matrix. Small matrices put several teams into a thread block. Many
+// right sides go in groups, whose teams each sweep their own copy, so that none waits for another.
 struct FusedPlan {
-  int pitch;  // P, padded to whole tiles.
+  int pitch;          // P, padded to whole tiles.
+  int sides, groups;  // The right sides of one team, in whole tiles, and the teams of one matrix.
   int team_threads, teams;
 
   // The rows that shared memory is laid out for.
-  GRIDOOD_INLINE int room(bool paired) const { return paired ? kLargestPaired : pitch; }
+  GRIDOOD_INLINE int room(Layout layout) const {
+    if (layout == Layout::paired) return kLargestPaired;
+    return layout == Layout::with_sides ? pitch + sides : pitch;
+  }
 
   // A team's shared memory: its verdict, its rows, a scale for each, and its strips.
-  template <class T, bool kPaired>
+  template <class T, Layout kLayout>
   GRIDOOD_INLINE int team_bytes() const {
-    constexpr int kStrips = Strips<T>::kRows + kParked<T, kPaired>;
-    return sizeof(Verdict) + room(kPaired) * (sizeof(Row<T>) + (1 + kStrips) * sizeof(T));
+    constexpr int kStrips = Strips<T>::kRows + kParked<T, kLayout == Layout::paired>;
+    return sizeof(Verdict) + room(kLayout) * (sizeof(Row<T>) + (1 + kStrips) * sizeof(T));
   }
 };
 
-template <class T, bool kPaired>
-__global__ void __launch_bounds__(kPaired ? kMostPairedThreads : kMostFusedThreads, kPaired ? 2 : 1)
+template <class T, Layout kLayout>
+__global__ void __launch_bounds__(most_threads(kLayout), kLayout == Layout::paired ? 2 : 1)
     logdet_fused(const __grid_constant__ Logdet args, const FusedPlan plan) {
+  constexpr bool kPaired = kLayout == Layout::paired, kSides = kLayout == Layout::with_sides;
   const int team = kPaired ? 0 : threadIdx.x / plan.team_threads;
   const int member = kPaired ? threadIdx.x : threadIdx.x % plan.team_threads;
-  const int64_t block = int64_t{blockIdx.x} * (kPaired ? 1 : plan.teams) + team;
+  const int64_t item = int64_t{blockIdx.x} * (kPaired ? 1 : plan.teams) + team;
+  const int64_t block = kSides ? item / plan.groups : item;
+  const int first_side = kSides ? static_cast<int>(item % plan.groups) * plan.sides : 0;
   // Spare threads have no job, and only keep the barriers.
   const bool working = kPaired || (team < plan.teams && block < args.count);
-  const int side = plan.pitch / kTile;
-  Jobs jobs = {
-      working && member < triangle(side), working && member < plan.pitch, {}, member, member};
-  if (jobs.has_tile) jobs.tile = lower_place(member, side) * kTile;
+  const int side = plan.pitch / kTile, room = plan.room(kLayout);
+  // The tiles and rows of the right sides follow those of V.
+  const int side_tile = member - triangle(side);
+  const bool is_side_tile = kSides && side_tile >= 0, is_side_row = kSides && member >= plan.pitch;
+  Jobs jobs = {working && side_tile < (kSides ? plan.sides / kTile * side : 0),
+               working && member < (kSides ? room : plan.pitch),
+               {},
+               member,
+               is_side_row ? -1 : member};
+  if (jobs.has_tile) {
+    jobs.tile = (is_side_tile ? Place{side + side_tile / side, side_tile % side}
+                              : lower_place(member, side)) *
+                kTile;
+  }
+  const Place to_sides{first_side - plan.pitch, 0};
 
-  const int room = plan.room(kPaired);
-  char* const memory = shared_memory<char>() + (working ? team : 0) * plan.team_bytes<T, kPaired>();
+  char* const memory = shared_memory<char>() + (working ? team : 0) * plan.team_bytes<T, kLayout>();
   Verdict& verdict = *reinterpret_cast<Verdict*>(memory);
   Row<T>* const rows = reinterpret_cast<Row<T>*>(memory + sizeof(Verdict));
   T* const scales = reinterpret_cast<T*>(rows + room);
@@ -76,25 +102,35 @@ __global__ void __launch_bounds__(kPaired ? kMostPairedThreads : kMostFusedThrea
     if (jobs.has_tile) operands.template symmetric_half<0>(tile, jobs.tile, scales, verdict);
     __syncthreads();  // Only so that ptxas does not load both halves at once, and spill.
     if (jobs.has_tile) operands.template symmetric_half<2>(tile, jobs.tile, scales, verdict);
+  } else if (jobs.has_tile && is_side_tile) {
+    tile = read_sides<T>(args, block, jobs.tile + to_sides);
   } else if (jobs.has_tile) {
     tile = operands.symmetric_tile(jobs.tile, scales + jobs.tile.row, scales + jobs.tile.column,
                                    verdict);
   }
 
   sweep<kShortOfRegisters || kPaired ? kParked<T, kPaired> : 0>(
-      tile, row, jobs, plan.pitch, args.kernel_grad || args.gates_grad, strips, [](int, T, T) {});
+      tile, row, jobs, plan.pitch, args.wants_inverse(), strips, [](int, T, T) {});
 
   // No other thread still reads a row's scale or the columns, unlike u and v.
   T* const logs = scales;
   auto* const weights = reinterpret_cast<RowWeights<T>*>(strips.columns());
-  if (jobs.has_row) {
+  if (jobs.has_row && !is_side_row) {
     verdict.judge(row, member, scales[member]);
     logs[member] = log(row.pivot);
     weights[member] = weights_of(row);
   }
   __syncthreads();  // The verdict is final.
-  if (jobs.has_row) write_gate_grad(args, block, member, row, verdict.good());
-  if (jobs.has_tile && args.kernel_grad) {
+  if (jobs.has_row && is_side_row) {
+    write_inv_quad(args, block, member + to_sides.row, row, verdict.good());
+  }
+  if (jobs.has_tile && is_side_tile && args.rhs.solution) {
+    write_solution(args, block, jobs.tile + to_sides, tile, rows + jobs.tile.row, weights,
+                   verdict.good());
+  }
+  if (first_side > 0) return;  // The first group writes the rest.
+  if (jobs.has_row && !kSides) write_gate_grad(args, block, member, row, verdict.good());
+  if (jobs.has_tile && !is_side_tile && args.kernel_grad) {
     write_kernel_grad(args, block, jobs.tile, tile, weights, verdict.good());
   }
   if (working && member == 0) {

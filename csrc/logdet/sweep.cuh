@@ -6,6 +6,9 @@
 //
 //   dF/dV = diag(t) - diag(t) H diag(t)        dF/dw_i = (C_ii - 1 + H_ii / d_i) / d_i
 //
+// A right side counts as a row that is already swept, so its entries end as Y, and its H_ii as
+// -y^T V^-1 y.
+//
 // For the value alone the swept part is skipped, which changes no bit of C.
 #pragma once
 

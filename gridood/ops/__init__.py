@@ -6,6 +6,12 @@ from gridood.ops.encoder import encoder_layer
 from gridood.ops.greedy_map import Selection, greedy_map, greedy_map_ex
 from gridood.ops.greedy_select import greedy_select
 from gridood.ops.grid import grid_code, grid_phase_table, grid_tokens
+from gridood.ops.inv_quad import (
+    InvQuadLogdet,
+    InvQuadLogdetStatus,
+    inv_quad_logdet,
+    inv_quad_logdet_ex,
+)
 from gridood.ops.leabra import Settled, kwta_settle, leabra_update
 from gridood.ops.logdet import (
     LogdetStatus,
@@ -19,6 +25,8 @@ from gridood.ops.native import Backend, ReferenceFallbackWarning, backend, backe
 
 __all__ = [
     "Backend",
+    "InvQuadLogdet",
+    "InvQuadLogdetStatus",
     "LogdetStatus",
     "ReferenceFallbackWarning",
     "Selection",
@@ -37,6 +45,8 @@ __all__ = [
     "grid_code",
     "grid_phase_table",
     "grid_tokens",
+    "inv_quad_logdet",
+    "inv_quad_logdet_ex",
     "kwta_settle",
     "leabra_update",
     "lstm_step",

@@ -174,13 +174,40 @@ def logdet(kernel: Tensor, gates: Tensor | None) -> torch.Size:
     _expect_shape(
         gates.dim() >= 1 and gates.shape[-1] == size, op, "gates", gates, "(..., P)", P=size
     )
-    same = f"be {_show(kernel.dtype)} like kernel"
-    _expect(gates.dtype == kernel.dtype, op, "gates", same, gates.dtype)
-    _expect_beside(op, "gates", gates, "kernel", kernel)
-    if not _broadcasts(batch, gates.shape[:-1]):
-        expected = f"have a batch shape that broadcasts with kernel's {_show(tuple(batch))}"
-        _expect(False, op, "gates", expected, tuple(gates.shape[:-1]))
-    return torch.broadcast_shapes(batch, gates.shape[:-1])
+    _expect_alike(op, "gates", gates, "kernel", kernel)
+    return _common_batch(op, "gates", gates.shape[:-1], "kernel", batch)
+
+
+def inv_quad_logdet(matrix: Tensor, rhs: Tensor) -> torch.Size:
+    """Check the arguments and return the broadcast batch shape."""
+    op = "inv_quad_logdet"
+    _expect_square(op, "matrix", matrix)
+    size = matrix.shape[-1]
+    _expect_shape(rhs.dim() >= 2 and rhs.shape[-2] == size, op, "rhs", rhs, "(..., P, M)", P=size)
+    _expect_alike(op, "rhs", rhs, "matrix", matrix)
+    return _common_batch(op, "rhs", rhs.shape[:-2], "matrix", matrix.shape[:-2])
+
+
+def _common_batch(
+    op: str, name: str, batch: torch.Size, first_name: str, first_batch: torch.Size
+) -> torch.Size:
+    if not _broadcasts(first_batch, batch):
+        first = f"{first_name}'s {_show(tuple(first_batch))}"
+        _expect(False, op, name, f"have a batch shape that broadcasts with {first}", tuple(batch))
+    return torch.broadcast_shapes(first_batch, batch)
+
+
+def jitter(blocks: Tensor, amounts: Tensor) -> None:
+    """It may not add blocks, or one number for each row would silently make P of each."""
+    batch = blocks.shape[:-2]
+    if amounts.is_complex() or amounts.dtype == torch.bool:
+        raise TypeError(f"jitter: expected real numbers, got {_show(amounts.dtype)}")
+    sizes = zip(reversed(amounts.shape), reversed(batch), strict=False)
+    if amounts.dim() > len(batch) or any(own != 1 and own != size for own, size in sizes):
+        raise ValueError(
+            f"jitter: expected one number for each block, in a shape that expands to "
+            f"{_show(tuple(batch))}, got {_show(tuple(amounts.shape))}"
+        )
 
 
 def greedy_map(kernel: Tensor, k: int) -> None:

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -40,14 +42,16 @@ class LogdetStatus(NamedTuple):
 
 
 @marked("block_logdet")
-def block_logdet(blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.0) -> Tensor:
+def block_logdet(
+    blocks: Tensor, *, symmetrize: bool = False, jitter: float | Tensor = 0.0
+) -> Tensor:
     """Compute the log-determinants of a batch of symmetric positive definite matrices.
 
     Args:
         blocks: The matrices, of shape `(..., P, P)`, in float32 or float64.
         symmetrize: Whether to use (V + Vᵀ) / 2 however far a block V is from symmetric. Without
             it, an entry may differ from its mirror image by 3% of √(VᵢᵢVⱼⱼ).
-        jitter: A number added to the diagonal.
+        jitter: A number added to the diagonal, or a tensor with one for each block.
 
     Returns:
         The log-determinants, of shape `(...)`. A block that is not symmetric positive definite
@@ -55,21 +59,21 @@ def block_logdet(blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.
         other blocks.
     """
     usage.note("block_logdet", blocks)
-    return _block(_mended(blocks, symmetrize, jitter))
+    return _block(mended(blocks, symmetrize, jitter))
 
 
 @marked("block_logdet")
 def block_logdet_ex(
-    blocks: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+    blocks: Tensor, *, symmetrize: bool = False, jitter: float | Tensor = 0.0
 ) -> LogdetStatus:
     """Compute `block_logdet`, and also report which blocks failed and why."""
     usage.note("block_logdet", blocks)
-    return LogdetStatus(*_block_ex(_mended(blocks, symmetrize, jitter)))
+    return LogdetStatus(*_block_ex(mended(blocks, symmetrize, jitter)))
 
 
 @marked("gated_logdet")
 def gated_logdet(
-    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float | Tensor = 0.0
 ) -> Tensor:
     """Compute `log det(diag(gates) (kernel - I) + I)`, the objective of DPP attention.
 
@@ -81,32 +85,36 @@ def gated_logdet(
         gates: Values from 0 to 1 inclusive, or booleans, of shape `(..., P)`. The leading
             dimensions broadcast with the kernel's.
         symmetrize: Whether to use (V + Vᵀ) / 2 however far the kernel V is from symmetric.
-        jitter: A number added to the kernel's diagonal.
+        jitter: A number added to the kernel's diagonal, or a tensor with one for each block.
 
     Returns:
         One value for each block, of shape `(...)`. A block that fails gives NaN, or -inf if it is
         exactly singular. It passes no gradient, and does not affect the other blocks.
     """
     usage.note("gated_logdet", kernel)
-    kernel = _mended(kernel, symmetrize, jitter)
+    kernel = mended(kernel, symmetrize, jitter)
     return _gated(kernel, _given(gates, kernel))
 
 
 @marked("gated_logdet")
 def gated_logdet_ex(
-    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float = 0.0
+    kernel: Tensor, gates: Tensor, *, symmetrize: bool = False, jitter: float | Tensor = 0.0
 ) -> LogdetStatus:
     """Compute `gated_logdet`, and also report which blocks failed and why."""
     usage.note("gated_logdet", kernel)
-    kernel = _mended(kernel, symmetrize, jitter)
+    kernel = mended(kernel, symmetrize, jitter)
     return LogdetStatus(*_gated_ex(kernel, _given(gates, kernel)))
 
 
-def _mended(blocks: Tensor, symmetrize: bool, jitter: float) -> Tensor:
-    if not (symmetrize or jitter):
-        return blocks
-    if not 0 <= jitter < math.inf:
-        raise ValueError(f"jitter: expected a finite number of 0 or more, got {jitter}")
+def mended(blocks: Tensor, symmetrize: bool, jitter: float | Tensor) -> Tensor:
+    """The blocks as the options of the log-det ops leave them."""
+    if not isinstance(jitter, Tensor):
+        if type(jitter) is not float and not isinstance(jitter, numbers.Real):
+            raise TypeError(f"jitter: expected a number or a tensor, got {type(jitter).__name__}")
+        if not (symmetrize or jitter):
+            return blocks
+        if not 0 <= jitter < math.inf:
+            raise ValueError(f"jitter: expected a finite number of 0 or more, got {jitter}")
     is_float = isinstance(blocks, Tensor) and blocks.is_floating_point()
     if not is_float or blocks.dim() < 2 or blocks.shape[-1] != blocks.shape[-2]:
         return blocks  # The op refuses it, by name.
@@ -114,7 +122,12 @@ def _mended(blocks: Tensor, symmetrize: bool, jitter: float) -> Tensor:
         blocks = blocks.float()  # First, or the jitter would be rounded away.
     if symmetrize:
         blocks = (blocks + blocks.mT) / 2
-    if jitter:
+    if isinstance(jitter, Tensor):
+        checks.jitter(blocks, jitter)
+        # To raise an error would wait for the GPU, so a negative jitter fails its block.
+        amounts = jitter.where(jitter >= 0, math.nan).to(blocks)
+        blocks = blocks + amounts[..., None].expand(*jitter.shape, blocks.shape[-1]).diag_embed()
+    elif jitter:
         identity = torch.eye(blocks.shape[-1], dtype=blocks.dtype, device=blocks.device)
         blocks = blocks + jitter * identity
     return blocks
@@ -149,15 +162,20 @@ class LogdetStatusRule(Rule):
         # A loss on a failed block's NaN sends NaN back, which zero gradients would not stop.
         scale = value_grad.masked_fill(failed, 0)
         return (
-            _scaled(kernel_grad, scale) if want_kernel else None,
+            scaled(kernel_grad, scale) if want_kernel else None,
             gates_grad * scale.unsqueeze(-1) if want_gates else None,
         )
 
 
-def _scaled(blocks: Tensor, scales: Tensor) -> Tensor:
+def is_plain_cpu_backward(blocks: Tensor, *grads: Tensor) -> bool:
+    """Whether a native loop, which has no rules of its own, may take this backward pass."""
+    is_plain = blocks.is_cpu and not torch.is_grad_enabled() and is_eager(blocks, *grads)
+    return CPU_LOADED and is_plain and has_memory(*grads)
+
+
+def scaled(blocks: Tensor, scales: Tensor) -> Tensor:
     """On the CPU, torch's own product would wait for its threads even for one block of 200."""
-    is_plain = blocks.is_cpu and not torch.is_grad_enabled() and is_eager(blocks, scales)
-    if CPU_LOADED and is_plain and has_memory(scales) and blocks.numel() <= _MOST_SCALED_ALONE:
+    if is_plain_cpu_backward(blocks, scales) and blocks.numel() <= _MOST_SCALED_ALONE:
         return _scale_blocks(blocks, scales)
     return blocks * scales[..., None, None]
 
@@ -187,14 +205,17 @@ def _fake_with_grads(
     return value, info, kernel_grad, gates_grad
 
 
-def _mapped_first(in_dims: tuple[int | None, ...], *args: Any) -> list[Any]:
-    """Make the mapped dimension the outermost batch dimension of kernel and gates."""
+def mapped_first(cores: Mapping[str, int], in_dims: Sequence[int | None], *args: Any) -> list[Any]:
+    """Make the mapped dimension the outermost batch dimension of the leading arguments.
+
+    `cores` has their names, and how many dimensions of each are not batch dimensions.
+    """
     operands = [
         (tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0), core)
-        for tensor, dim, core in zip(args, in_dims, (2, 1), strict=False)
+        for tensor, dim, core in zip(args, in_dims, cores.values(), strict=False)
         if tensor is not None
     ]
-    for name, (tensor, core) in zip(("kernel", "gates"), operands, strict=False):
+    for name, (tensor, core) in zip(cores, operands, strict=False):
         if tensor.dim() <= core:
             raise RuntimeError(f"vmap leaves the log-det's {name} fewer than {core} dimensions")
     rank = max(tensor.dim() - core for tensor, core in operands)
@@ -203,7 +224,7 @@ def _mapped_first(in_dims: tuple[int | None, ...], *args: Any) -> list[Any]:
 
 
 def _vmap(op: Any, info: Any, in_dims: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
-    result = op(*_mapped_first(in_dims, *args))
+    result = op(*mapped_first({"kernel": 2, "gates": 1}, in_dims, *args))
     if isinstance(result, Tensor):
         return result, 0
     # Gradients that are not wanted come back empty, with no mapped dimension.

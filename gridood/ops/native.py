@@ -14,6 +14,7 @@ OPS = (
     "grid_code",
     "block_logdet",
     "gated_logdet",
+    "inv_quad_logdet",
     "greedy_map",
     "greedy_select",
     "kwta_settle",

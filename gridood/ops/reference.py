@@ -187,6 +187,35 @@ def block_logdet(blocks: Tensor) -> Tensor:
     return block_logdet_ex(blocks)[0]
 
 
+def inv_quad_logdet_with_solution(
+    matrix: Tensor, rhs: Tensor, want_inverse: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The results of `inv_quad_logdet_ex`, then K⁻¹y, and K⁻¹ or else an empty tensor."""
+    batch = checks.inv_quad_logdet(matrix, rhs)
+    v, _, logdet, info = _screen(matrix.expand(*batch, *matrix.shape[-2:]), None)
+    good = (info == 0)[..., None]
+    inverse = torch.linalg.inv_ex(v).inverse
+    inverse = (inverse + inverse.mT) / 2 * good[..., None]
+    columns = rhs.double()
+    trial = (columns * (inverse @ columns)).detach().sum(-2).to(matrix.dtype)
+    solved = good & trial.isfinite()  # (..., M)
+    columns = torch.where(solved[..., None, :], columns, 0)
+    solution = inverse @ columns
+    inv_quad = torch.where(solved, (columns * solution).sum(-2), math.nan)
+    inv_quad, solution, inverse = (
+        part.to(matrix.dtype).contiguous() for part in (inv_quad, solution, inverse)
+    )
+    return inv_quad, logdet, info, solution, inverse if want_inverse else matrix.new_empty(0)
+
+
+def inv_quad_logdet_ex(matrix: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return inv_quad_logdet_with_solution(matrix, rhs, False)[:3]
+
+
+def inv_quad_logdet(matrix: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
+    return inv_quad_logdet_ex(matrix, rhs)[:2]
+
+
 def greedy_map_ex(kernel: Tensor, k: int) -> tuple[Tensor, Tensor]:
     checks.greedy_map(kernel, k)
     v, epsilon = kernel.double(), torch.finfo(kernel.dtype).eps

@@ -94,6 +94,23 @@ def check_logdet(device: str, dtype: torch.dtype) -> None:
         )
 
 
+def check_inv_quad(device: str, dtype: torch.dtype) -> None:
+    def outputs(module: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        terms = module.inv_quad_logdet(*leaves)
+        grads = torch.autograd.grad(terms, leaves, [term.detach() for term in terms])
+        return [*module.inv_quad_logdet(*inputs), *grads]
+
+    # Teams that share a thread block, groups of columns, the largest team, and the blocked form.
+    for count, size, columns in (300, 7, 1), (2, 10, 150), (1, 120, 3), (2, 131, 70):
+        inputs = kernels(count, size, dtype, "cpu"), torch.randn(count, size, columns, dtype=dtype)
+        _compare(
+            f"inv_quad_logdet, P = {size}, M = {columns}, {dtype}",
+            outputs(ops, [x.to(device) for x in inputs]),
+            outputs(ops.reference, [x.double() for x in inputs]),
+        )
+
+
 def check_greedy_map(device: str, dtype: torch.dtype) -> None:
     # The second needs the shared-memory opt-in, and the third fits on no card. The last is
     # spread over many blocks, and runs out of rank.
@@ -217,6 +234,7 @@ def main(device: str = "cuda") -> None:
     for dtype in torch.float32, torch.float64:
         check_grid_tokens(device, dtype)
         check_logdet(device, dtype)
+        check_inv_quad(device, dtype)
         check_greedy_map(device, dtype)
         check_leabra(device, dtype)
     for dtype in torch.bfloat16, torch.float32, torch.float64:

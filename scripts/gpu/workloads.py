@@ -68,6 +68,17 @@ def block_logdet(count: int, size: int, dtype: torch.dtype, device: str) -> Call
     return lambda: torch.autograd.grad(ops.block_logdet(blocks).sum(), blocks)
 
 
+def inv_quad_logdet(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
+    matrix = kernels(count, size, dtype, device).requires_grad_()
+    rhs = torch.randn(count, size, 1, dtype=dtype, device=device)
+
+    def call() -> object:
+        inv_quad, logdet = ops.inv_quad_logdet(matrix, rhs)
+        return torch.autograd.grad(inv_quad.sum() + logdet.sum(), matrix)
+
+    return call
+
+
 def greedy_map(count: int, size: int, dtype: torch.dtype, device: str) -> Call:
     kernel = kernels(count, size, dtype, device)
     return lambda: ops.greedy_map(kernel, max(1, size // 8))
@@ -137,6 +148,7 @@ WORKLOADS = {
     "lstm_step": (lstm_step, 256, 256, 512),
     "gated_logdet": (gated_logdet, 1024, 144, 100),
     "block_logdet": (block_logdet, 1, 1, 1024),
+    "inv_quad_logdet": (inv_quad_logdet, 1024, 64, 64),
     "greedy_map": (greedy_map, 64, 64, 256),
     "greedy_select": (greedy_select, 1000, 1000, 384),
     "kwta_settle": (kwta_settle, 4096, 256, 200),

@@ -20,6 +20,8 @@ DIFFERENTIABLE = [
     "block_logdet_ex",
     "gated_logdet",
     "gated_logdet_ex",
+    "inv_quad_logdet",
+    "inv_quad_logdet_ex",
     "greedy_map_ex",
     "lstm_step",
 ]
@@ -43,6 +45,10 @@ class Case:
             tensors = torch.randn(count, 2), *random_code(2, size, 3, 2), 1 + torch.rand(1, 2)
         elif self.name.startswith("gated"):
             tensors = positive_blocks(count, size), 0.1 + 0.8 * torch.rand(count, size)
+        elif self.name.startswith("inv_quad"):
+            # One column has a backward pass of its own.
+            columns = 2 if self.name.endswith("_ex") else 1
+            tensors = positive_blocks(count, size), torch.randn(count, size, columns) / size**0.5
         elif self.name == "lstm_step":
             shapes = (count, 3, 4 * size), (count, 1, 4 * size), (count, 1, size)
             tensors = tuple(map(torch.randn, shapes))
@@ -72,6 +78,8 @@ class Case:
                 tokens = module.grid_tokens(*self.arguments(*tensors), table=table)
                 return tokens.unflatten(0, (3, *tensors[0].shape[:-1])).movedim(0, -2)
             result = getattr(module, self.name)(*tensors, *self.constants)
+            if self.name.startswith("inv_quad"):
+                return result[0] + result[1][..., None] / 2
             return result if torch.is_tensor(result) else result[0]
 
         return call
@@ -122,7 +130,12 @@ def test_opcheck_of_the_gradient_ops(device_backend, wanted):
     codes_grad = torch.randn(2, 2, 3, device=device)
     code_args = (codes_grad, *Case("grid_code").inputs(torch.float32, device), True, *wanted, True)
     logdet_args = (*Case("gated_logdet").inputs(torch.float32, device), *wanted)
-    for op, args in (("grid_code_backward", code_args), ("logdet_with_grads", logdet_args)):
+    solve_args = (*Case("inv_quad_logdet").inputs(torch.float32, device), wanted[0])
+    for op, args in (
+        ("grid_code_backward", code_args),
+        ("logdet_with_grads", logdet_args),
+        ("inv_quad_logdet_with_solution", solve_args),
+    ):
         report = torch.library.opcheck(getattr(torch.ops.gridood, op).default, args)
         assert set(report.values()) == {"SUCCESS"}
 
@@ -229,7 +242,7 @@ def on_each_item(function):
 
 def test_per_sample_gradients_and_backward_through_vmap(backend, smooth_case, dtype):
     first, *rest = smooth_case.inputs(dtype, backend.device, count=4, requires_grad=True)
-    rest = [x[0] for x in rest] if smooth_case.name.startswith("gated") else rest
+    rest = [x[0] for x in rest] if smooth_case.name.startswith(("gated", "inv_quad")) else rest
     function, dims = smooth_case.on(backend.ops), (0, *[None] * len(rest))
     if smooth_case.name in ("lstm_step", "encoder_layer"):  # They take exactly one batch dimension.
         rest = [x[:1] for x in rest] if smooth_case.name == "lstm_step" else rest
@@ -370,6 +383,8 @@ def test_results_repeat_bit_for_bit(native_backend, case, dtype):
         ("grid_code", 3000, 50),
         ("gated_logdet", 7, 60),
         ("gated_logdet", 1, 530),
+        ("inv_quad_logdet", 1, 530),
+        ("inv_quad_logdet", 90, 60),
         ("greedy_map", 99, 90),
         ("greedy_select", 99, 90),
         ("lstm_step", 300, 50),

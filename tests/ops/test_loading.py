@@ -83,6 +83,7 @@ x = torch.eye(2, requires_grad=True)
 with torch.profiler.profile() as profile:
     ops.grid_code(x, torch.ones(1, 1, 2), torch.ones(1, 1, 1)).sum().backward()
     (ops.block_logdet(x) + ops.gated_logdet(x, x[0])).backward()
+    ops.inv_quad_logdet(x, x)
     ops.greedy_map(x, 1)
     ops.greedy_select(x, 1)
     ops.kwta_settle(x, torch.ones(2, 1).bool(), x, x, x[0], x[0], x[0], [2], [1, 1])

@@ -18,6 +18,7 @@ wide, scores = torch.randn(900, 600), torch.rand(900)
 x, code, points = wide[:, :512].contiguous(), GridCode(), torch.rand(256, 2)
 blocks = (torch.eye(100) + torch.zeros(4, 1, 1)).requires_grad_()
 large = torch.eye(100).expand(500, -1, -1).contiguous()
+likelihood = lambda: ops.inv_quad_logdet(blocks, x[:100, :1])
 torch.set_num_threads(2)
 calls = {
     "select": lambda: select(x.numpy(), 16, scores=scores.numpy()),
@@ -25,6 +26,7 @@ calls = {
     "a code": lambda: code(points),
     "greedy_map": lambda: ops.greedy_map(blocks.detach(), 20),
     "both passes": lambda: ops.block_logdet(blocks).sum().backward(),
+    "a likelihood": lambda: torch.autograd.grad(likelihood().inv_quad.sum(), blocks),
     "a transpose": lambda: ops.block_logdet(blocks.detach().mT),
     "a large call": lambda: ops.block_logdet(large),
 }

@@ -164,6 +164,11 @@ const Case limits("card/launch_limits", [] {
         TestRuntime runtime;
         const int64_t count = size <= 128 ? 100'000 : 2;
         kernels().logdet({count, size, dtype, {}, {}, {}, {}, {}, {}, &grad, {}}, runtime);
+        for (const int64_t columns : {1, 9, 64, 200}) {
+          const gridood::RightSides rhs = {columns, {}, {}, {}, &grad};
+          kernels().logdet({count / 50 + 1, size, dtype, {}, {}, {}, {}, {}, {}, {}, {}, rhs},
+                           runtime);
+        }
         kernels().greedy_map({2, size, size, dtype, {}, {}, {}}, runtime);
       }
     }

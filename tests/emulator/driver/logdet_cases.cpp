@@ -176,6 +176,90 @@ void check_independence(int count, int size, Dtype dtype) {
   expect(one.gates_grad.same_bits(all.gates_grad, b * size), "the same gates_grad");
 }
 
+// Of three blocks or more, the second is indefinite and the last has a column with an infinity.
+void check_sides(int count, int size, int columns, Dtype dtype) {
+  Problem p(count, size, dtype, false, false);
+  describe("inv_quad B=%d P=%d M=%d float%zu", count, size, columns, 8 * item_bytes(dtype));
+  Array rhs = Array::input(dtype, count * size * columns);
+  rhs.fill_uniform(-1, 1);
+  const auto at = [&](int b, int i, int c) { return (b * size + i) * columns + c; };
+  const bool spoiled = count > 2;
+  if (spoiled) p.isolate(1, size / 2, -1), rhs.set(at(count - 1, size - 1, columns / 2), INFINITY);
+
+  struct Solved {
+    Outputs out;
+    Array inv_quad, solution;
+  };
+  const auto solve = [&](bool inverse, bool solution) {
+    Solved s = {{Array::output(dtype, count), Array::output(Dtype::int32, count),
+                 Array::output(dtype, count * size * size), Array::output(dtype, 0)},
+                Array::output(dtype, count * columns),
+                Array::output(dtype, rhs.size())};
+    const gridood::RightSides sides = {columns, rhs.data(), kEach, s.inv_quad.data(),
+                                       solution ? s.solution.data() : nullptr};
+    TestRuntime runtime;
+    kernels().logdet({count,
+                      size,
+                      dtype,
+                      p.kernel.data(),
+                      nullptr,
+                      kEach,
+                      {},
+                      s.out.value.data(),
+                      s.out.info.data<int32_t>(),
+                      inverse ? s.out.kernel_grad.data() : nullptr,
+                      nullptr,
+                      sides},
+                     runtime);
+    return s;
+  };
+  const Solved all = solve(true, true);
+  expect(solve(false, false).inv_quad.same_bits(all.inv_quad), "the same inv_quad alone");
+  expect(solve(false, true).solution.same_bits(all.solution), "the same solution alone");
+
+  // V is well conditioned, so a small residual means a right solution.
+  const Exact tolerance = dtype == Dtype::float32 ? 2e-5 : 4e-14;
+  for (int b = 0; b < count; ++b) {
+    const bool failed = spoiled && b == 1;
+    if (failed) expect_near(all.out.info[b], size / 2 + 1, 0, "info", b);
+    if (!failed) check_good(p, all.out, b);
+    for (int c = 0; c < columns; ++c) {
+      const bool unsolved = failed || (spoiled && b == count - 1 && c == columns / 2);
+      Exact inv_quad = unsolved ? NAN : 0;
+      for (int i = 0; i < size; ++i) {
+        const Exact entry = all.solution[at(b, i, c)];
+        if (unsolved) {
+          expect_near(entry, 0, 0, "solution", at(b, i, c));
+          continue;
+        }
+        Exact product = 0;
+        for (int j = 0; j < size; ++j) {
+          const Exact v = (p.kernel[p.at(b, i, j)] + p.kernel[p.at(b, j, i)]) / 2;
+          product += v * all.solution[at(b, j, c)];
+        }
+        expect_near(product, rhs[at(b, i, c)], tolerance, "V times the solution", at(b, i, c));
+        inv_quad += entry * rhs[at(b, i, c)];
+      }
+      expect_near(all.inv_quad[b * columns + c], inv_quad, tolerance * inv_quad, "inv_quad", c);
+    }
+  }
+}
+
+const Case small_sides("logdet/small/right_sides", [] {
+  for (const Dtype dtype : kDtypes) {
+    check_sides(70, 1, 1, dtype);
+    check_sides(40, 8, 1, dtype);
+    check_sides(3, 6, 150, dtype);  // On CUDA, in three groups.
+    check_sides(3, 33, 7, dtype);
+  }
+  check_sides(1, 120, 3, Dtype::float64);  // The most threads that a team has.
+});
+
+const Case large_sides("logdet/large/right_sides", [] {
+  check_sides(1, 131, 1, Dtype::float64);
+  check_sides(3, 85, 66, Dtype::float32);
+});
+
 const Case small_sizes("logdet/small/sizes", [] {
   for (const Dtype dtype : kDtypes) {
     for (const int size : {1, 2, 3, 4, 5, 8, 13, 16, 28, 33}) {
@@ -258,6 +342,7 @@ const Case brief_small("brief/logdet_small", [] {
   check_all_good(Problem(2, 45, Dtype::float32, true));
   Problem(2, 45, Dtype::float32, true).run(false, false);
   Problem(1, 100, Dtype::float64, true).run();
+  check_sides(3, 9, 70, Dtype::float32);
 });
 
 const Case brief_large("brief/logdet_large", [] {
@@ -265,6 +350,7 @@ const Case brief_large("brief/logdet_large", [] {
   check_all_good(p);
   p.kernel.set(p.at(0, 70, 100), 5);
   expect_near(p.run(false, false).info[0], -101, 0, "info");
+  check_sides(1, 126, 2, Dtype::float32);
 });
 
 }  // namespace
