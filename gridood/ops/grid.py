@@ -53,7 +53,7 @@ def grid_code(
         phases: The cells' phases in radians, of shape `(F, P, K)`, in float32 or float64.
         rectify: Whether negative rates become zero.
         dtype: The dtype of the result. The default is float64 for float64 points, and otherwise
-            float32.
+            float32. Half precision is computed in float32, and rounded once.
         table: The result of `grid_phase_table(phases)`. It saves time and changes no rate.
 
     Returns:
@@ -111,7 +111,8 @@ def grid_tokens(
 ) -> Tensor:
     """Code and standardise all the points of N multiple-choice problems in one call.
 
-    Each point becomes one row, `(grid_code(point) - mean) / deviation`.
+    Each point becomes one row, `(grid_code(point) - mean) / deviation`, with the same bits as from
+    the separate ops. Its derivatives use those ops, and `gridood doctor` counts it as `grid_code`.
 
     Args:
         context: The T points that pose each problem, of shape `(N, T, D)`. They may be integers or
