@@ -67,7 +67,7 @@ def test_a_library_that_does_not_load_says_why(tmp_path):
 
 
 def test_backends_cover_every_op_and_device():
-    assert len({(found.op, found.device) for found in ops.backends()}) == 20
+    assert len({(found.op, found.device) for found in ops.backends()}) == 22
     assert ops.backend("greedy_map", "mps").name == "reference"
     with pytest.raises(ValueError, match="op must be one of"):
         ops.backend("fft")
