@@ -38,6 +38,12 @@ def test_a_batch_of_gps_finds_each_series_noise():
     assert figures["correlation of fitted and true noise"] > 0.9
 
 
+@pytest.mark.slow
+def test_a_code_learned_from_motion_measures_steps():
+    errors = run("learn_from_motion.py")
+    assert errors["after"] < 0.5 < 5 < errors["before"]
+
+
 def test_diverse_selection():
     figures = run("diverse_selection.py")
     assert figures["log-det after"] > figures["log-det before"] + 10

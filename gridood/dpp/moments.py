@@ -37,11 +37,25 @@ def nearest_semidefinite(covariance: Tensor) -> Tensor:
     return roots @ roots.mT
 
 
-def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Tensor:
+def above_chance(products: Tensor) -> Tensor:
+    """The semidefinite part of products (G, P, P) of two measurements that chance does not explain.
+
+    Noise leaves eigenvalues of both signs, so the lowest shows how high those of chance reach.
+    """
+    values, vectors = torch.linalg.eigh((products + products.mT) / 2)
+    chance = (-values[:, :1]).clamp(min=0)
+    roots = vectors * values.where(values > chance, 0).sqrt()[:, None]
+    return roots @ roots.mT
+
+
+def scale_free_kernel(
+    mean: Tensor, covariance: Tensor, threshold: float, noise: Tensor | None = None
+) -> Tensor:
     """Each group's covariance (G, P, P), in units of `threshold` times its median variance.
 
     Louder features are scaled down to the median. Quieter ones are not scaled up, or units that
-    have nearly died would count in full, and get gradients without bound.
+    have nearly died would count in full, and get gradients without bound. The covariance of the
+    `noise` is taken off only then, or else a group of pure noise would be scaled back up.
     """
     variances = covariance.diagonal(dim1=-2, dim2=-1)
     varies = variances > (_ROUNDING * mean).square()
@@ -51,7 +65,10 @@ def scale_free_kernel(mean: Tensor, covariance: Tensor, threshold: float) -> Ten
     middle = torch.maximum((count - 1) // 2, (count > 1).long())
     median = variances.sort(descending=True).values.gather(-1, middle)
     units = torch.where(varies, torch.maximum(variances, median), 1)
-    return covariance * outer(varies * units.rsqrt()) / threshold
+    scales = outer(varies * units.rsqrt())
+    if noise is None:
+        return covariance * scales / threshold
+    return above_chance((covariance - noise) * scales / threshold)
 
 
 def untied(kernel: Tensor) -> Tensor:
