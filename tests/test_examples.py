@@ -31,6 +31,14 @@ def test_a_field_over_the_globe_has_no_seam():
 
 
 @pytest.mark.slow
+def test_a_batch_of_gps_finds_each_series_noise():
+    figures = run("gaussian_processes.py")
+    assert figures["error"] < 0.5 * figures["error of the nearest sample"]
+    assert 0.9 < figures["within two deviations"] < 0.99
+    assert figures["correlation of fitted and true noise"] > 0.9
+
+
+@pytest.mark.slow
 def test_a_code_learned_from_motion_measures_steps():
     errors = run("learn_from_motion.py")
     assert errors["after"] < 0.5 < 5 < errors["before"]
