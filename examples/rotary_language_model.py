@@ -38,22 +38,33 @@ def _apply(usual: Callable[..., Any], q: Tensor, k: Tensor, cos: Any, sin: Any, 
     return cos((q, k), sin) if isinstance(cos, GridRotary) else usual(q, k, cos, sin, **rest)
 
 
+def _pairs_neighbours(own: Any, family: Any) -> bool:
+    """No config names the pairing, so see where one step turns a head's first feature."""
+    pairs = len(own.inv_freq)
+    first = torch.eye(2 * pairs)[None, None, :1]
+    turned, _ = family.apply_rotary_pos_emb(first, first, *own(first, torch.tensor([[1]])))
+    reached = (turned.flatten() > 0).nonzero().flatten().tolist()
+    if reached not in ([0, 1], [0, pairs]):
+        raise ValueError(f"{family.__name__} does not rotate as Llama or Cohere does")
+    return reached == [0, 1]
+
+
 def use_grid_rotary(model: Any) -> None:
-    """For the families that rotate as Llama or GPT-NeoX does, with fixed frequencies."""
+    """For the families that rotate as Llama, GPT-NeoX or Cohere does, with fixed frequencies."""
     config, own = model.config, model.base_model.rotary_emb
     if own.rope_type not in ("default", "linear", "llama3", "yarn"):
-        raise ValueError(f"the frequencies of {own.rope_type!r} scaling change with the length")
+        raise ValueError(f"expected one set of fixed frequencies, got the scaling {own.rope_type}")
+    family: Any = sys.modules[type(model.base_model).__module__]
     own = type(own)(config)  # A cast of the model may have rounded its frequencies.
     rotary = GridRotary(
         getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
         frequencies=own.inv_freq,
         rotary_size=2 * len(own.inv_freq),
         attention_factor=own.attention_scaling,
-        interleaved=False,
+        interleaved=_pairs_neighbours(own, family),
         token_axis=-2,
     )
     model.base_model.rotary_emb = SharedAngles(rotary).to(model.device)
-    family: Any = sys.modules[type(model.base_model).__module__]
     if getattr(family.apply_rotary_pos_emb, "func", None) is not _apply:
         family.apply_rotary_pos_emb = functools.partial(_apply, family.apply_rotary_pos_emb)
 
@@ -78,7 +89,7 @@ def compare(original: Any, tokens: Tensor) -> dict[str, float]:
 def main(name: str = MODEL) -> None:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer: Any = AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     prompt = tokenizer(PROMPT, return_tensors="pt")
     for trial, change in compare(model, prompt.input_ids).items():

@@ -22,6 +22,7 @@ MODELS = {
     "llama3": ("llama", {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}),
     "yarn": ("llama", {"rope_type": "yarn"}),
     "partial": ("gpt_neox", {"partial_rotary_factor": 0.5}),
+    "neighbours": ("cohere", {}),
 }
 
 
@@ -38,8 +39,9 @@ def build(monkeypatch):
         family, rope = MODELS[name]
         rope = {"rope_type": "default", "rope_theta": 500.0, **rope}
         rope |= SCALED if rope["rope_type"] != "default" else {}
-        grouped = {"num_key_value_heads": 2} if family == "llama" else {}
-        config = transformers.AutoConfig.for_model(family, rope_parameters=rope, **SIZES, **grouped)
+        extra = {"num_key_value_heads": 2} if family == "llama" else {}
+        extra |= {"logit_scale": 1.0, "eos_token_id": 1} if family == "cohere" else {}
+        config = transformers.AutoConfig.for_model(family, rope_parameters=rope, **SIZES, **extra)
         model = transformers.AutoModelForCausalLM.from_config(config).eval()
         module = sys.modules[type(model).__module__]  # The example replaces this function.
         monkeypatch.setattr(module, "apply_rotary_pos_emb", module.apply_rotary_pos_emb)
@@ -73,6 +75,15 @@ def test_a_wrong_rotation_shows_in_the_logits(example, build, name, mistake):
 
     example["GridRotary"] = Mistaken
     assert example["compare"](build(name), torch.randint(50, (2, 48)))["GridRotary"] > 0.1
+
+
+def test_a_family_that_rotates_otherwise_is_refused_and_left_alone(example, build, monkeypatch):
+    model = build("plain")
+    family, own = sys.modules[type(model).__module__], model.model.rotary_emb
+    monkeypatch.setattr(family, "rotate_half", lambda x, usual=family.rotate_half: -usual(x))
+    with pytest.raises(ValueError, match="does not rotate as Llama"):
+        example["use_grid_rotary"](model)
+    assert model.model.rotary_emb is own
 
 
 @pytest.mark.parametrize("name", ["yarn", "partial"])
