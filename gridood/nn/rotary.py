@@ -202,6 +202,23 @@ class GridRotary(nn.Module):
                 shown += f", {name}={getattr(self, name)}"
         return shown
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "rotary_size" not in state:  # A model that was saved whole by 0.2.0.
+            state = state | {"rotary_size": state["head_size"], "attention_factor": 1.0}
+            state |= {"token_axis": -2, "_knows_axis": True, "learned_frequencies": None}
+        super().__setstate__(state)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        key = f"{prefix}learned_frequencies"
+        saved = state_dict.get(key)
+        if isinstance(saved, Tensor) and saved.dtype in (torch.float16, torch.bfloat16):
+            raise TypeError(
+                f"{key}: the checkpoint was cast to {saved.dtype}, which has rounded the "
+                "frequencies and changes the angles. Cast the model and not its state_dict, or "
+                "widen this entry with .float() to load it as it is"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
     def _move(self, device: torch.device) -> None:
         if device.type != "meta":  # No checkpoint would bring the values back.
             self._waves, self._phases = self._waves.to(device), self._phases.to(device)

@@ -39,6 +39,8 @@ def rotary(x: Tensor, table: Tensor, interleaved: bool = True, inverse: bool = F
     Returns:
         A contiguous tensor with the shape and dtype of `x`.
     """
+    if x is None or table is None:  # torch would pass it on as an undefined tensor.
+        raise RuntimeError(f"rotary: {'x' if x is None else 'table'} must be a tensor, got None")
     if grid_onnx.exporting():
         return reference.rotary(x, table, interleaved, inverse)
     usage.note("rotary", x)
@@ -101,6 +103,9 @@ def _vmap(
     x_dim, table_dim = in_dims[:2]
     x = x.expand(info.batch_size, *x.shape) if x_dim is None else torch.movedim(x, x_dim, 0)
     table = table[None] if table_dim is None else torch.movedim(table, table_dim, 0)
+    for name, tensor, core in ("x", x, 1), ("table", table, 2):
+        if tensor.dim() <= core:
+            raise RuntimeError(f"rotary: vmap leaves {name} fewer than {core} dimensions")
     for _ in range(x.dim() + 1 - table.dim()):
         table = table.unsqueeze(1)
     return _rotary(x, table, *options), 0

@@ -127,6 +127,27 @@ def test_no_cast_copy_or_checkpoint_rounds_the_frequencies():
 
 
 @layouts
+def test_a_module_that_release_0_2_pickled_works_as_it_did(interleaved):
+    rotary = GridRotary(8, base=500, interleaved=interleaved)
+    kept = {*vars(nn.Module()), "head_size", "dimensions", "interleaved", "_waves", "_phases"}
+    rotary.__dict__ = {name: value for name, value in vars(rotary).items() if name in kept}
+    loaded = pickle.loads(pickle.dumps(rotary))
+    x, positions = torch.randn(2, 4, 4, 8), torch.arange(4)
+    close(loaded(x, positions), plain(x, positions, interleaved, 500))
+    assert "token_axis=-2" in repr(loaded)
+
+
+def test_learned_frequencies_that_a_checkpoint_has_rounded_are_refused():
+    saved, model = (
+        nn.Sequential(GridRotary(8, frequencies=nn.Parameter(torch.rand(4)))) for _ in range(2)
+    )
+    with pytest.raises(TypeError, match=r"0\.learned_frequencies: the checkpoint was cast"):
+        model.load_state_dict({key: x.bfloat16() for key, x in saved.state_dict().items()})
+    model.load_state_dict(saved.bfloat16().state_dict())
+    assert torch.equal(model[0].wavevectors, saved[0].wavevectors)
+
+
+@layouts
 def test_gradients_reach_features_and_positions(interleaved):
     inputs = [torch.randn(2, 3, n, dtype=torch.float64, requires_grad=True) for n in (4, 2)]
     assert torch.autograd.gradcheck(GridRotary(4, 2, interleaved=interleaved), inputs)

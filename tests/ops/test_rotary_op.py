@@ -90,3 +90,12 @@ def test_fixed_angles_keep_no_features_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda kept: saved.append(kept.shape), id):
         ops.rotary(x, table)
     assert saved == [table.shape]
+
+
+@pytest.mark.parametrize("name", ["x", "table"])
+def test_an_argument_that_is_missing_or_that_vmap_uses_up_is_named(name):
+    given = {"x": torch.ones(3, 8), "table": torch.ones(3, 4, 2)}
+    with pytest.raises(RuntimeError, match=f"rotary: {name} must be a tensor, got None"):
+        ops.rotary(**given | {name: None})
+    with pytest.raises(RuntimeError, match=f"vmap leaves {name} fewer than"):
+        torch.vmap(ops.rotary)(*(given | {name: given[name][:, 0]}).values())
