@@ -197,9 +197,8 @@ def _common_batch(
     return torch.broadcast_shapes(first_batch, batch)
 
 
-def jitter(blocks: Tensor, amounts: Tensor) -> None:
+def jitter(batch: tuple[int, ...], amounts: Tensor) -> None:
     """It may not add blocks, or one number for each row would silently make P of each."""
-    batch = blocks.shape[:-2]
     if amounts.is_complex() or amounts.dtype == torch.bool:
         raise TypeError(f"jitter: expected real numbers, got {_show(amounts.dtype)}")
     sizes = zip(reversed(amounts.shape), reversed(batch), strict=False)

@@ -72,7 +72,7 @@ def inv_quad_logdet(
     """
     usage.note("inv_quad_logdet", matrix)
     _refuse_vectors(matrix, rhs)
-    return InvQuadLogdet(*_plain(mended(matrix, symmetrize, jitter), rhs))
+    return InvQuadLogdet(*_plain(mended(matrix, symmetrize, jitter, rhs.shape[:-2]), rhs))
 
 
 @marked("inv_quad_logdet")
@@ -82,7 +82,7 @@ def inv_quad_logdet_ex(
     """Compute `inv_quad_logdet`, and also report which blocks failed and why."""
     usage.note("inv_quad_logdet", matrix)
     _refuse_vectors(matrix, rhs)
-    return InvQuadLogdetStatus(*_ex(mended(matrix, symmetrize, jitter), rhs))
+    return InvQuadLogdetStatus(*_ex(mended(matrix, symmetrize, jitter, rhs.shape[:-2]), rhs))
 
 
 def _refuse_vectors(matrix: Tensor, rhs: Tensor) -> None:

@@ -1,6 +1,7 @@
 """The log-det ops: signatures, fake, autograd and vmap rules."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -92,7 +93,7 @@ def gated_logdet(
         exactly singular. It passes no gradient, and does not affect the other blocks.
     """
     usage.note("gated_logdet", kernel)
-    kernel = mended(kernel, symmetrize, jitter)
+    kernel = mended(kernel, symmetrize, jitter, getattr(gates, "shape", ())[:-1])
     return _gated(kernel, _given(gates, kernel))
 
 
@@ -102,12 +103,14 @@ def gated_logdet_ex(
 ) -> LogdetStatus:
     """Compute `gated_logdet`, and also report which blocks failed and why."""
     usage.note("gated_logdet", kernel)
-    kernel = mended(kernel, symmetrize, jitter)
+    kernel = mended(kernel, symmetrize, jitter, getattr(gates, "shape", ())[:-1])
     return LogdetStatus(*_gated_ex(kernel, _given(gates, kernel)))
 
 
-def mended(blocks: Tensor, symmetrize: bool, jitter: float | Tensor) -> Tensor:
-    """The blocks as the options of the log-det ops leave them."""
+def mended(
+    blocks: Tensor, symmetrize: bool, jitter: float | Tensor, beside: Sequence[int] = ()
+) -> Tensor:
+    """The blocks as the options leave them. `beside` is the other argument's batch shape."""
     if not isinstance(jitter, Tensor):
         if type(jitter) is not float and not isinstance(jitter, numbers.Real):
             raise TypeError(f"jitter: expected a number or a tensor, got {type(jitter).__name__}")
@@ -123,7 +126,9 @@ def mended(blocks: Tensor, symmetrize: bool, jitter: float | Tensor) -> Tensor:
     if symmetrize:
         blocks = (blocks + blocks.mT) / 2
     if isinstance(jitter, Tensor):
-        checks.jitter(blocks, jitter)
+        jitter = jitter[0] if jitter.shape == (1,) else jitter  # It also suits a lone block.
+        sizes = itertools.zip_longest(blocks.shape[:-2][::-1], beside[::-1], fillvalue=1)
+        checks.jitter(tuple(other if own == 1 else own for own, other in sizes)[::-1], jitter)
         # To raise an error would wait for the GPU, so a negative jitter fails its block.
         amounts = jitter.where(jitter >= 0, math.nan).to(blocks)
         blocks = blocks + amounts[..., None].expand(*jitter.shape, blocks.shape[-1]).diag_embed()

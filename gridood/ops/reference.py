@@ -200,7 +200,9 @@ def inv_quad_logdet_with_solution(
     trial = (columns * (inverse @ columns)).detach().sum(-2).to(matrix.dtype)
     solved = good & trial.isfinite()  # (..., M)
     columns = torch.where(solved[..., None, :], columns, 0)
-    solution = inverse @ columns
+    # The inverse alone loses digits, and solve's nested forward-mode derivatives are wrong.
+    guess = torch.linalg.solve_ex(v.detach(), columns.detach()).result
+    solution = guess + inverse @ (columns - v @ guess)
     inv_quad = torch.where(solved, (columns * solution).sum(-2), math.nan)
     inv_quad, solution, inverse = (
         part.to(matrix.dtype).contiguous() for part in (inv_quad, solution, inverse)

@@ -68,6 +68,25 @@ def test_a_poor_condition_costs_no_more_than_in_cholesky(native_backend):
     ).abs().max() < 5 * torchs_error
 
 
+def test_a_process_almost_without_noise_keeps_its_digits(backend):
+    times = torch.linspace(0, 1, 60).double()
+    matrix = (-((times[:, None] - times) ** 2) / 0.1).exp() + 1e-11 * torch.eye(60)
+    rhs = (6 * times[:, None]).sin()
+    found = backend("inv_quad_logdet", matrix, rhs)[0]
+    torch.testing.assert_close(found, by_cholesky(matrix, rhs)[0], rtol=1e-6, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_mode_twice_through_both_arguments():
+    matrix, rhs, scales = positive_blocks(3), torch.randn(3, 2).double(), torch.ones(2).double()
+
+    def curvature(function, jacobian):
+        return jacobian(jacobian(lambda s: function(s[0] * matrix, s[1] * rhs)[0]))(scales)
+
+    expected = curvature(by_cholesky, torch.func.jacrev)
+    torch.testing.assert_close(curvature(ops.inv_quad_logdet, torch.func.jacfwd), expected)
+
+
 @pytest.mark.parametrize("columns", [1, 3])
 def test_a_failed_block_or_column_harms_no_other(backend, dtype, columns):
     matrix, rhs = positive_blocks(6, 4, dtype=dtype), torch.randn(6, 4, columns, dtype=dtype)
@@ -123,6 +142,21 @@ def test_each_block_has_its_own_jitter_which_can_be_learned():
     )
     assert_near(found, expected, torch.float64)
     torch.testing.assert_close(ops.block_logdet(inputs[0], jitter=inputs[2]), expected[1])
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (2, 1)], ids=str)
+def test_blocks_that_share_a_matrix_have_their_own_jitter(batch):
+    matrix, noise = positive_blocks(*batch, 4), torch.rand(3).double()
+    rhs, gates = torch.randn(3, 4, 1).double(), torch.rand(3, 4).double()
+    noisy = matrix + noise[:, None, None] * torch.eye(4)
+    for op, beside in (ops.inv_quad_logdet, rhs), (ops.gated_logdet, gates):
+        torch.testing.assert_close(op(matrix, beside, jitter=noise), op(noisy, beside))
+
+
+def test_a_lone_block_takes_a_jitter_of_one_element():
+    matrix, rhs = positive_blocks(4), torch.randn(4, 2).double()
+    found = ops.inv_quad_logdet(matrix, rhs, jitter=torch.tensor([0.5]))
+    torch.testing.assert_close(found, ops.inv_quad_logdet(matrix, rhs, jitter=0.5))
 
 
 def test_a_bad_jitter_fails_its_own_block_and_a_bad_shape_is_named():
