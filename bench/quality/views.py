@@ -227,7 +227,7 @@ def _likeness(first: Tensor, second: Tensor) -> Tensor:
     return (correlation.atanh() * overlap**OVERLAP_POWER).where(overlap >= LEAST_OVERLAP, 0)
 
 
-# Each has its number of seeds. Those that are far behind, or cost the most, have one.
+# Each has its number of seeds in the smaller world. The larger has one. --rounds sets them all.
 CONTENDERS: dict[str, tuple[Callable[[Trial], Scorer], int]] = {
     OURS: (lambda trial: asking(trial, trained(trial), voting=True), 3),
     ALONE: (lambda trial: asking(trial, trained(trial), voting=False), 3),
@@ -237,7 +237,7 @@ CONTENDERS: dict[str, tuple[Callable[[Trial], Scorer], int]] = {
     "any module, then a vote": (without_dpp, 3),
     "all modules joined": (lambda trial: asking(trial, on_the_same_encoder(trial, **JOINED)), 1),
     "all modules joined, TCN": (lambda trial: asking(trial, on_the_same_encoder(trial, **TCN)), 1),
-    "a learned linear code": (linear_code, 3),
+    "a learned linear code": (linear_code, 1),
     "template matching": (template_matching, 1),
     "walks in the training region": (within_the_training_region, 1),
 }
@@ -314,7 +314,7 @@ def cases(options: Options) -> Iterator[Case]:
         yield Case("the quick run on two cores", quick_run)
     yield Case("spiking cells", functools.partial(on_spiking_cells, options))
     for side, contender in itertools.product(options.pick((96, 192), tiny=(12,)), CONTENDERS):
-        seeds = SEEDS[: CONTENDERS[contender][1]]
+        seeds = range(options.rounds(CONTENDERS[contender][1] if side == 96 else 1))
         trials = [Trial(name, side, seed) for name in PHOTOGRAPHS for seed in seeds]
         trials = options.pick(trials, tiny=[Trial("", side, 0)])
         rows = functools.partial(rows_of, trials, contender)
