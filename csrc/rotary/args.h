@@ -8,9 +8,10 @@
 //
 // The work is bound by memory, and a row of the table is twice the size of a row of 16-bit
 // features. So one axis along which the table repeats, usually the heads, is set apart. The CPU
-// takes a tile of tokens through several heads while its part of the table is in the cache. A CUDA
-// thread keeps its part in registers for four heads, and loads all four before it stores any. It
-// moves 16 bytes at a time if every row, and each half of the pairs, starts on such a boundary.
+// takes a tile of tokens through two heads at a time, while its part of the table is in the cache.
+// A CUDA thread keeps its part in registers for four heads, and loads all four before it stores
+// any. It moves 16 bytes at a time if every row, and each half of the pairs, starts on such a
+// boundary.
 #pragma once
 
 #include "common/numbers.h"

@@ -69,6 +69,21 @@ struct Bfloat16Items {
     // Ties go to the even side. A NaN whose bits are all set must not carry into its sign.
     const Words up = (kept | 0x8000) == 0xffff ? kept : kept + 1;
     const Words rounded = (lost | (kept & 1)) > 0x8000 ? up : kept;
+    // GCC would take the halves through the stack.
+#if GRIDOOD_AVX512
+    if constexpr (N == 16) {
+      store(first, Vec<uint16_t, N>(_mm512_maskz_extracti64x4_epi64(0xff, __m512i(rounded), 0)));
+      store(second, Vec<uint16_t, N>(_mm512_maskz_extracti64x4_epi64(0xff, __m512i(rounded), 1)));
+      return;
+    }
+#endif
+#if GRIDOOD_AVX512 || GRIDOOD_AVX2
+    if constexpr (N == 8) {
+      store(first, Vec<uint16_t, N>(_mm256_castsi256_si128(__m256i(rounded))));
+      store(second, Vec<uint16_t, N>(_mm256_extracti128_si256(__m256i(rounded), 1)));
+      return;
+    }
+#endif
     std::memcpy(first, &rounded, N * sizeof *first);
     std::memcpy(second, reinterpret_cast<const char*>(&rounded) + N * sizeof *first,
                 N * sizeof *first);

@@ -6,7 +6,7 @@ namespace gridood::GRIDOOD_LEVEL {
 namespace {
 
 // Runs are long for the prefetcher's sake. Their part of the table stays in the L2 cache.
-constexpr int64_t kLongestRun = 512, kTileRows = 2 * kLongestRun, kTurnRows = 8;
+constexpr int64_t kLongestRun = 512, kTileRows = 2 * kLongestRun;
 
 // Choices of lanes, for `chosen`.
 template <int Member>
@@ -40,9 +40,10 @@ struct Row {
   int64_t pairs;
   bool inverse;
 
-  // Takes N pairs at a time from pair i on, and leaves the rest to narrower vectors.
-  template <bool kInterleaved, int N = kLanes<T>>
-  GRIDOOD_INLINE void rotate(int64_t i = 0) const {
+  // Takes N pairs at a time from pair i on, and leaves the rest to narrower vectors. The same row
+  // of kHeads heads shares the table's entries.
+  template <bool kInterleaved, int kHeads, int N = kLanes<T>>
+  GRIDOOD_INLINE void rotate(const RotaryAxis& heads, int64_t i = 0) const {
     constexpr bool kWithinVectors = kInterleaved && N > 1;
     // To rotate (b, a) is to rotate (a, b) the other way.
     const int64_t apart = kInterleaved ? N : pairs, swap = inverse && !kWithinVectors ? apart : 0;
@@ -50,19 +51,25 @@ struct Row {
       const int64_t start = kInterleaved ? 2 * i : i;
       const int64_t first = start + swap, second = start + apart - swap;
       const auto low = load<T, N>(table + 2 * i), high = load<T, N>(table + 2 * i + N);
-      const auto a = Items::template read<N>(x + first), b = Items::template read<N>(x + second);
-      if constexpr (kWithinVectors) {
-        Items::template write<N>(out + first, neighbours<N>(a, low), out + second,
-                                 neighbours<N>(b, high));
-      } else {
-        const auto cos = chosen<EverySecond<0>>(low, high);
-        const auto sin = chosen<EverySecond<1>>(low, high);
-        Items::template write<N>(out + first, fused(a, cos, -(b * sin)), out + second,
-                                 fused(a, sin, b * cos));
+      GRIDOOD_UNROLL
+      for (int head = 0; head < kHeads; ++head) {
+        const Stored* const from = x + head * heads.x;
+        Stored* const to = out + head * heads.out;
+        const auto a = Items::template read<N>(from + first);
+        const auto b = Items::template read<N>(from + second);
+        if constexpr (kWithinVectors) {
+          Items::template write<N>(to + first, neighbours<N>(a, low), to + second,
+                                   neighbours<N>(b, high));
+        } else {
+          const auto cos = chosen<EverySecond<0>>(low, high);
+          const auto sin = chosen<EverySecond<1>>(low, high);
+          Items::template write<N>(to + first, fused(a, cos, -(b * sin)), to + second,
+                                   fused(a, sin, b * cos));
+        }
       }
     }
     if constexpr (N > 1) {
-      if (i < pairs) rotate<kInterleaved, N / 2>(i);
+      if (i < pairs) rotate<kInterleaved, kHeads, N / 2>(heads, i);
     }
   }
 
@@ -87,15 +94,19 @@ void rotate_tile(Row<Items> first, const RotaryAxis outer, const RotaryAxis inne
                  int64_t features) {
   if constexpr (kPairs > 0) first.pairs = kPairs;
   const int64_t rotated = 2 * first.pairs, copied_bytes = (features - rotated) * sizeof(*first.x);
-  // Two long runs take turns, so that the second finds the table's rows in the L1 cache.
-  const int64_t turn = outer.size == 2 ? kTurnRows : inner.size;
-  for (int64_t start = 0; start < inner.size; start += turn) {
-    for (int64_t o = 0; o < outer.size; ++o) {
-      for (int64_t i = start; i < least(start + turn, inner.size); ++i) {
-        const Row<Items> row = first.along(outer, o).along(inner, i);
-        row.template rotate<kInterleaved>();
-        if (copied_bytes > 0) std::memcpy(row.out + rotated, row.x + rotated, copied_bytes);
+  int64_t o = 0;
+  if (outer.table == 0 && copied_bytes == 0) {
+    for (; o + 2 <= outer.size; o += 2) {
+      for (int64_t i = 0; i < inner.size; ++i) {
+        first.along(outer, o).along(inner, i).template rotate<kInterleaved, 2>(outer);
       }
+    }
+  }
+  for (; o < outer.size; ++o) {
+    for (int64_t i = 0; i < inner.size; ++i) {
+      const Row<Items> row = first.along(outer, o).along(inner, i);
+      row.template rotate<kInterleaved, 1>(outer);
+      if (copied_bytes > 0) std::memcpy(row.out + rotated, row.x + rotated, copied_bytes);
     }
   }
 }
