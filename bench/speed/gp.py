@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gridood import ops
 
-# (processes, points): the least speed-up over the fastest form that autograd differentiates
+# (processes, points): the least speed-up over each kind of form
 TARGETS = {(512, 8): 2, (1, 100): 2, (64, 64): 4, (1, 1000): 4}
 Likelihood = Callable[[Tensor, Tensor], Tensor]  # K and y -> the sum of yᵀK⁻¹y + log det K
 
@@ -102,7 +102,8 @@ def compare(shape: tuple[int, int], from_settings: bool, options: Options) -> It
             if not error <= 1e-9:
                 raise AssertionError(f"{name} is off by {error:.2g}")
     is_judged = options.device.type == "cpu" and not from_settings
-    yield from timed(calls, options, *([Target(TARGETS[shape], "autograd")] if is_judged else []))
+    kinds = ("autograd", "by hand") if is_judged else ()
+    yield from timed(calls, options, *(Target(TARGETS[shape], kind) for kind in kinds))
 
 
 def cases(options: Options) -> Iterator[Case]:
