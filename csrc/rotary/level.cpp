@@ -51,20 +51,25 @@ struct Row {
       const int64_t start = kInterleaved ? 2 * i : i;
       const int64_t first = start + swap, second = start + apart - swap;
       const auto low = load<T, N>(table + 2 * i), high = load<T, N>(table + 2 * i + N);
+      // All reads come first. Heads often lie whole pages apart, and a read would then be held up
+      // by a write at the same place in its page.
+      Vec<T, N> a[kHeads], b[kHeads];
       GRIDOOD_UNROLL
-      for (int head = 0; head < kHeads; ++head) {
-        const Stored* const from = x + head * heads.x;
-        Stored* const to = out + head * heads.out;
-        const auto a = Items::template read<N>(from + first);
-        const auto b = Items::template read<N>(from + second);
+      for (int h = 0; h < kHeads; ++h) {
+        a[h] = Items::template read<N>(x + h * heads.x + first);
+        b[h] = Items::template read<N>(x + h * heads.x + second);
+      }
+      GRIDOOD_UNROLL
+      for (int h = 0; h < kHeads; ++h) {
+        Stored* const to = out + h * heads.out;
         if constexpr (kWithinVectors) {
-          Items::template write<N>(to + first, neighbours<N>(a, low), to + second,
-                                   neighbours<N>(b, high));
+          Items::template write<N>(to + first, neighbours<N>(a[h], low), to + second,
+                                   neighbours<N>(b[h], high));
         } else {
           const auto cos = chosen<EverySecond<0>>(low, high);
           const auto sin = chosen<EverySecond<1>>(low, high);
-          Items::template write<N>(to + first, fused(a, cos, -(b * sin)), to + second,
-                                   fused(a, sin, b * cos));
+          Items::template write<N>(to + first, fused(a[h], cos, -(b[h] * sin)), to + second,
+                                   fused(a[h], sin, b[h] * cos));
         }
       }
     }

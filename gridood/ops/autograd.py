@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gridood.ops import native
 from gridood.ops import torch_internals as internals
-from gridood.ops.memory import redispatch
+from gridood.ops.memory import call_native
 
 # The dispatch keys of the call that a rule is serving. Going on from them saves a second dispatch.
 _call = threading.local()
@@ -40,7 +40,7 @@ def _after_autograd(op: Any, keyset: Any, args: tuple[Any, ...]) -> Any:
     # BackendSelect's trip through Python is saved, unless it has cards to tell apart.
     if native.UNSERVED_CARDS:
         return op.redispatch(internals.keys_after_autograd(keyset), *args)
-    return redispatch(op, internals.keys_of_backend(keyset), args)
+    return call_native(op.redispatch, internals.keys_of_backend(keyset), *args)
 
 
 def rule_from_reference(op: Callable[..., Any], reference: Callable[..., Any]) -> type[Rule]:

@@ -1,6 +1,7 @@
 """Running out of memory, which torch and its libraries report in several ways."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,10 +17,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and bool(_FAILED_ALLOCATION.search(str(error)))
 
 
-def redispatch(op: Any, keyset: Any, args: tuple[Any, ...]) -> Any:
-    """Go on with a call. A failed allocation gets its type, which the stable ABI cannot pass."""
+def call_native(function: Callable[..., Any], *args: Any) -> Any:
+    """Make a call. A failed allocation gets its type, which the stable ABI cannot pass."""
     try:
-        return op.redispatch(keyset, *args)
+        return function(*args)
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error) and not isinstance(error, torch.OutOfMemoryError):
             raise torch.OutOfMemoryError(str(error)) from None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gridood.ops import native
 from gridood.ops.autograd import Rule, autograd_kernel
-from gridood.ops.memory import redispatch
+from gridood.ops.memory import call_native
 from gridood.ops.torch_internals import without_autocast
 
 _library = torch.library.Library("gridood", "DEF")
@@ -44,7 +44,7 @@ def register(
         # torch has one kernel for all cards, so those that the library cannot serve turn off here.
         if native.UNSERVED_CARDS and args[0].device in native.UNSERVED_CARDS:
             return on_other_devices(*args)
-        return redispatch(op, keyset.remove(_BACKEND_SELECT), args)
+        return call_native(op.redispatch, keyset.remove(_BACKEND_SELECT), *args)
 
     _library.impl(op, on_other_devices, "CompositeExplicitAutograd")
     _library.impl(op, autograd_kernel(op, rule, reference), "Autograd", with_keyset=True)

@@ -9,6 +9,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from gridood.ops import checks, grid_onnx, native, reference, usage
 from gridood.ops.autograd import Rule, below_autograd
+from gridood.ops.memory import call_native
 from gridood.ops.registry import declare, register, register_fallback
 from gridood.ops.torch_internals import inside_transform
 from gridood.profiling import marked
@@ -18,7 +19,6 @@ _rotary = declare(
 )
 # It has no rules. For one token, the dispatcher's trips through them take most of the time.
 _each = declare("rotary_each(Tensor[] several, Tensor table, bool interleaved) -> Tensor[]")
-_SMALL_CALL = 2**18  # features
 
 
 @marked("rotary")
@@ -49,11 +49,11 @@ def rotary(x: Tensor, table: Tensor, interleaved: bool = True, inverse: bool = F
 
 @marked("rotary")
 def rotary_each(several: Sequence[Tensor], table: Tensor, interleaved: bool) -> list[Tensor]:
-    """`rotary` of tensors that share a table, as one call if they are small and need no rule."""
+    """`rotary` of tensors that share a table, as one call if they need no rule."""
     if not _need_no_rule(table, *several):
         return [rotary(x, table, interleaved) for x in several]
     usage.note("rotary", table)
-    return _each(several, table, interleaved)
+    return call_native(_each, several, table, interleaved)
 
 
 def _need_no_rule(*tensors: Tensor) -> bool:
@@ -62,7 +62,7 @@ def _need_no_rule(*tensors: Tensor) -> bool:
     if native.UNSERVED_CARDS or inside_transform():
         return False
     for tensor in tensors:
-        if type(tensor) is not Tensor or tensor.requires_grad or tensor.numel() > _SMALL_CALL:
+        if type(tensor) is not Tensor or tensor.requires_grad:
             return False
         if unpack_dual(tensor).tangent is not None:
             return False

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from gridood import ops
+from gridood.nn import GridRotary
 from gridood.ops.memory import is_out_of_memory
 
 MANY = 10**7
@@ -21,6 +22,11 @@ def test_an_output_too_large_for_memory_is_named(device_backend, mode):
     options = {"device": device_backend.device, "requires_grad": True}
     with mode(), pytest.raises(torch.OutOfMemoryError, match=r"float32 tensor of shape \(10000000"):
         ops.gated_logdet(repeated(MANY, 1, 1, 1, **options), repeated(MANY, 1, **options))
+
+
+def test_so_is_one_of_a_call_that_skips_the_rules():
+    with pytest.raises(torch.OutOfMemoryError, match="rotary: out of memory"):
+        GridRotary(2)(repeated(MANY, MANY, 1, 2), torch.arange(1))
 
 
 def test_so_is_a_copy_of_an_input():
