@@ -76,7 +76,6 @@ nav:
       - gpus.md
   - Library:
       - modules.md
-      - rotary.md
       - selection.md
       - ops.md
   - Measurements:
