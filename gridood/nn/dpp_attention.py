@@ -210,14 +210,25 @@ class DPPAttention(nn.Module):
         failed = ~moments[1].diagonal(dim1=-2, dim2=-1).isfinite()
         if failed.any():
             first = sorted(self.members[failed].tolist())[:10]
+            name = "data" if repeat is None else "data and repeat"
             raise ValueError(
-                f"data: expected finite values, got NaN or infinity in features {first}"
+                f"{name}: expected finite values, got NaN or infinity in features {first}"
             )
+        # A baseline that drifts from one measurement to the next is no variety that they share.
+        moments = moments[0], moments[1] - outer(of_differences[0]) / 2
         if not scale_free_kernel(*moments, self.threshold).any():
             raise ValueError("data: every feature is constant, so no group can be chosen")
+        noise = None if repeat is None else of_differences[1]
+        if noise is not None:
+            shared = scale_free_kernel(*moments, self.threshold, noise)
+            if not greedy_gates(shared)[1].any():
+                raise ValueError(
+                    "repeat: it shares too little with data for a group to be chosen. It must "
+                    "have the same rows in the same order, so a loader must not shuffle"
+                )
 
         self.rows_seen.fill_(count)
-        self.noise = None if repeat is None else of_differences[1]
+        self.noise = noise
         self._take(*moments, keep_choice=torch.zeros_like(self.choice, dtype=torch.bool))
         if self.logits is not None:
             self.logits.copy_(torch.where(self.open_gates, _FITTED_LOGIT, -_FITTED_LOGIT))

@@ -1,7 +1,8 @@
 """Grid phases that are learned from observations and self-motion."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,8 +58,11 @@ class GridEncoder(nn.Module):
         self.out_features = 2 * self.dimensions * len(self.periods)
         self.backbone = backbone
         self.head = nn.Linear(whole_number("features", features, least=1), self.out_features)
-        waves = [_waves(period, self.dimensions) for period in self.periods]
-        self.register_buffer("wavevectors", torch.tensor(waves))
+        self.register_buffer("wavevectors", self._waves_like(self.head.weight))
+
+    def reset_parameters(self) -> None:
+        """Set the wavevectors from the periods. Call this after `to_empty`."""
+        self.wavevectors = self._waves_like(self.wavevectors)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Map observations `(N, ...)` to cells `(N, out_features)`.
@@ -86,7 +90,16 @@ class GridEncoder(nn.Module):
                 may be noisy, and each may be the sum of many moves.
         """
         self._check_walks(observations, actions)
-        phasors = self._phasors(observations.flatten(0, 1)).unflatten(0, observations.shape[:2])
+        frames = observations.flatten(0, 1)
+        phasors = self._phasors(frames)
+        if phasors.shape[:-3] != frames.shape[:1]:
+            width = self.head.in_features
+            wanted, found = (len(frames), width), (*phasors.shape[:-3], width)
+            raise ValueError(
+                f"backbone: expected it to give shape {wanted}, got {found}. "
+                "Pool or flatten its output"
+            )
+        phasors = phasors.unflatten(0, observations.shape[:2])
         with torch.no_grad(), torch.autocast(phasors.device.type, enabled=False):
             expected = self._expected(phasors, actions.to(phasors.dtype))
         return (phasors - expected).square().sum(-1).mean()
@@ -98,6 +111,10 @@ class GridEncoder(nn.Module):
     def _phasors(self, observations: Tensor) -> Tensor:
         """(N, modules, waves, 2), of any length."""
         features = self.backbone(observations)
+        if not isinstance(features, Tensor):
+            raise TypeError(
+                f"backbone: expected it to give a tensor, got {type(features).__name__}"
+            )
         if features.shape[-1] != self.head.in_features:
             raise ValueError(
                 f"features: expected the backbone to give {self.head.in_features} for each "
@@ -123,9 +140,14 @@ class GridEncoder(nn.Module):
         weights = (apart * (frequencies / _TRUSTED_PATH)).add_(1).reciprocal_()
         weights.diagonal(dim1=-2, dim2=-1).zero_()
         agreed = (weights @ at_start).transpose(1, 2).unflatten(-1, (-1, 2))
+        # Outputs of 0, as from a head that starts at 0, have no direction, and so are given one.
+        agreed[..., 0].masked_fill_((agreed == 0).all(-1), 1)
         return _turned(functional.normalize(agreed, dim=-1), angles)
 
     def _check_walks(self, observations: Tensor, actions: Tensor) -> None:
+        for name, given in (("observations", observations), ("actions", actions)):
+            if not isinstance(given, Tensor):
+                raise TypeError(f"{name}: expected a tensor, got {type(given).__name__}")
         if observations.dim() < 2 or observations.shape[1] < 2 or not len(observations):
             raise ValueError(
                 "observations: expected shape (walks, frames, ...) with at least 2 frames, "
@@ -137,6 +159,33 @@ class GridEncoder(nn.Module):
                 f"actions: expected shape {shape}, with one between each two frames, "
                 f"got {tuple(actions.shape)}"
             )
+
+    def _waves_like(self, other: Tensor) -> Tensor:
+        """Never in half precision, whose rounding would add up along a walk."""
+        waves = [_waves(period, self.dimensions) for period in self.periods]
+        dtype = torch.promote_types(other.dtype, torch.float32)
+        return torch.tensor(waves, dtype=dtype, device=other.device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GridEncoder":
+        dtype = self.wavevectors.dtype
+        super()._apply(fn, recurse)
+        if self.wavevectors.dtype != dtype:
+            self.reset_parameters()
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        saved = state.get(key := f"{prefix}wavevectors")
+        if isinstance(saved, Tensor) and not saved.is_meta:
+            own = self._waves_like(saved)
+            # A checkpoint may have been cast.
+            rounding = torch.finfo(saved.dtype).eps + torch.finfo(torch.float32).eps
+            if saved.shape == own.shape and not torch.allclose(
+                saved.to(own), own, rtol=rounding, atol=1e-6
+            ):
+                args[-1].append(f"{key}: the saved GridEncoder has other periods")
+                return
+            state[key] = own if saved.shape == own.shape else saved
+        super()._load_from_state_dict(state, prefix, *args)
 
 
 def _waves(period: float, dimensions: int) -> list[list[float]]:

@@ -364,3 +364,14 @@ def test_a_repeat_tells_signal_from_noise_and_is_saved():
         layer.fit(first.split(1000), repeat=second.split(1000)[:2])
     with pytest.raises(ValueError, match="repeat: expected none with learn"):
         DPPAttention(18, 3, learn=True).fit(first, repeat=second)
+
+
+def test_a_repeat_may_have_another_baseline_but_not_another_order():
+    torch.manual_seed(0)
+    signal = torch.randn(500, 12) * torch.tensor([1.0, 0.0]).repeat_interleave(6)
+    first, second = (signal + 0.2 * torch.randn_like(signal) for _ in range(2))
+    layer = DPPAttention(12, 2).fit(first, repeat=second)
+    drifted = DPPAttention(12, 2).fit(first.split(200), repeat=(second + 10).split(200))
+    torch.testing.assert_close(drifted.scores, layer.scores, rtol=1e-4, atol=0)
+    with pytest.raises(ValueError, match="repeat: it shares too little"):
+        layer.fit(first, repeat=second.flip(0))

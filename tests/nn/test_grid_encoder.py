@@ -80,6 +80,40 @@ def test_autocast_rounds_only_the_backbone_and_a_convolution_gets_a_flat_batch()
     assert encoder.double()(frames[0].double()).dtype == torch.float64
 
 
+def test_a_head_that_starts_at_zero_is_not_taken_for_perfect():
+    torch.manual_seed(0)
+    encoder = GridEncoder(nn.Identity(), 4, PERIODS)
+    for weight in encoder.parameters():
+        nn.init.zeros_(weight)
+    loss = encoder.loss(torch.randn(2, 3, 4), torch.randn(2, 2, 2))
+    loss.backward()
+    assert loss.item() == pytest.approx(1)
+    assert encoder.head.weight.grad.any()
+
+
+def test_no_cast_or_checkpoint_changes_the_waves():
+    def made(periods=PERIODS):
+        return GridEncoder(nn.Identity(), 4, periods)
+
+    waves, state = made().wavevectors, made().state_dict()
+    assert made().bfloat16().wavevectors.equal(waves)
+    loaded = made()
+    loaded.load_state_dict({name: tensor.bfloat16() for name, tensor in state.items()})
+    assert loaded.wavevectors.equal(waves)
+    loaded.to("meta").to_empty(device="cpu").reset_parameters()
+    assert loaded.wavevectors.equal(waves)
+    with pytest.raises(RuntimeError, match="has other periods"):
+        made([32, 16, 8]).load_state_dict(state)
+
+
+def test_what_is_no_tensor_is_named():
+    frames, actions = torch.zeros(2, 3, 4), torch.zeros(2, 2, 2)
+    with pytest.raises(TypeError, match="actions: expected a tensor, got ndarray"):
+        GridEncoder(nn.Identity(), 4, [8]).loss(frames, actions.numpy())
+    with pytest.raises(TypeError, match="backbone: expected it to give a tensor, got tuple"):
+        GridEncoder(nn.GRU(4, 4), 4, [8]).loss(frames, actions)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -87,6 +121,7 @@ def test_autocast_rounds_only_the_backbone_and_a_convolution_gets_a_flat_batch()
         (lambda _: GridEncoder(nn.Identity(), 4, [8, 0]), "periods: expected"),
         (lambda _: GridEncoder(nn.Identity(), 4, []), "periods: expected"),
         (lambda e: e(torch.zeros(2, 5)), "backbone to give 4"),
+        (lambda e: e.loss(torch.zeros(2, 3, 5, 4), torch.zeros(2, 2, 2)), r"got \(6, 5, 4\). Pool"),
         (lambda e: e.loss(torch.zeros(2, 1, 4), torch.zeros(2, 0, 2)), "at least 2 frames"),
         (lambda e: e.loss(torch.zeros(2, 3, 4), torch.zeros(2, 3, 2)), r"shape \(2, 2, 2\)"),
     ],

@@ -70,6 +70,7 @@ def test_a_saved_run_answers_from_views_alone(learned):
     assert (chosen == problems.correct).double().mean() > 0.6
     as_bytes = ((255 * views).clamp(0, 255).byte().numpy() for views in (context, choices))
     assert (model.choose(*as_bytes) == problems.correct).double().mean() > 0.6
+    assert (model.bfloat16().choose(context, choices) == chosen).double().mean() > 0.8
 
 
 @pytest.mark.slow
@@ -79,6 +80,7 @@ def test_wrong_views_and_places_are_refused(learned):
         (views.movedim(-1, 2), views, r"context: .* \(N, 3, 24, 24, 3\)"),
         (views, views[:1], r"choices: expected shape \(2, C, 24, 24, 3\)"),
         (views, views / 0, "choices: expected finite"),
+        (views - 0.8, views, "views: expected pixels with black at 0"),
         ([[[0, 0]] * 3], [[[0, 15]]], r"\(0, 15\) is outside the world"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -127,6 +129,14 @@ def test_no_network_sees_a_coordinate(monkeypatch):
     assert differences(model) > 20
     monkeypatch.setattr(World, "see", alike)
     assert differences(model) <= len(result.band_scores)
+    # Nor do the scores or the loss's targets, which pass through no layer.
+    problems = model.task.problems(TRAIN, torch.arange(20))
+    scores = model.eval().scores_of(problems)
+    losses = torch.stack(
+        [model.train().loss(problems.take(row)) for row in torch.arange(20)[:, None]]
+    )
+    for values in (scores, losses):
+        torch.testing.assert_close(values.min(), values.max())
     # Besides views, the encoder's loss gets only noisy steps. No walk says where it starts.
     actions = torch.cat(walks)
     assert actions.mean((0, 1)).abs().max() < 0.1
@@ -191,6 +201,13 @@ def test_a_view_is_the_upright_window_round_its_place():
     assert (view - gain * corner).std() == pytest.approx(0.03, rel=0.1)
 
 
+def test_no_view_is_made_up_for_a_point_outside_the_world():
+    world = World(torch.from_numpy(speckles()))
+    assert world.see([2, 14]).equal(world.see(torch.tensor([2, 14], dtype=torch.uint8)))
+    with pytest.raises(ValueError, match=r"\(15, 5\) is outside the world"):
+        world.see(torch.tensor([15, 5]))
+
+
 def test_a_run_is_named_by_its_pixels():
     Image.open("photo.png").save("copy.bmp")
     Image.fromarray(255 - speckles()).save("other.png")
@@ -206,6 +223,8 @@ def test_every_kind_of_image_gives_its_pixels():
     as_grey, exif = np.stack([grey] * 3, -1), Image.Exif()
     exif[0x0112] = 6  # A viewer must turn it clockwise.
     alpha = np.where(grey > 127, 255, 0).astype(np.uint8)[..., None]
+    wide, hot = np.pad(grey, ((0, 0), (4, 4))), grey.astype(np.uint16)
+    hot[0, 1] = 60_000
     for name, image, options, expected in (
         ("grey.png", Image.fromarray(grey), {}, as_grey),
         ("deep.png", Image.fromarray(grey.astype(np.uint16) * 257), {}, as_grey),
@@ -213,6 +232,8 @@ def test_every_kind_of_image_gives_its_pixels():
         ("float.tiff", Image.fromarray(grey / np.float32(255)), {}, as_grey),
         ("cmyk.tiff", Image.fromarray(colours).convert("CMYK"), {}, colours),
         ("turned.png", Image.fromarray(np.rot90(colours)), {"exif": exif}, colours),
+        ("turned.tiff", Image.fromarray(np.rot90(wide)), {"exif": exif}, as_grey),
+        ("hot.png", Image.fromarray(hot), {}, as_grey),
         (
             "clear.png",
             Image.fromarray(np.concatenate((colours, alpha), -1)),
@@ -266,6 +287,7 @@ def test_a_partly_blank_world_is_noted_in_the_result():
     [
         ({"dimensions": 3}, "dimensions"),
         ({"readout": "vote"}, "readout"),
+        ({"readout": "coordinates"}, "readout"),
         ({"region_size": 600}, "region_size"),
         ({"test_noise": 0.1}, "test_noise"),
         ({"code": "grid", "readout": "module-vote"}, "code"),

@@ -36,6 +36,8 @@ class ReadoutPart(Part, ABC):
     needs_rates: ClassVar[bool] = False
     # Whether it predicts the cells' rates, which must then lie from 0 to 1.
     predicts_rates: ClassVar[bool] = False
+    # Whether it is trained to give the answer's coordinates.
+    predicts_points: ClassVar[bool] = False
     # Whether it asks the network at other scales, by multiplying the points.
     stretches_points: ClassVar[bool] = False
     # Whether it is offered choices, among which it could guess.

@@ -27,6 +27,7 @@ class Coordinates(ReadoutPart):
     """Train on the absolute error, and not on the squared one."""
 
     takes_learned_codes = takes_warps = False
+    predicts_points = True
 
     def build(self, network: Network) -> Readout:
         task, width = self.spec.parts.task, network.reasoner.width

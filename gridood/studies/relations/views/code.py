@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gridood.codes import Code, arguments
-from gridood.codes.rate_table import point_text
 from gridood.nn.grid_encoder import GridEncoder
 from gridood.studies.relations.views.world import PIXEL_NOISE, RIM, VIEW_SHAPE, World
 
@@ -20,6 +19,7 @@ _OFFSETS = 4  # A module has a cell for each pair of this many phases.
 # Training shows each place in this many views. The looks before them are for tests and for V.
 _TRAINING_LOOKS, _FIRST_TRAINING_LOOK = 8, 2
 _VIEWS_AT_ONCE = 1024
+_DARKEST_MEAN = -0.1  # of a view, as a share of the largest pixel. Noise takes none so low.
 
 
 def periods_for(side: int) -> list[float]:
@@ -114,6 +114,8 @@ class ViewCode(Code):
     def phasors(self, given: Tensor) -> Tensor:
         """Points or views -> the cosine and sine of every module's waves, (..., modules, 2, 2)."""
         if given.shape[-3:] == VIEW_SHAPE:
+            given = given.to(self.offsets.dtype)
+            _refuse_centred(given)
             chunks = given.reshape(-1, *VIEW_SHAPE).split(_VIEWS_AT_ONCE)
             return self._by_wave([self.encoder(views) for views in chunks], given.shape[:-3])
         if self.training and self.remembered is not None:
@@ -124,12 +126,7 @@ class ViewCode(Code):
 
     def phasors_at(self, points: Tensor, look: int) -> Tensor:
         """`phasors` of the view that each point shows at this look."""
-        if points.is_floating_point() or points.shape[-1:] != (2,):
-            found = f"{points.dtype} of shape {tuple(points.shape)}"
-            raise ValueError(f"points: expected integers of shape (..., 2), got {found}")
-        flat = points.reshape(-1, 2).long()
-        if not (covered := self.covers(flat)).all():
-            raise ValueError(f"points: {self.gap_at(flat[~covered][0])}")
+        flat = self.world.checked(points).reshape(-1, 2)
         width = self.world.side + 2 * RIM
         numbers, rows = ((flat[:, 0] + RIM) * width + flat[:, 1] + RIM).unique(return_inverse=True)
         places = torch.stack((numbers // width, numbers % width), dim=1) - RIM
@@ -143,10 +140,7 @@ class ViewCode(Code):
         return self.world.covers(points)
 
     def gap_at(self, point: Tensor) -> str:
-        last = self.world.side + RIM - 1
-        return (
-            f"{point_text(point.tolist())} is outside the world, which runs from -{RIM} to {last}"
-        )
+        return self.world.gap_at(point)
 
     def adopt(self, whole: Code) -> None:
         self.load_state_dict(whole.state_dict())
@@ -174,7 +168,16 @@ class ViewCode(Code):
         return (errors.norm(dim=-1) > math.tau / _FINEST_OCTAVE).double().mean().item()
 
     def _by_wave(self, cells: list[Tensor], shape: torch.Size) -> Tensor:
-        return torch.cat(cells).view(*shape, len(self.encoder.periods), 2, 2)
+        return torch.cat(cells).to(self.offsets.dtype).view(*shape, len(self.encoder.periods), 2, 2)
+
+
+def _refuse_centred(views: Tensor) -> None:
+    """The encoder ignores a view's gain, but an offset would make it one of another place."""
+    if views.numel() and (views.mean((-3, -2)) < _DARKEST_MEAN * views.abs().max()).any():
+        raise ValueError(
+            "views: expected pixels with black at 0, such as 0 to 1 or 0 to 255, got values down "
+            f"to {views.min():.3g}. Do not take a mean off them"
+        )
 
 
 def _offsets() -> list[list[float]]:

@@ -104,9 +104,10 @@ class Views(CodePart):
     def notes(self, code: Code) -> Iterable[str]:
         assert isinstance(code, ViewCode)
         if (share := code.misplaced_share()) > _MISPLACED_TO_NOTE:
+            cure = "more --walk-visits" if self.walk_everywhere else "--walk-everywhere"
             yield (
                 f"the encoder is off by over a pixel in {share:.1%} of the world, which lowers the "
-                "scores there. gridood inspect shows where, and more --walk-visits may help"
+                f"scores there. gridood inspect shows where, and {cure} may help"
             )
 
     def sections(self, code: Code) -> Iterable[Section]:
@@ -129,7 +130,7 @@ class Views(CodePart):
             raise SpecError("region_size", expected, spec.region_size)
         if spec.data:
             spec.require_value("walk_everywhere", True, "data")
-        spec.require("readout", lambda readout: not readout.stretches_points, "code")
+        spec.require("readout", lambda r: not (r.stretches_points or r.predicts_points), "code")
         super().check()
 
     def read_files(self) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gridood.codes.rate_table import point_text
 from gridood.tasks.rng import hash_rows, scramble, stream_key
 
 WINDOW = 24
@@ -42,6 +43,23 @@ class World(nn.Module):
     def covers(self, points: Tensor) -> Tensor:
         return ((points >= -RIM) & (points < self.side + RIM)).all(-1)
 
+    def gap_at(self, point: Tensor) -> str:
+        last = self.side + RIM - 1
+        return (
+            f"{point_text(point.tolist())} is outside the world, which runs from -{RIM} to {last}"
+        )
+
+    def checked(self, points: Tensor) -> Tensor:
+        """The points (..., 2) as int64 on the world's device, if it has a view of each."""
+        points = torch.as_tensor(points)
+        if points.is_floating_point() or points.shape[-1:] != (2,):
+            found = f"{points.dtype} of shape {tuple(points.shape)}"
+            raise ValueError(f"points: expected integers of shape (..., 2), got {found}")
+        points = points.long()
+        if not (covered := self.covers(points)).all():
+            raise ValueError(f"points: {self.gap_at(points[~covered][0])}")
+        return points.to(self.picture.device)
+
     def places(self, side: int | None = None) -> Tensor:
         """The points (X, Y, 2) from 0 to below `side`, which by default is the world's."""
         line = torch.arange(side or self.side, device=self.picture.device)
@@ -54,6 +72,7 @@ class World(nn.Module):
 
         The gain and the noise follow from the seed, the place and its `look`.
         """
+        points = self.checked(points)
         flat = points.reshape(-1, 2)
         looks = (torch.zeros_like(points[..., 0]) + look).reshape(-1, 1)
         words = hash_rows(self._key, torch.cat((flat, looks), dim=1))
@@ -87,7 +106,7 @@ class World(nn.Module):
         # From 2^32 up, so that no test shows a view that a walk has seen.
         looks = torch.randint(2**32, 2**62, shape[:2], generator=generator, device="cpu")
         device = self.picture.device
-        return self.see(points.to(device), looks.to(device), dtype), actions.to(device)
+        return self.see(points, looks.to(device), dtype), actions.to(device)
 
     def nearest_places(self, views: Tensor) -> Tensor:
         """Template matching: the point (N, 2) whose noiseless window is most like each view."""
