@@ -26,6 +26,7 @@ from gridood.tasks.files.npz import is_archive, opened_archive
 _IN_STATE = f"{CODE_IN_STATE}table."
 _MOST_RATES = 2**MAX_RATES_LOG2
 _KEYS, _OPTIONAL_KEYS = ["rates", "groups"], ["locations", "frequencies", "repeat"]
+_LEAST_LIKENESS = 0.1  # between a group's rates and their repeat
 _AXES = (["x", "y", "z"], [f"x_{axis}" for axis in range(1, 10)])
 _CELL = re.compile(r"(.*?[^ _.:/-])[ _.:/-]+\d+")
 _HEADER = "a header such as x,y,grid_1,grid_2,place_1, with GROUP_NUMBER for each cell"
@@ -106,6 +107,11 @@ class Table(CodePart):
                 f"the groups of {self.table} have {min(sizes)} to {max(sizes)} cells, and more "
                 f"cells can score higher; --group-size {min(sizes)} compares them at one size"
             )
+        if self._whole.has_repeats and (best := _best_likeness(self._whole)) < _LEAST_LIKENESS:
+            yield (
+                f"no group of {self.table} correlates with its repeat by more than {best:.2f}, so "
+                "the bands' scores mean little; repeat must be laid out as rates is"
+            )
 
     @functools.cached_property
     def _whole(self) -> TableCode:
@@ -145,6 +151,16 @@ class Table(CodePart):
         return table
 
 
+def _best_likeness(code: TableCode) -> float:
+    """The highest correlation of any group's maps with those of the repeat."""
+    assert code.cells_again is not None
+    found, rows = [], code.locations.rows
+    for pair in zip(code.cells, code.cells_again, strict=True):
+        first, second = ((maps[rows] - maps[rows].mean(0)).flatten() for maps in pair)
+        found.append(torch.cosine_similarity(first, second, dim=0).item())
+    return max(found)
+
+
 # A run builds its code several times, and a sweep checks many runs.
 @functools.lru_cache(maxsize=2)
 def _read(path: Path, version: object) -> RateTable:
@@ -176,6 +192,8 @@ def read_cells(path: Path) -> dict[str, np.ndarray]:
         return _read_sheet(path)
     with opened_archive(path) as arrays:
         arrays.require(_KEYS)
+        if "repeats" in arrays and "repeat" not in arrays:
+            raise DataError(f"{path} has an array named repeats; name a second measurement repeat")
         keys = [key for key in _KEYS + _OPTIONAL_KEYS if key in arrays]
         headers = {key: arrays.header(key) for key in keys}
         for key, (shape, dtype) in headers.items():

@@ -210,3 +210,17 @@ def test_a_repeat_keeps_noise_from_winning_and_is_stored(tmp_path):
     assert code.covers(PLACES[-2:]).tolist() == [True, False]
     with pytest.raises(DataError, match="repeat: expected the shape of rates"):
         read(write(tmp_path / "wrong.npz", repeat=second))
+
+
+def test_a_repeat_that_is_misnamed_or_unlike_the_rates_is_not_passed_over(tmp_path):
+    maps = gridood.GridCode([0.08, 0.12], phase_count=9)(PLACES).numpy()
+    groups, again = np.repeat([0, 1], 9), maps.reshape(SIDE, SIDE, -1)
+
+    def cautions(name, **arrays):
+        return spec_for(write(tmp_path / name, maps, groups, **arrays)).with_files().cautions
+
+    assert not cautions("like.npz", repeat=3 * again)
+    shuffled = np.random.default_rng(0).permutation(maps).reshape(again.shape)
+    assert "correlates with its repeat" in cautions("unlike.npz", repeat=shuffled)[0]
+    with pytest.raises(DataError, match="name a second measurement repeat"):
+        cautions("misnamed.npz", repeats=again)
