@@ -38,9 +38,9 @@ def add_recipe_flags(parser: parsing.Parser, budget: str | None, about_budget: s
         "--recipe",
         default=STANDARD,
         metavar=_one_of(RECIPES),
-        help="How thoroughly the DPP paper's figures are trained at the quick budget. full uses "
-        "the sizes of `gridood run` and tries more values, which takes several times as long as "
-        "standard, the default. long trains one seed for six times the steps.",
+        help="How thoroughly the DPP paper's figures are trained at the quick budget. standard, "
+        "the default, has lighter networks for most figures. full has the sizes of `gridood run` "
+        "for all, and more seeds and values. long trains one seed for six times the steps.",
     )
 
 

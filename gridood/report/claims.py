@@ -28,7 +28,7 @@ RULE = (
     "A line is under-trained if, on its own training set, it keeps more than a fifth of the error "
     "of guessing. A claim that rests on such a line gets no verdict.",
     "Scale 1 is the training region, and is left out of every mean. The exception is a mean that "
-    "is held against a number of the paper's, which includes it. That verdict gives both.",
+    "is held against a number of the paper's, whose text includes it. That verdict gives both.",
 )
 _SQUARED = ".4f"
 _VARIANT = (", ", " (")  # what follows a line's name in that of its variant
@@ -148,6 +148,7 @@ class Claim:
     style: str = ".1%"
     stated: tuple[float, float] | None = None  # the paper's own range, or its number twice
     source: str = ""  # where the paper says it
+    caveat: str = ""  # what a reader of its verdict should also know
 
     def holds(self, value: float) -> bool:
         return self.low <= value <= self.high

@@ -39,6 +39,7 @@ class Line:
     label: str
     candidates: tuple[Spec[Any], ...]
     symbols: Mapping[str, str] = field(default_factory=dict, compare=False)  # for settings
+    seeds: int | None = None  # if not the figure's
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class FigurePlan:
     caption: str = ""  # what the experiment is
     plot: Plot = field(default=COMPARISON, compare=False)
 
+    def seeds_of(self, line: Line) -> int:
+        return line.seeds or self.seeds
+
 
 def conditions_in(plans: Iterable[FigurePlan]) -> set[str]:
     return {condition_of(spec) for plan in plans for line in plan.lines for spec in line.candidates}
@@ -80,7 +84,7 @@ def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[S
         for plan in plans
         for line in plan.lines
         for candidate in line.candidates
-        for seed in range(seeds or plan.seeds)
+        for seed in range(seeds or plan.seeds_of(line))
     )
     return sorted(specs, key=lambda spec: (spec.label_parts[-1] in spec.identity, spec.seed))
 
@@ -90,7 +94,7 @@ def find_curves(plan: FigurePlan, runs: Mapping[Spec[Any], Result]) -> list[Curv
     by_seed: dict[str, dict[int, Result]] = {}
     for spec, result in runs.items():
         by_seed.setdefault(condition_of(spec), {})[spec.seed] = result
-    curves = [curve for line in plan.lines if (curve := _curve(line, plan.seeds, by_seed))]
+    curves = [curve for line in plan.lines if (curve := _curve(line, plan.seeds_of(line), by_seed))]
     return [replace(curve, stated=_stated(plan, curve.label, curves)) for curve in curves]
 
 
@@ -196,11 +200,12 @@ def _judge_curves(claim: Claim, curves: Sequence[Curve], budget: str) -> Verdict
     if is_mean and claim.stated and any(outside[s] != regions[s] for s in claim.quantity.splits):
         without = claim.quantity.value(_evidence(whole, outside))
         notes.append(
-            f"As the paper's does, this includes scale 1. It is {claim.show(without)} without it."
+            "This includes scale 1, as the paper's text does, though its tests probably leave it "
+            f"out. It is {claim.show(without)} without it."
         )
         if not unlearned and claim.holds(without) != claim.holds(value):
             notes.append(f"The claim would then {'hold' if claim.holds(without) else 'not hold'}.")
-    return replace(verdict, note=" ".join(filter(None, notes)))
+    return replace(verdict, note=" ".join(filter(None, (*notes, claim.caveat))))
 
 
 def _unlearned(claim: Claim, curves: Sequence[Curve]) -> list[str]:

@@ -12,7 +12,6 @@ import gridood
 from gridood.cli import main
 from gridood.report.plans import runs_needed
 from gridood.studies.catalogue import all_plans
-from gridood.studies.relations.figures.lines import RECIPES
 from gridood.sweeps.store import read_store
 
 RELEASE = Path(__file__).parent / "0.1.0"
@@ -101,12 +100,8 @@ def test_every_kept_result_is_read_and_found_by_its_figure():
     store = read_store(RESULTS)
     assert not store.unreadable
     assert len(store.runs) == len(list(RESULTS.rglob("result.json"))) > 100
-    recipes, found = [all_plans("quick", recipe=recipe) for recipe in RECIPES], set()
-    for name in recipes[0]:
-        needed = [set(runs_needed([plans[name]])) for plans in recipes if name in plans]
-        assert any(runs <= store.runs.keys() for runs in needed), f"figure {name} lacks runs"
-        found.update(*needed)
-    assert store.runs.keys() - found == {gridood.spec("analogy", budget="paper")}
+    needed = set(runs_needed(all_plans("quick").values()))
+    assert store.runs.keys() == needed | {gridood.spec("analogy", budget="paper")}
 
 
 @pytest.mark.slow

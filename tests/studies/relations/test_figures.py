@@ -16,13 +16,15 @@ from gridood.studies.catalogue import all_plans
 from gridood.studies.relations.figures.controls import control_plans
 from gridood.studies.relations.figures.lines import SCOPES
 from gridood.studies.relations.figures.paper import figure_plans
+from gridood.studies.relations.figures.vector_length import draw_lengths
 
 FIGURE_3 = figure_plans("quick")["3"]
 
 
 def made_up(spec, validation, test):
     scores = [Score(split, None, "accuracy", validation) for split in ("train", "validation")]
-    scores += [Score(s, k, "accuracy", test) for s in ("translation", "scale") for k in (1, 2)]
+    tests = ("translation", "scale") if spec.task == "analogy" else ("addition", "multiplication")
+    scores += [Score(split, k, "accuracy", test) for split in tests for k in (1, 2)]
     return Result(spec.config, spec.seed, [8], [], scores)
 
 
@@ -62,16 +64,42 @@ def test_every_figure_is_planned_with_valid_runs_and_claims_about_its_own_lines(
 
 def test_figures_share_their_runs():
     plans = figure_plans("quick")
-    assert len(runs_needed([FIGURE_3])) == 3 * 6
-    # Figure 16 adds its two other values of λ, with one seed.
-    assert len(runs_needed([FIGURE_3, plans["16"]])) == 3 * 6 + 2
+    assert len(runs_needed([plans["16"]])) == len(runs_needed([plans["18"]])) == 1 + 3
+    assert len(runs_needed([plans["16"], plans["18"]])) == 1 + 3 + 3
+
+
+def test_figure_3_has_the_runs_of_gridood_run_and_fewer_seeds_of_the_costly_ones():
+    needed = runs_needed([FIGURE_3])
+    assert {gridood.spec("analogy", seed=seed) for seed in range(3)} < set(needed)
+    assert [spec for spec in needed if spec.method == "tcn"] == [
+        gridood.spec("analogy", method="tcn")
+    ]
+    assert len(runs_needed([FIGURE_3], seeds=2)) == 2 * len(FIGURE_3.lines)
+
+
+def test_the_claims_about_baselines_are_judged_at_each_length_of_vector():
+    plan = control_plans("quick")["vector-length"]
+    runs = {
+        spec: made_up(spec, 0.9, 0.4 if spec.max_vector_length == 10 else 0.2)
+        for spec in runs_needed([plan])
+    }
+    found = [v for v in verdicts(plan, runs) if v.claim.startswith("Without attention, the grid")]
+    assert [v.claim.partition(" (")[2] for v in found if v.status == "held"] == ["within ±10)"]
+    assert len(found) == 3
+    assert "figure vector-length" in plain_verdicts(runs_of(FIGURE_3))[1].note
+
+    panel = draw_lengths("", find_curves(plan, runs)).axes[0]
+    assert [label.get_text() for label in panel.get_xticklabels()][::2] == ["within ±10", "any"]
+    assert list(panel.containers[1][0].get_ydata()) == [0.4, 0.2, 0.2]
+    (nearest,) = (line for line in panel.lines if "nearest to C" in line.get_label())
+    assert list(nearest.get_ydata()[::2]) == pytest.approx([0.88, 1 / 7], abs=0.04)
 
 
 @pytest.mark.usefixtures("blank_pictures")
 @pytest.mark.slow
 def test_a_figure_depends_on_its_budget_and_recipe_and_not_on_the_folder(tmp_path, capsys):
-    store(tmp_path / "stray", made_up(gridood.spec("analogy"), 0.9, 0.97))
-    reproduce = ["reproduce", "3", "--out", str(tmp_path), "--dry-run"]
+    store(tmp_path / "stray", made_up(gridood.spec("arithmetic"), 0.9, 0.97))
+    reproduce = ["reproduce", "5", "--out", str(tmp_path), "--dry-run"]
     assert main(reproduce) == 0
     printed = capsys.readouterr()
     assert "18 run(s) at the quick budget, 18 to do" in printed.out
@@ -105,7 +133,7 @@ def test_claims_are_held_or_not_by_the_numbers():
 
 def test_one_missing_run_withholds_the_verdicts_that_rest_on_it():
     runs = runs_of(FIGURE_3)
-    del runs[next(spec for spec in runs if (spec.method, spec.seed) == ("l1", 2))]
+    del runs[next(spec for spec in runs if (spec.method, spec.seed) == ("l1", 0))]
     found = [(v.status, v.ours) for v in plain_verdicts(runs)]
     assert found == [("held", "99.0%"), *[("not run", "")] * 4]
 
@@ -120,7 +148,7 @@ def test_a_baseline_that_never_learned_gets_no_verdict():
     runs.update({spec: made_up(spec, 0.15, 0.15) for spec in runs if spec.method == "tcn"})
     found = plain_verdicts(runs)
     assert [verdict.status for verdict in found] == ["held", *["under-trained"] * 4]
-    assert found[1].note == "The training set's accuracy is 15.0% for “TCN”."
+    assert found[1].note.startswith("The training set's accuracy is 15.0% for “TCN”.")
 
 
 def test_figure_8_judges_the_lead_over_each_code_that_learned():

@@ -62,7 +62,7 @@ def test_a_verdict_says_if_it_rests_on_scale_1():
     verdicts = judge_figure(plan, find_curves(plan, runs), "quick")
     verdict = next(v for v in verdicts if v.claim.endswith("40% on scale"))
     assert (verdict.status, verdict.ours) == ("held", "36.7%")
-    assert verdict.note.endswith("is 10.0% without it. The claim would then not hold.")
+    assert "is 10.0% without it. The claim would then not hold." in verdict.note
 
 
 def test_a_lead_that_rests_on_scale_1_alone_is_none():

@@ -25,10 +25,12 @@ from gridood.studies.relations.figures.lines import (
 )
 from gridood.studies.relations.figures.paper import (
     ANALOGY_TASK,
+    on_length,
     paper_plan,
     transformer_claims,
     unattended_grid,
 )
+from gridood.studies.relations.figures.vector_length import length_plan
 
 _SMALL_SIDE = 6
 # Chosen on the validation score of encoded one-hots, which are the slowest to learn.
@@ -68,17 +70,17 @@ def control_plans(budget: str, recipe: str = STANDARD) -> dict[str, FigurePlan]:
     scope = scope_of(budget, recipe)
     analogy, arithmetic = Lines("analogy", budget, scope), Lines("arithmetic", budget, scope)
     plans = {
-        "controls": _controls(analogy),
-        "bands-analogy": _bands("Analogy", analogy),
-        "bands-arithmetic": _bands("Arithmetic", arithmetic),
+        "controls": _controls(analogy.light),
+        "bands-analogy": _bands("Analogy", analogy.light),
+        "bands-arithmetic": _bands("Arithmetic", arithmetic.light),
+        "vector-length": length_plan(analogy.light),
     }
-    if analogy.scope.checks_recipe:
-        long = replace(analogy, scope=scope_of(analogy.budget, LONG))
-        plans |= {
-            "baselines": _baselines(analogy, long),
-            "long-transformer": _long_transformer(analogy, long),
-            "small-region": _small_region(analogy),
-        }
+    # These show what the light networks' short training costs.
+    if scope.light:
+        long = replace(analogy, scope=scope_of(budget, LONG))
+        plans["baselines"] = _baselines(analogy.light, long)
+        plans["long-transformer"] = _long_transformer(analogy.light, long)
+        plans["small-region"] = _small_region(analogy.light)
     return plans
 
 
@@ -112,16 +114,15 @@ def _bands(task: str, lines: Lines) -> FigurePlan:
 
 
 def _baselines(lines: Lines, long: Lines) -> FigurePlan:
-    """Each way in which our all-band baselines differ from the paper's, undone in turn."""
+    """The ways in which our baselines' training differs from the paper's, undone."""
     variants: dict[str, dict[str, Any]] = {
         "not standardised": {"standardize": False},
         "no weight decay": {"weight_decay": 0.0},
         "the paper's optimiser": _PAPERS_OPTIMISER,
         "Bicanski and Burgess's ladder": {"ladder": "bicanski-burgess"},
     }
-    gated = lines.with_settings(penalty_weight=lines.scope.dpp_weights[0])
     return paper_plan(
-        "Analogy: variants of the all-band baselines (not in the paper)",
+        "Analogy: variants of the baseline without attention (not in the paper)",
         (
             lines.line(NONE, "none"),
             *(
@@ -130,15 +131,13 @@ def _baselines(lines: Lines, long: Lines) -> FigurePlan:
             ),
             long.line(f"{NONE}, long", "none"),
             long.with_settings(standardize=False).line(f"{NONE}, long, not standardised", "none"),
-            gated.line("one step, gates decay", "one-step-bands", decay_gates=[True]),
-            gated.line("one step, gates spared", "one-step-bands", decay_gates=[False]),
         ),
         lines.scope.other_seeds,
-        claims=unattended_grid(NONE),
+        claims=on_length(unattended_grid(NONE)),
         caption="The paper's baseline without attention scores about 40% on translation. These "
         "lines are variants of ours. The paper's optimiser is Adam at a constant rate of 0.001, "
         "with no standardising, weight decay or input gain. A long line trains for six times the "
-        "steps. One step is Figure 19's method.",
+        "steps.",
     )
 
 

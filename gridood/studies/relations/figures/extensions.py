@@ -26,7 +26,7 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
     "quick": {"test_problems": 10_000, "validation_problems": 2000, "validate_every": 1000},
     "paper": {},
 }
-OURS, NOISY = "DPP attention with voting", "10 confounders, and values as distributions"
+OURS, NOISY = "grid bands that vote", "10 confounders, and values as distributions"
 _RAW: dict[str, Any] = {"code": "raw", "method": "none", "readout": "coordinates"}
 _NOISE: dict[str, Any] = {"confounders": 1, "test_confounders": 10, "ranges": "50,1000"}
 _SOURCE = "Our own claim"
@@ -39,19 +39,22 @@ def _at_least(target: float, line: str, splits: tuple[str, ...], what: str) -> C
 def extension_plans(budget: str) -> dict[str, FigurePlan]:
     """By the name that `gridood reproduce` takes."""
 
-    def plain(label: str, task: str = "analogy", **settings: Any) -> Line:
+    def line(label: str, task: str = "analogy", **settings: Any) -> Line:
         settings = _OVERRIDES[budget] | settings
         return Line(label, (RelationsSpec(task=task, budget=budget, **settings),))
 
-    def line(label: str, task: str = "analogy", **settings: Any) -> Line:
-        """With the sizes of the LSTM's recipe, whatever its reasoner."""
-        recipe = SCOPES[budget].recipes.get("lstm", {})
-        return plain(label, task, **{**recipe, **_OVERRIDES[budget], **settings})
+    def light(label: str, task: str = "analogy", **settings: Any) -> Line:
+        """With the sizes of the light LSTM, whatever its reasoner."""
+        sizes = SCOPES[budget].light.get("lstm", {})
+        return line(label, task, **{**sizes, **_OVERRIDES[budget], **settings})
 
     main, other = SCOPES[budget].main_seeds, SCOPES[budget].other_seeds
     far, near = {**_FAR, "foils": "all"}, {"foils": "uniform,near"}
-    # The light recipe leaves some seeds under 98% on validation in three dimensions.
-    wider: dict[str, Any] = {"hidden_size": 160, "batch_size": 128} if budget == "quick" else {}
+    # The light LSTM leaves some seeds under 98% on validation in three dimensions.
+    wider: dict[str, Any] = {}
+    if budget == "quick":
+        wider = {"hidden_size": 160, "batch_size": 128}
+        far["test_problems"] = 2000
     return {
         "beyond-far": FigurePlan(
             "Analogies up to a billion away, trained on [0, 99]²",
@@ -60,9 +63,9 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
                 line(VOTE, readout="vote", **far),
                 line(EXACT, readout="exact", **far),
                 line("raw, MLP", reasoner="mlp", **_RAW, **far),
-                plain("raw, linear", reasoner="linear", **_RAW, **far),
+                line("raw, linear", reasoner="linear", **_RAW, **far),
             ),
-            main,
+            other,
             (
                 _at_least(
                     0.999,
@@ -88,8 +91,8 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
         "beyond-multiplication": FigurePlan(
             "Multiplication through a warp",
             (
-                line(DPP, "arithmetic", **near),
-                line(VOTE, "arithmetic", warp="auto", readout="vote", **near),
+                light(DPP, "arithmetic", **near),
+                light(VOTE, "arithmetic", warp="auto", readout="vote", **near),
             ),
             main,
             (
@@ -105,7 +108,7 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
         ),
         "beyond-arithmetic": FigurePlan(
             "Exact sums up to 10⁹ and products up to 10⁶",
-            (line(EXACT, "arithmetic", warp="auto", readout="exact", shift="1e9", scale="9999"),),
+            (light(EXACT, "arithmetic", warp="auto", readout="exact", shift="1e9", scale="9999"),),
             main,
             (
                 _at_least(0.999, EXACT, ("addition",), "Sums up to 10⁹ are exact"),
@@ -121,8 +124,8 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
         "beyond-rotation": FigurePlan(
             "Rotation with scaling, out to 10 times the radii",
             (
-                line(DPP, "rotation", **near),
-                line(VOTE, "rotation", warp="auto", readout="vote", **near),
+                light(DPP, "rotation", **near),
+                light(VOTE, "rotation", warp="auto", readout="vote", **near),
             ),
             main,
             (
@@ -138,20 +141,20 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
         ),
         "beyond-3d": FigurePlan(
             "Analogy in 3 dimensions",
-            (line(VOTE, dimensions=3, readout="vote", finer_bands=2, **wider),),
+            (light(VOTE, dimensions=3, readout="vote", finer_bands=2, **wider),),
             main,
             (_at_least(0.98, VOTE, _ANALOGY, "Band voting solves analogies in three dimensions"),),
             caption="The analogy task, for points in a cube.",
         ),
         "beyond-dimensions": FigurePlan(
             "DPP-A in other dimensions",
-            tuple(line(f"{count}-D", dimensions=count) for count in (1, 3, 4)),
+            tuple(light(f"{count}-D", dimensions=count) for count in (1, 3, 4)),
             other,
             caption="The analogy task, for points with one, three or four coordinates.",
         ),
         "beyond-learned": FigurePlan(
             "Learned codes with DPP attention",
-            (line("by gradient", code="learned"), line("from place cells", code="place-learned")),
+            (light("by gradient", code="learned"), light("from place cells", code="place-learned")),
             main,
             tuple(
                 _at_least(0.95, label, _ANALOGY, f"A code learned {label} generalises")
@@ -162,14 +165,14 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
         "beyond-codes": FigurePlan(
             "Other codes, and baselines from outside the paper",
             (
-                line("greedy MAP's band", method="greedy"),
-                line("greedy MAP's cells", method="greedy-cells"),
-                line("band cells", code="band"),
-                line("place cells", code="place"),
-                line("sinusoids", code="sinusoid"),
-                line("Fourier features", code="fourier"),
-                line("raw, MLP", reasoner="mlp", **_RAW),
-                plain("raw, linear", reasoner="linear", **_RAW),
+                light("greedy MAP's band", method="greedy"),
+                light("greedy MAP's cells", method="greedy-cells"),
+                light("band cells", code="band"),
+                light("place cells", code="place"),
+                light("sinusoids", code="sinusoid"),
+                light("Fourier features", code="fourier"),
+                light("raw, MLP", reasoner="mlp", **_RAW),
+                line("raw, linear", reasoner="linear", **_RAW),
             ),
             other,
             caption="Other codes of position, and other ways to select among their cells.",
@@ -239,8 +242,9 @@ class Published(NamedTuple):
     by_range: dict[int, float]
 
 
-# We have these two at second hand, and have not checked them against the paper's table.
+# We have these at second hand, and have not checked them against the paper's table.
 _PUBLISHED_CLEAN = (
+    Published("ARLC, programmed (Hersche et al., 2024)", {50: 1.0, 100: 1.0, 1000: 0.997}),
     Published("ARLC, learned (Hersche et al., 2024)", {50: 0.950, 100: 0.950, 1000: 0.906}),
     Published("GPT-4 (Hersche et al., 2024)", {50: 0.822, 100: 0.796, 1000: 0.766}),
 )
@@ -270,15 +274,18 @@ def raven_plans(budget: str) -> dict[str, FigurePlan]:
             "I-RAVEN-X: trained at range 50, and tested at others",
             (line(OURS),),
             seeds,
-            (_beats(0.95, OURS, "At every range it beats ARLC's 95.0% at its training range"),),
+            (_beats(0.95, OURS, "At every range it beats the learned ARLC's 95.0% at range 50"),),
             caption="A network learns puzzles whose values lie below 50, and is tested on puzzles "
-            "with larger values. Arithmetic is the hardest rule, so it is also scored alone.",
+            "with larger values. Arithmetic is the hardest rule, so it is also scored alone. The "
+            "published scores are second-hand, and are on other puzzles of the same kind.",
             plot=Plot(partial(draw_ranges, published=_PUBLISHED_CLEAN)),
         ),
         "raven-controls": FigurePlan(
             "I-RAVEN-X: simpler inputs to the same reasoner",
             (
                 line(OURS),
+                # Every band then ties, so that their DPP scores decide nothing.
+                line("no DPP attention", band_tolerance=0.99),
                 line("no reference band", reference_band=False),
                 line("raw values", **_RAW, absolute_error=True),
                 line(
@@ -328,7 +335,7 @@ def draw_ranges(title: str, curves: Sequence[Curve], published: Sequence[Publish
         panel.set_title(heading)
         panel.label_outer()
 
-    entries = drawing.line_entries((curve.flagged_name for curve in curves), styles)
+    entries = drawing.line_entries(drawing.legend_labels(curves), styles)
     for (credit, by_range), marker in zip(published, "s^v", strict=False):
         hollow = {"marker": marker, "color": "#444", "mfc": "white", "ms": 5, "lw": 0.8}
         entries.append((panels[0].plot(*zip(*by_range.items(), strict=True), **hollow)[0], credit))

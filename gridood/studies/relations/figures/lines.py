@@ -21,6 +21,7 @@ _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 @dataclass(frozen=True)
 class Scope:
     main_seeds: int  # for Figures 3 to 6
+    baseline_seeds: int  # for the baselines of Figure 3, which cost up to ten times as much
     other_seeds: int
     l1_weights: tuple[float, ...]
     dpp_weights: tuple[float, ...]
@@ -28,18 +29,21 @@ class Scope:
     top_bands: tuple[int, ...] = (1, 2, 3, 5)
     band_counts: tuple[int, ...] = (3, 5, 7, 9, 11)
     fixed_bands: tuple[int, ...] = (0, 2, 4, 6)
+    vector_lengths: tuple[int, ...] = (10, 20)
     # L1's λ in Figures 3 and 5, if not every one of `l1_weights` is run with every seed.
     main_l1_weights: tuple[float, ...] = ()
     # By reasoner: the settings that every line takes in place of the budget's.
     recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Likewise, but only for the figures that ask for `Lines.light`.
+    light: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The bands of the figures of accuracy by band.
     bands: tuple[int, ...] = tuple(range(9))
     # The λ of Figures 7 and 11, if not every one of `dpp_weights`.
     encoder_weights: tuple[float, ...] = ()
-    # Settings of the lines that gate the grid code: L1 and one-step DPP attention.
+    # Settings of the lines that gate the grid code in Figures 5 and 16 to 19.
     grid_gates: Mapping[str, Any] = field(default_factory=dict)
-    # Whether it has the figures that show what a short recipe costs.
-    checks_recipe: bool = False
+    # Settings of the baseline of Figure 14.
+    regression: Mapping[str, Any] = field(default_factory=dict)
 
 
 _DECADES = tuple(10.0**power for power in range(-3, 5))
@@ -63,27 +67,29 @@ _LIGHT_TRANSFORMER = {
     "learning_rate": 6e-3,
     **_LIGHT_TESTS,
 }
-_LIGHT: dict[str, Mapping[str, Any]] = {"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER}
+# Without attention, a regression predicts nine times the cells, and is slow to learn the finest.
+_REGRESSION = {"steps": 21_000, "validate_every": 1500}
 SCOPES = {
-    "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,), bands=(2,)),
+    "smoke": Scope(1, 1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,), (10,), bands=(2,)),
     "quick": Scope(
         3,
+        1,
         1,
         *_QUICK_WEIGHTS,
         (10.0,),
         fixed_bands=(0, 4),
         main_l1_weights=_BEST_L1,
-        recipes=_LIGHT,
+        light={"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER},
         encoder_weights=(0.0001, 0.001),
-        # The published runs let these gates decay. The figure "baselines" shows the effect.
+        # The stored runs of these figures let the gates decay, which changes little.
         grid_gates={"decay_gates": True},
-        checks_recipe=True,
+        regression=_REGRESSION,
     ),
-    "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
+    "paper": Scope(3, 3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
 }
 STANDARD, FULL, LONG = "standard", "full", "long"
-# The full recipe trains each line as `gridood run` does at that budget, and tries more values.
-_FULL = Scope(3, 1, *_QUICK_WEIGHTS)
+# The full recipe trains every line as `gridood run` does at that budget, and tries more values.
+_FULL = Scope(3, 3, 1, *_QUICK_WEIGHTS, regression=_REGRESSION)
 # The long recipe has one seed. Its transformer is that of `gridood run`, because the light one
 # is too small to gain from more steps.
 _LONG = replace(
@@ -93,8 +99,9 @@ _LONG = replace(
         "lstm": {**_LIGHT_LSTM, "steps": 18_000, "validate_every": 2000},
         "transformer": {**_LIGHT_TESTS, "steps": 21_000, "validate_every": 3000},
     },
+    light={},
     grid_gates={},
-    checks_recipe=False,
+    regression={},
 )
 RECIPES = {STANDARD: SCOPES, FULL: {"quick": _FULL}, LONG: {"quick": _LONG}}
 
@@ -115,6 +122,12 @@ class Lines:
     # Settings that every line takes in place of its recipe's.
     changes: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def light(self) -> "Lines":
+        """For a figure whose lines would take too long at the sizes of `gridood run`."""
+        recipes = {**self.scope.recipes, **self.scope.light}
+        return replace(self, scope=replace(self.scope, recipes=recipes))
+
     def with_settings(self, **changes: Any) -> "Lines":
         return replace(self, changes={**self.changes, **changes})
 
@@ -133,10 +146,10 @@ class Lines:
         return tuple(self.line(f"{symbol} = {v:g}", method, "lstm", **{field: [v]}) for v in values)
 
     def penalties(self, method: str, weights: Sequence[float]) -> tuple[Line, ...]:
-        return self.line(DPP, "dpp"), *self._gated.sweep("λ", "penalty_weight", weights, method)
+        return self.line(DPP, "dpp"), *self.gated.sweep("λ", "penalty_weight", weights, method)
 
     @property
-    def _gated(self) -> "Lines":
+    def gated(self) -> "Lines":
         return self.with_settings(**self.scope.grid_gates)
 
     def _without(self, *names: str) -> "Lines":
@@ -152,25 +165,19 @@ class Lines:
         (spec,) = self.line(DPP, "dpp").candidates
         return Line(f"{DPP}, {ARGMAX}", (spec.replace(band_tolerance=0.0),))
 
-    def methods(self) -> tuple[Line, ...]:
-        l1_weights = self.scope.main_l1_weights or self.scope.l1_weights
-        return (
-            self.line(DPP, "dpp"),
-            self.argmax(),
-            self.line(NONE, "none"),
-            self.line(TCN, "tcn"),
-            self.line(DROPOUT, "dropout"),
-            self._gated.line(L1, "l1", penalty_weight=l1_weights),
-        )
+    def ungated_baselines(self) -> tuple[Line, ...]:
+        return self.line(NONE, "none"), self.line(TCN, "tcn"), self.line(DROPOUT, "dropout")
+
+    def l1(self) -> Line:
+        weights = self.scope.main_l1_weights or self.scope.l1_weights
+        return self.line(L1, "l1", penalty_weight=weights)
 
     def transformers(self) -> tuple[Line, ...]:
         return self.line(DPP, "dpp", "transformer"), self.line(NONE, "none", "transformer")
 
-    def regressions(self) -> tuple[Line, ...]:
-        return tuple(
-            self.line(label, method, readout=["regression"])
-            for label, method in ((DPP, "dpp"), (NONE, "none"))
-        )
+    def regressions(self, **of_baseline: Any) -> tuple[Line, ...]:
+        lines = self.with_settings(readout="regression")
+        return lines.line(DPP, "dpp"), lines.with_settings(**of_baseline).line(NONE, "none")
 
     def attended_codes(self) -> tuple[Line, ...]:
         """The paper's text lets the log-det train the encoder, and its scripts do not."""

@@ -5,6 +5,7 @@ there, so they test what its main text says.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from gridood.report.claims import (
     Claim,
@@ -44,6 +45,10 @@ _BASELINES = (NONE, TCN, DROPOUT, L1)
 _ENCODED = (ONE_HOT_ENCODED, SMOOTHED_ENCODED)
 _ONE_HOTS = (ONE_HOT, SMOOTHED, *_ENCODED)
 _CARRIED_OVER = "Section 5.3, which says it of analogy"
+_ON_LENGTH = (
+    "Baselines score higher where the vector from A to B is short, and the paper does not give its "
+    "length. The figure vector-length shows how much."
+)
 
 # Captions that several figures share.
 ANALOGY_TASK = (
@@ -68,22 +73,22 @@ def figure_plans(budget: str, *, recipe: str = STANDARD) -> dict[str, FigurePlan
     analogy, arithmetic = Lines("analogy", budget, scope), Lines("arithmetic", budget, scope)
     return {
         "3": _figure_3(analogy),
-        "4": _figure_4(analogy),
-        "5": _figure_5(arithmetic),
-        "6": _figure_6(arithmetic),
-        "7": _figure_7(analogy),
-        "8": _figure_8(analogy),
-        "9": _figure_9(analogy),
-        "10": _figure_10(analogy),
-        "11": _figure_11(arithmetic),
-        "12": _figure_12(arithmetic),
-        "13": _figure_13(arithmetic),
+        "4": _figure_4(analogy.light),
+        "5": _figure_5(arithmetic.light),
+        "6": _figure_6(arithmetic.light),
+        "7": _figure_7(analogy.light),
+        "8": _figure_8(analogy.light),
+        "9": _figure_9(analogy.light),
+        "10": _figure_10(analogy.light),
+        "11": _figure_11(arithmetic.light),
+        "12": _figure_12(arithmetic.light),
+        "13": _figure_13(arithmetic.light),
         "14": _figure_14(analogy),
         "15": _figure_15(arithmetic),
-        "16": _l1(analogy, ANALOGY, "Section 5.1"),
-        "17": _l1(arithmetic, ARITHMETIC, "Section 5.2"),
-        "18": _one_step(analogy, "one-step", "on the whole code", "that of the whole code"),
-        "19": _one_step(analogy, "one-step-bands", "within bands", "summed over the bands"),
+        "16": _l1(analogy.light, ANALOGY, "Section 5.1"),
+        "17": _l1(arithmetic.light, ARITHMETIC, "Section 5.2"),
+        "18": _one_step(analogy.light, "one-step", "on the whole code", "that of the whole code"),
+        "19": _one_step(analogy.light, "one-step-bands", "within bands", "summed over the bands"),
     }
 
 
@@ -96,32 +101,40 @@ def paper_plan(
 
 
 def _figure_3(lines: Lines) -> FigurePlan:
+    seeds = lines.scope.baseline_seeds
+    baselines = (replace(line, seeds=seeds) for line in (*lines.ungated_baselines(), lines.l1()))
     return paper_plan(
         "Analogy, LSTM",
-        lines.methods(),
+        (lines.line(DPP, "dpp"), lines.argmax(), *baselines),
         lines.scope.main_seeds,
         caption=f"{ANALOGY_TASK}. DPP attention (DPP-A) passes on one band of the grid code, and "
         "the baselines see them all. The argmax line takes the band with the best score, as the "
         "paper does, and the other DPP-A line breaks near ties towards the finest band. TCN is "
         "temporal context normalisation.",
-        claims=cited(
-            "Section 5.1",
-            _solves_analogy("DPP-A", DPP),
-            *_leads("DPP-A is far ahead of every baseline", DPP, TRANSLATION, *_BASELINES),
-            about(
-                "DPP-A leads every baseline by about 70 points on scale",
-                Lead(DPP, SCALE, _BASELINES),
-                0.7,
-            ),
-            ahead(
-                "Every other baseline is ahead of no attention on translation",
-                Lag(NONE, TRANSLATION, _BASELINES[1:]),
-            ),
-            ahead(
-                "Locked dropout and L1 are ahead of TCN on scale", Lag(TCN, SCALE, (DROPOUT, L1))
-            ),
-        ),
+        claims=cited("Section 5.1", _solves_analogy("DPP-A", DPP)) + on_length(baseline_claims()),
     )
+
+
+def baseline_claims() -> tuple[Claim, ...]:
+    return cited(
+        "Section 5.1",
+        *_leads("DPP-A is far ahead of every baseline", DPP, TRANSLATION, *_BASELINES),
+        about(
+            "DPP-A leads every baseline by about 70 points on scale",
+            Lead(DPP, SCALE, _BASELINES),
+            0.7,
+        ),
+        ahead(
+            "Every other baseline is ahead of no attention on translation",
+            Lag(NONE, TRANSLATION, _BASELINES[1:]),
+        ),
+        ahead("Locked dropout and L1 are ahead of TCN on scale", Lag(TCN, SCALE, (DROPOUT, L1))),
+    )
+
+
+def on_length(claims: Iterable[Claim]) -> tuple[Claim, ...]:
+    """For claims whose verdict may depend on how the analogies are drawn."""
+    return tuple(replace(claim, caveat=_ON_LENGTH) for claim in claims)
 
 
 def _figure_4(lines: Lines) -> FigurePlan:
@@ -145,7 +158,7 @@ def transformer_claims() -> tuple[Claim, ...]:
 def _figure_5(lines: Lines) -> FigurePlan:
     return paper_plan(
         "Arithmetic, LSTM",
-        lines.methods(),
+        (lines.line(DPP, "dpp"), lines.argmax(), *lines.ungated_baselines(), lines.gated.l1()),
         lines.scope.main_seeds,
         caption="One network learns sums and products whose answers lie in a small square. It is "
         "tested on larger answers, with the methods of Figure 3.",
@@ -223,12 +236,13 @@ def _figure_8(lines: Lines) -> FigurePlan:
         lines.codes(),
         lines.scope.other_seeds,
         caption=_WITHOUT,
-        claims=cited("Section 5.3", *leads, *scores, *_grid_ahead(SCALE)) + unattended_grid(GRID),
+        claims=cited("Section 5.3", *on_length(leads), *scores, *_grid_ahead(SCALE))
+        + on_length(unattended_grid(GRID)),
     )
 
 
-def unattended_grid(line: str) -> tuple[Claim, ...]:
-    statement = "Without attention, the grid code scores about 40% on translation"
+def unattended_grid(line: str, opening: str = "Without attention") -> tuple[Claim, ...]:
+    statement = f"{opening}, the grid code scores about 40% on translation"
     source = "Section 5.3, which puts it nearly 25 points above codes that score about 15%"
     return cited(source, about(statement, Mean(line, TRANSLATION), 0.4))
 
@@ -304,9 +318,9 @@ def _figure_13(lines: Lines) -> FigurePlan:
 def _figure_14(lines: Lines) -> FigurePlan:
     return paper_plan(
         "Analogy as regression",
-        lines.regressions(),
+        lines.regressions(**lines.scope.regression),
         lines.scope.other_seeds,
-        caption=_REGRESSION,
+        caption=f"{_REGRESSION} At the quick budget, the baseline has seven times the steps.",
         claims=cited(
             "Section 7.6",
             near_zero("DPP-A's error is near zero in every region", DPP, ANALOGY, GUESS_MSE),
@@ -361,14 +375,9 @@ def _one_step(lines: Lines, method: str, where: str, log_det: str) -> FigurePlan
     """Figures 18 and 19."""
     dpp, *swept = lines.penalties(method, lines.scope.dpp_weights)
     ranges = (
-        about(
-            f"At {line.label}, one-step DPP-A scores about {low:.0%} to {high:.0%} on {split}",
-            Mean(line.label, (split,)),
-            low,
-            high,
-        )
-        for split, low, high in (("translation", 0.3, 0.6), ("scale", 0.2, 0.4))
+        claim
         for line in swept
+        for claim in one_step_claims(line.label, f"At {line.label}, one-step DPP-A")
     )
     return paper_plan(
         f"Analogy: one-step DPP-A {where}",
@@ -376,8 +385,22 @@ def _one_step(lines: Lines, method: str, where: str, log_det: str) -> FigurePlan
         lines.scope.other_seeds,
         caption="The gates are fitted in training, by a log-det of weight λ, and no band is "
         f"dropped. The log-det is {log_det}.",
-        claims=cited("Section 7.8", *ranges, *_behind_dpp("one-step DPP-A", swept, ANALOGY)),
+        claims=on_length(ranges)
+        + cited("Section 7.8", *_behind_dpp("one-step DPP-A", swept, ANALOGY)),
     )
+
+
+def one_step_claims(line: str, name: str) -> tuple[Claim, ...]:
+    ranges = (
+        about(
+            f"{name} scores about {low:.0%} to {high:.0%} on {split}",
+            Mean(line, (split,)),
+            low,
+            high,
+        )
+        for split, low, high in (("translation", 0.3, 0.6), ("scale", 0.2, 0.4))
+    )
+    return cited("Section 7.8", *ranges)
 
 
 def _behind_dpp(name: str, lines: Sequence[Line], splits: tuple[str, ...]) -> list[Claim]:
