@@ -71,7 +71,6 @@ nav:
   - Experiments:
       - Running them: experiments.md
       - own-data.md
-      - views.md
       - extending.md
       - gpus.md
   - Library:

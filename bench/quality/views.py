@@ -137,7 +137,7 @@ def on_a_module(trial: Trial, module: int) -> Model:
 
 
 def on_a_random_module(trial: Trial, voting: bool) -> Scorer:
-    """The trials take the modules in turn, so that their mean is that of a random one."""
+    """The trials take the modules in turn, so that their mean is near that of a random one."""
     turn = len(SEEDS) * ("", *PHOTOGRAPHS).index(trial.photograph) + trial.seed
     return asking(trial, on_a_module(trial, turn % len(code_of(trial).encoder.periods)), voting)
 
@@ -227,7 +227,8 @@ def _likeness(first: Tensor, second: Tensor) -> Tensor:
     return (correlation.atanh() * overlap**OVERLAP_POWER).where(overlap >= LEAST_OVERLAP, 0)
 
 
-# Each has its number of seeds in the smaller world. The larger has one. --rounds sets them all.
+# Each has its number of seeds in the smaller world. In the larger, the controls have one.
+# --rounds sets them all.
 CONTENDERS: dict[str, tuple[Callable[[Trial], Scorer], int]] = {
     OURS: (lambda trial: asking(trial, trained(trial), voting=True), 3),
     ALONE: (lambda trial: asking(trial, trained(trial), voting=False), 3),
@@ -314,7 +315,8 @@ def cases(options: Options) -> Iterator[Case]:
         yield Case("the quick run on two cores", quick_run)
     yield Case("spiking cells", functools.partial(on_spiking_cells, options))
     for side, contender in itertools.product(options.pick((96, 192), tiny=(12,)), CONTENDERS):
-        seeds = range(options.rounds(CONTENDERS[contender][1] if side == 96 else 1))
+        has_all_seeds = side == 96 or contender in (OURS, ALONE)
+        seeds = range(options.rounds(CONTENDERS[contender][1] if has_all_seeds else 1))
         trials = [Trial(name, side, seed) for name in PHOTOGRAPHS for seed in seeds]
         trials = options.pick(trials, tiny=[Trial("", side, 0)])
         rows = functools.partial(rows_of, trials, contender)
