@@ -178,10 +178,12 @@ def check_greedy_select(device: str, dtype: torch.dtype) -> None:
         moved = [x.to(device) if torch.is_tensor(x) else x for x in inputs]
         found = ops.greedy_select(*moved, *settings)
         gains, indices = ops.reference.greedy_select(*inputs, *settings)
+        # Past the rank, a dot product's gains keep four digits, so rounding may decide a near tie.
+        sure = dims - len(given) if similarity == dot else picks
         _compare(
             f"greedy_select, N = {size}, k = {picks}, window {window}, {dtype}",
-            [found.gains, found.indices],
-            [gains, indices],
+            [found.gains, found.indices[:sure]],
+            [gains, indices[:sure]],
         )
 
     # Copies, given rows, padding scores and a length scale from the data.

@@ -13,9 +13,13 @@ from gridood.studies.relations.trainer import RelationsTrainer
 TINY = {"region_size": 10, "hidden_size": 8, "batch_size": 4, "band_count": 2, "gate_steps": 15}
 TINY |= {"steps": 16, "validate_every": 13, "validation_problems": 8, "test_problems": 1}
 LSTM = gridood.spec("analogy", budget="smoke").replace(**TINY)
+VIEWS = gridood.spec("analogy", budget="smoke", code="views", encoder_size=4).replace(
+    **{name: value for name, value in TINY.items() if name != "band_count"}
+)
 SPECS = {
     **{name: LSTM.replace(method=name) for name in parts_of("method")},
     **{name: LSTM.replace(readout=name) for name in parts_of("readout")},
+    "module-vote": VIEWS,
     "one-hot": LSTM.replace(method="none", code="one-hot"),
     "smoothed": LSTM.replace(method="none", code="smoothed"),
     "learned": LSTM.replace(method="none", code="learned"),

@@ -18,8 +18,12 @@ from gridood.runs.registry import parts_of
 TINY = {"region_size": 11, "hidden_size": 8, "batch_size": 7, "steps": 5, "validate_every": 3}
 TINY |= {"gate_steps": 5, "validation_problems": 21, "test_problems": 1, "band_count": 3}
 LSTM = gridood.spec("analogy", budget="smoke").replace(**TINY)
+VIEWS = gridood.spec("analogy", budget="smoke", code="views", encoder_size=4).replace(
+    **{name: value for name, value in TINY.items() if name != "band_count"}
+)
 SPECS = {
     **{name: LSTM.replace(readout=name) for name in parts_of("readout")},
+    "module-vote": VIEWS,
     "phase-vote": gridood.spec("raven", budget="smoke", ranges="1000", confounders=1).replace(
         **{**TINY, "region_size": 19, "band_count": 15}
     ),
