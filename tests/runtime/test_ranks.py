@@ -39,7 +39,7 @@ SPECS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_two_ranks_match_one(tmp_path, device):
+def test_two_ranks_match_one(tmp_path, device, request):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     # On GPUs, enough steps to replay a graph.
@@ -49,7 +49,11 @@ def test_two_ranks_match_one(tmp_path, device):
     script = Path(__file__).with_name("on_ranks.py")
     subprocess.run(
         [*torchrun, "--standalone", "--local-addr", "127.0.0.1", script, tmp_path, device],
-        env={**os.environ, "PYTHONPATH": os.path.dirname(gridood.__path__[0])},
+        env={
+            **os.environ,
+            "PYTHONPATH": os.path.dirname(gridood.__path__[0]),
+            "OMP_NUM_THREADS": "1",
+        },
         check=True,
         timeout=600,
     )
@@ -58,6 +62,10 @@ def test_two_ranks_match_one(tmp_path, device):
         document = json.loads((tmp_path / f"{name}-{rank}.json").read_text())
         return load_file(tmp_path / f"{name}-{rank}.safetensors"), document
 
+    # Each rank has one thread, and an encoder's rounding depends on their number.
+    threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(1)
     for name, spec in specs.items():
         model, alone = gridood.run(spec, device=device)
         (weights, first), (other_weights, second) = outcome(name, 0), outcome(name, 1)
@@ -67,7 +75,8 @@ def test_two_ranks_match_one(tmp_path, device):
             expected = model.state_dict()[key].cpu()
             torch.testing.assert_close(weights[key], expected, rtol=0, atol=5e-4, msg=name + key)
         assert first["bands"] == alone.bands, name
-        assert first["band_scores"] == pytest.approx(alone.band_scores, rel=1e-9), name
+        rounding = 1e-4 if spec.code == "views" else 1e-9  # Its float32 encoder sees other batches.
+        assert first["band_scores"] == pytest.approx(alone.band_scores, rel=rounding), name
         for key, member in (("history", "loss"), ("history", "value"), ("scores", "value")):
             expected = [entry[member] for entry in asdict(alone)[key]]
             assert [entry[member] for entry in first[key]] == pytest.approx(expected, 1e-5), name
