@@ -67,13 +67,6 @@ def out_of_memory_hint(cure: str) -> Iterator[None]:
         raise RunError(f"out of memory{size}: {cure}") from error
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU that multiplies bfloat16 itself. Others are far faster in float32."""
-    if device.type != "cpu" or not hasattr(torch.cpu, "get_capabilities"):
-        return False
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
 def memory_of(device: torch.device) -> int:
     """All of its memory, in bytes."""
     if device.type == "cuda":

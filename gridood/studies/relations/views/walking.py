@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gridood._runtime.devices import has_fast_bfloat16, keep_freed_memory
+from gridood._runtime.devices import keep_freed_memory
 from gridood._runtime.progress import Progress
 from gridood._runtime.torch_modes import matmul_precision
+from gridood.ops import native
 from gridood.studies.relations.codes import CODE_STAGE, CodeLearner
 from gridood.studies.relations.views.code import PrincipalComponents
 from gridood.studies.relations.views.optimizer import WhitenedMomentum
@@ -34,7 +35,9 @@ class Walker(CodeLearner):
 
     def __post_init__(self) -> None:
         self.step, self._device = 0, self.world.picture.device
-        self._dtype = torch.bfloat16 if has_fast_bfloat16(self._device) else torch.float32
+        # A CPU without the instructions is far faster in float32.
+        has_bfloat16 = self._device.type == "cpu" and native.CPU_HAS_BFLOAT16
+        self._dtype = torch.bfloat16 if has_bfloat16 else torch.float32
         self._optimizer = WhitenedMomentum(self.encoder, self._dtype)
 
     def state(self) -> Mapping[str, Tensor]:
