@@ -47,6 +47,7 @@ def joined(device: torch.device) -> Iterator[None]:
     except BaseException:
         # After an error, it could wait for a collective that will never end.
         atexit.unregister(_leave)
+        atexit.unregister(_forget_host_group)
         raise
     finally:
         _hosts = None
@@ -62,12 +63,22 @@ def _host_group(device_type: str) -> Any:
         with _environment({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"} if captured else {}):
             distributed.init_process_group("nccl" if device_type == "cuda" else "gloo")
         atexit.register(_leave)
+    atexit.register(_forget_host_group)
     return distributed.new_group(backend="gloo")
 
 
 def _leave() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
+
+
+def _forget_host_group() -> None:
+    """A gloo thread that frees a collective's tensors while Python exits aborts the process.
+
+    Those threads end only with the last reference to their group. torch's own modules keep one to
+    the default group, so a run's last collectives go through ours.
+    """
+    _host_group.cache_clear()
 
 
 @contextlib.contextmanager
@@ -95,10 +106,15 @@ def share(items: int) -> slice:
     return slice(items * rank() // world_size(), items * (rank() + 1) // world_size())
 
 
+def group(device: torch.device) -> "distributed.ProcessGroup | None":
+    """The group for tensors on this device, or None for a process that is alone."""
+    return _hosts if _hosts is None or device.type == "cpu" else distributed.group.WORLD
+
+
 def all_reduce(values: Tensor) -> Tensor:
     """The sum over the ranks, in place."""
     if _hosts is not None:
-        distributed.all_reduce(values)
+        distributed.all_reduce(values, group=group(values.device))
     return values
 
 

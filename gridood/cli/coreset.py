@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
             mask=mask,
             groups=groups,
             device=device,
-            process_group=torch.distributed.group.WORLD if ranks.world_size() > 1 else None,
+            process_group=ranks.group(device),
             progress=progress,
         )
     picking.write(flags, items, picks.tolist())

@@ -1,7 +1,9 @@
 """Run under torchrun by test_ranks.py: does each spec of a JSON list, and saves what came out."""
 
+import atexit
 import dataclasses
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -44,6 +46,17 @@ def keep(name, model, result):
         counts.clear()
 
 
+def gloo_threads():
+    names = Path("/proc/self/task").glob("*/comm")
+    return sum(name.read_text().startswith("pt_gloo") for name in names)
+
+
+def note_threads_left():
+    counts = {"running": running, "left": gloo_threads()}
+    (folder / f"threads-{os.environ['RANK']}.json").write_text(json.dumps(counts))
+
+
+atexit.register(note_threads_left)  # The first to be registered is the last to run.
 for name in rows:
     count_rows(name)
 specs = json.loads((folder / "specs.json").read_text())
@@ -64,3 +77,6 @@ with ranks.joined(device), signals.raising_on_sigterm():
     except signals.Terminated:
         torch.manual_seed(ranks.rank())
         keep("resumed", *execute(spec, task, device, checkpoints=store, resumed=store.load()))
+
+# As torch's own modules do, this keeps the default group's threads alive.
+default_group, running = torch.distributed.group.WORLD, gloo_threads()

@@ -88,6 +88,11 @@ def test_two_ranks_match_one(tmp_path, device, request):
     assert outcome("resumed", 0)[1]["history"] == outcome("dropout", 0)[1]["history"]
     assert [path.parent.name for path in tmp_path.glob("checkpoints-*/*")] == ["checkpoints-0"]
 
+    # The threads that carried the last collectives would now and then abort the exit.
+    gloo = json.loads((tmp_path / "threads-1.json").read_text())
+    assert gloo["left"] == (gloo["running"] // 2 if device == "cpu" else 0)
+    assert gloo["running"] > 0
+
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
