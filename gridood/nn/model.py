@@ -73,6 +73,8 @@ class Model(nn.Module):
 
     def scores(self, context: Tensor, choices: Tensor, operation: Tensor | None = None) -> Tensor:
         """Like `forward`, but the order of the choices cannot affect even a score's rounding."""
+        if self.network.embedding.code.observation_shape and choices.dim() > 3:
+            raise ValueError("scores: only points can be put in order; call the model on views")
         self._refuse_negatives(context=context, choices=choices)
         return self.scores_of(Problems.unsolved(context, choices, operation))
 

@@ -86,6 +86,9 @@ def test_wrong_views_and_places_are_refused(learned):
         with pytest.raises(ValueError, match=message):
             model.choose(context, choices)
     assert model.choose(views[:0], views[:0]).shape == (0,)
+    with pytest.raises(ValueError, match="call the model on views"):
+        model.scores(views, views)
+    assert model(views, views).shape == (2, 3)
 
 
 @pytest.mark.slow
