@@ -32,6 +32,7 @@ class Curve:
     finished: int = 1  # of the runs planned for all the line's candidates
     planned: int = 1
     diverged: tuple[Result, ...] = ()
+    can_learn: bool = True  # as in its Line
     # Of a condition that is in no figure: each setting that varies, and each seed's folder.
     settings: Mapping[str, object] = field(default_factory=dict)
     folders: Mapping[int, str] = field(default_factory=dict)
@@ -77,12 +78,13 @@ class Curve:
         return {name: [k for k in ks if k] for name, ks in found.items() if ks}
 
     @property
-    def learned(self) -> bool:
-        return not self.runs or all(map(self.learned_for, self.regions or ["train"]))
+    def under_trained(self) -> bool:
+        tests = (self.regions or ["train"]) if self.runs and self.can_learn else []
+        return not all(map(self.learned_for, tests))
 
     @property
     def flagged_name(self) -> str:
-        return self.name if self.learned else f"{self.name} ({UNDER_TRAINED})"
+        return f"{self.name} ({UNDER_TRAINED})" if self.under_trained else self.name
 
     def learned_for(self, test: str) -> bool:
         """Whether, in training for this test, it kept at most a fifth of the error of guessing."""

@@ -226,7 +226,7 @@ def legend_labels(curves: Sequence[Curve]) -> Iterator[str]:
     counts_differ = len({len(curve.runs) for curve in curves}) > 1
     for curve in curves:
         notes = [f"n = {len(curve.runs)}"] if counts_differ else []
-        if not curve.learned:
+        if curve.under_trained:
             notes.append(UNDER_TRAINED)
         yield f"{curve.name} ({', '.join(notes)})" if notes else curve.name
 

@@ -161,8 +161,8 @@ def score_rows(curves: Sequence[Curve]) -> list[list[str]]:
         columns = [(n, [format_value(c.settings[n]) for c in curves]) for n in curves[0].settings]
     columns.append(("seed numbers", [_seeds_of(curve) for curve in curves]))
     columns.append(("runs finished", [f"{c.finished} of {c.planned}" for c in curves]))
-    if not all(curve.learned for curve in curves):
-        columns.append(("training", ["" if curve.learned else UNDER_TRAINED for curve in curves]))
+    if any(curve.under_trained for curve in curves):
+        columns.append(("training", [UNDER_TRAINED if c.under_trained else "" for c in curves]))
     for name in _columns(scores) or ["validation"]:
         cells = [
             f"{own[name]:{curve.style}}" if name in own else "" if curve.runs else "diverged"
@@ -234,7 +234,7 @@ def render_csv(curves: Sequence[tuple[str, Curve]]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*_COLUMNS, *_FLAGS, *headings])
     for name, curve in curves:
-        is_under_trained = not curve.learned
+        is_under_trained = curve.under_trained
         for run in (*curve.runs, *curve.diverged):
             presenter = presenter_of(run)
             spec = presenter.spec

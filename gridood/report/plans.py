@@ -39,7 +39,7 @@ class Line:
     label: str
     candidates: tuple[Spec[Any], ...]
     symbols: Mapping[str, str] = field(default_factory=dict, compare=False)  # for settings
-    seeds: int | None = None  # if not the figure's
+    can_learn: bool = True  # False for a control that no amount of training could make fit
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,6 @@ class FigurePlan:
     caption: str = ""  # what the experiment is
     plot: Plot = field(default=COMPARISON, compare=False)
 
-    def seeds_of(self, line: Line) -> int:
-        return line.seeds or self.seeds
-
 
 def conditions_in(plans: Iterable[FigurePlan]) -> set[str]:
     return {condition_of(spec) for plan in plans for line in plan.lines for spec in line.candidates}
@@ -84,7 +81,7 @@ def runs_needed(plans: Iterable[FigurePlan], seeds: int | None = None) -> list[S
         for plan in plans
         for line in plan.lines
         for candidate in line.candidates
-        for seed in range(seeds or plan.seeds_of(line))
+        for seed in range(seeds or plan.seeds)
     )
     return sorted(specs, key=lambda spec: (spec.label_parts[-1] in spec.identity, spec.seed))
 
@@ -94,7 +91,7 @@ def find_curves(plan: FigurePlan, runs: Mapping[Spec[Any], Result]) -> list[Curv
     by_seed: dict[str, dict[int, Result]] = {}
     for spec, result in runs.items():
         by_seed.setdefault(condition_of(spec), {})[spec.seed] = result
-    curves = [curve for line in plan.lines if (curve := _curve(line, plan.seeds_of(line), by_seed))]
+    curves = [curve for line in plan.lines if (curve := _curve(line, plan.seeds, by_seed))]
     return [replace(curve, stated=_stated(plan, curve.label, curves)) for curve in curves]
 
 
@@ -151,6 +148,7 @@ def _curve(line: Line, seeds: int, by_seed: Mapping[str, Mapping[int, Result]]) 
         choice=choice and f"{choice}, best of {len(started)} on validation",
         finished=sum(seed in done for done in started.values() for seed in range(seeds)),
         planned=seeds * len(line.candidates),
+        can_learn=line.can_learn,
     )
 
 

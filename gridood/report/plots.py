@@ -167,7 +167,7 @@ def draw_overlay(title: str, curves: Sequence[Curve]) -> Figure:
 
 def _overlay_label(curve: Curve) -> str:
     diverged = f", {len(curve.diverged)} diverged" if curve.diverged else ""
-    flag = "" if curve.learned else f", {UNDER_TRAINED}"
+    flag = f", {UNDER_TRAINED}" if curve.under_trained else ""
     return f"{drawing.legible(curve.name)} (n = {len(curve.runs)}{diverged}{flag})"
 
 
@@ -228,7 +228,7 @@ def draw_trend(title: str, setting: str, lines: Mapping[str, Trend]) -> Figure:
     _draw_axes(figure.axes, splits, curves)
     labels = (textwrap.fill(_trend_label(*named), letters - 10) for named in lines.items())
     entries = drawing.line_entries(labels, styles)
-    if not all(curve.learned for curve in curves):
+    if any(curve.under_trained for curve in curves):
         entries.append((Line2D([], [], color="black", marker="o", **_HOLLOW), UNDER_TRAINED))
     drawing.legend_below(
         figure, entries + drawing.baseline_entries(figure), drawing.seeds_in_words(curves)
@@ -239,7 +239,7 @@ def draw_trend(title: str, setting: str, lines: Mapping[str, Trend]) -> Figure:
 
 def _trend_label(label: str, line: Trend) -> str:
     """A level line has no marker that could show it to be under-trained."""
-    flag = f" ({UNDER_TRAINED})" if None in line and not line[None].learned else ""
+    flag = f" ({UNDER_TRAINED})" if None in line and line[None].under_trained else ""
     return drawing.legible(label) + flag
 
 
@@ -259,7 +259,7 @@ def _draw_scores(
     if not (values := sorted(at for at in scores if at is not None)):
         return
     _draw_line(panel, values, [scores[at] for at in values], style)
-    if flagged := [at for at in values if not line[at].learned]:
+    if flagged := [at for at in values if line[at].under_trained]:
         panel.plot(flagged, [scores[at].mean for at in flagged], **style | _HOLLOW)
     if blind := {at: score.mean for at in values if (score := line[at].blind(split))}:
         panel.plot(list(blind), list(blind.values()), **drawing.BLIND_STYLE)

@@ -115,7 +115,7 @@ def _figure(name: str, plan: FigurePlan, store: Store, budget: str, recipe: str)
     title = f"Figure {name}. {plan.title}" if name.isdigit() else plan.title
     curves = find_curves(plan, store.runs)
     finished = sum(curve.finished for curve in curves)
-    planned = sum(plan.seeds_of(line) * len(line.candidates) for line in plan.lines)
+    planned = plan.seeds * sum(len(line.candidates) for line in plan.lines)
     named = "" if recipe == STANDARD else f", {recipe} recipe"
     status = f"{budget} budget{named}, {finished} of {planned} runs"
     if 0 < finished < planned:

@@ -59,7 +59,7 @@ class SweepResult:
         for spec, result in self.results.items():
             if result.scores:
                 seeds.setdefault(condition_of(spec), []).append(result)
-        return {name for name, runs in seeds.items() if not Curve(name, tuple(runs)).learned}
+        return {name for name, runs in seeds.items() if Curve(name, tuple(runs)).under_trained}
 
     def to_frame(self) -> "DataFrame":
         """A row for each score of each run, with its seed and a column for each varied setting.

@@ -106,8 +106,9 @@ def test_every_summary_flags_a_line_that_kept_a_fifth_of_the_error(trained, is_f
 
 def test_noise_in_the_tests_does_not_make_a_line_under_trained():
     noisy = made_up(ANALOGY.replace(test_noise=0.4), trained=0.5)
-    assert not Curve("a", (noisy,)).learned
-    assert Curve("a", (replace(noisy, history=[Validation(1, 0.1, 0.99)]),)).learned
+    assert Curve("a", (noisy,)).under_trained
+    assert not Curve("a", (noisy,), can_learn=False).under_trained
+    assert not Curve("a", (replace(noisy, history=[Validation(1, 0.1, 0.99)]),)).under_trained
 
 
 def test_a_wide_axis_has_numbers_and_not_the_source_of_formulas():

@@ -68,12 +68,10 @@ def test_figures_share_their_runs():
     assert len(runs_needed([plans["16"], plans["18"]])) == 1 + 3 + 3
 
 
-def test_figure_3_has_the_runs_of_gridood_run_and_fewer_seeds_of_the_costly_ones():
-    needed = runs_needed([FIGURE_3])
-    assert {gridood.spec("analogy", seed=seed) for seed in range(3)} < set(needed)
-    assert [spec for spec in needed if spec.method == "tcn"] == [
-        gridood.spec("analogy", method="tcn")
-    ]
+def test_figure_3_has_the_runs_of_gridood_run():
+    methods = ("dpp", "none", "tcn", "dropout")
+    usual = {gridood.spec("analogy", method=m, seed=seed) for m in methods for seed in range(3)}
+    assert usual < set(runs_needed([FIGURE_3]))
     assert len(runs_needed([FIGURE_3], seeds=2)) == 2 * len(FIGURE_3.lines)
 
 

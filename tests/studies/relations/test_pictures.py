@@ -94,7 +94,8 @@ def test_a_line_is_under_trained_only_for_the_operation_that_it_did_not_learn():
 def test_a_squared_error_is_set_against_that_of_guessing():
     spec = ANALOGY.replace(readout="regression")
     assert guess_mse(spec) == pytest.approx(GUESS_MSE, rel=0.01)
-    assert [curve(spec, trained=at, metric="mse").learned for at in (0.015, 0.016)] == [True, False]
+    flags = [curve(spec, trained=at, metric="mse").under_trained for at in (0.015, 0.016)]
+    assert flags == [False, True]
 
 
 def test_a_warp_is_named_and_the_papers_value_is_marked():

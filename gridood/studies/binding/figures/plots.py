@@ -139,7 +139,7 @@ def draw_bars(title: str, curves: Sequence[Curve]) -> Figure:
 
 
 def _row_label(curve: Curve) -> str:
-    return curve.label if curve.learned else f"{curve.label}\n(under-trained)"
+    return f"{curve.label}\n(under-trained)" if curve.under_trained else curve.label
 
 
 def _error_axis(panel: Axes) -> None:

@@ -179,7 +179,7 @@ def draw_bands(title: str, curves: Sequence[Curve]) -> Figure:
         entries.append((Line2D([], [], **style), label))
     drawing.draw_metric_axis(panel, curves[0].runs[0])
     entries += drawing.baseline_entries(figure) + _draw_choices(panel, curves)
-    if flagged := [band for band, curve in fixed.items() if not curve.learned]:
+    if flagged := [band for band, curve in fixed.items() if curve.under_trained]:
         marks = panel.plot(flagged, [0.04] * len(flagged), "kx")
         entries.append((marks[0], UNDER_TRAINED))
     bands = max([0, *fixed, *(len(run.band_scores) - 1 for c in curves for run in c.runs)]) + 1

@@ -65,7 +65,7 @@ def extension_plans(budget: str) -> dict[str, FigurePlan]:
                 line("raw, MLP", reasoner="mlp", **_RAW, **far),
                 line("raw, linear", reasoner="linear", **_RAW, **far),
             ),
-            other,
+            main,
             (
                 _at_least(
                     0.999,
@@ -262,8 +262,9 @@ _PANELS = {
 
 
 def raven_plans(budget: str) -> dict[str, FigurePlan]:
-    def line(label: str, **settings: Any) -> Line:
-        return Line(label, (RelationsSpec(task="raven", budget=budget, **settings),))
+    def line(label: str, can_learn: bool = True, **settings: Any) -> Line:
+        spec = RelationsSpec(task="raven", budget=budget, **settings)
+        return Line(label, (spec,), can_learn=can_learn)
 
     # It takes longer to tell a rule that moves values about from no rule at all.
     longer = 2 * RelationsSpec(task="raven", budget=budget).steps
@@ -293,8 +294,9 @@ def raven_plans(budget: str) -> dict[str, FigurePlan]:
                 ),
                 line("all bands at once", method="none", voting=False, input_gain=16),
                 line("one band, no voting", method="fixed-band", fixed_band=5, voting=False),
-                line("a linear model", reasoner="linear", **_RAW),
-                line("the choices alone", hide_context=True, readout="choice"),
+                # The first is solved exactly, and the second is shown nothing to learn from.
+                line("a linear model", can_learn=False, reasoner="linear", **_RAW),
+                line("the choices alone", can_learn=False, hide_context=True, readout="choice"),
             ),
             seeds,
             caption="Each control takes away part of the method. All but the linear model have "

@@ -21,7 +21,6 @@ _SYMBOLS = {"penalty_weight": "λ", "smoothing": "σ"}
 @dataclass(frozen=True)
 class Scope:
     main_seeds: int  # for Figures 3 to 6
-    baseline_seeds: int  # for the baselines of Figure 3, which cost up to ten times as much
     other_seeds: int
     l1_weights: tuple[float, ...]
     dpp_weights: tuple[float, ...]
@@ -40,15 +39,18 @@ class Scope:
     bands: tuple[int, ...] = tuple(range(9))
     # The λ of Figures 7 and 11, if not every one of `dpp_weights`.
     encoder_weights: tuple[float, ...] = ()
-    # Settings of the lines that gate the grid code in Figures 5 and 16 to 19.
-    grid_gates: Mapping[str, Any] = field(default_factory=dict)
-    # Settings of the baseline of Figure 14.
+    # Settings of their smoothed code with V detached.
+    detached: Mapping[str, Any] = field(default_factory=dict)
+    # Settings of the lines of Figures 14 and 15, apart from DPP-A on analogies.
     regression: Mapping[str, Any] = field(default_factory=dict)
 
 
 _DECADES = tuple(10.0**power for power in range(-3, 5))
 _QUICK_WEIGHTS = (0.0001, 0.001, 0.01), (0.001, 0.1, 10.0)
 _BEST_L1 = (0.001,)  # by the mean validation score of Figures 16 and 17
+_BEST_ENCODER = (0.0001,)  # by validation
+# The log-det shuts the gates of an encoder whose first outputs hardly vary, before it can learn.
+_DETACHED = {"encoder_gain": 20_000.0, "steps": 9000, "batch_size": 256}
 # A baseline sees nine times the cells of DPP-A, so a figure costs far more than one run suggests.
 _LIGHT_TESTS = {"validate_every": 500, "validation_problems": 4000, "test_problems": 5000}
 _LIGHT_LSTM = {
@@ -67,29 +69,27 @@ _LIGHT_TRANSFORMER = {
     "learning_rate": 6e-3,
     **_LIGHT_TESTS,
 }
-# Without attention, a regression predicts nine times the cells, and is slow to learn the finest.
+# A regression is slow to learn products, and without attention, the finest of its many cells.
 _REGRESSION = {"steps": 21_000, "validate_every": 1500}
 SCOPES = {
-    "smoke": Scope(1, 1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,), (10,), bands=(2,)),
+    "smoke": Scope(1, 1, (0.001, 0.1), (0.1,), (10.0,), (1, 2), (5, 9), (2,), (10,), bands=(2,)),
     "quick": Scope(
         3,
-        1,
         1,
         *_QUICK_WEIGHTS,
         (10.0,),
         fixed_bands=(0, 4),
         main_l1_weights=_BEST_L1,
         light={"lstm": _LIGHT_LSTM, "transformer": _LIGHT_TRANSFORMER},
-        encoder_weights=(0.0001, 0.001),
-        # The stored runs of these figures let the gates decay, which changes little.
-        grid_gates={"decay_gates": True},
+        encoder_weights=_BEST_ENCODER,
+        detached=_DETACHED,
         regression=_REGRESSION,
     ),
-    "paper": Scope(3, 3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
+    "paper": Scope(3, 3, (0.0001, *_DECADES[:-1]), _DECADES),
 }
 STANDARD, FULL, LONG = "standard", "full", "long"
 # The full recipe trains every line as `gridood run` does at that budget, and tries more values.
-_FULL = Scope(3, 3, 1, *_QUICK_WEIGHTS, regression=_REGRESSION)
+_FULL = Scope(3, 1, *_QUICK_WEIGHTS, detached=_DETACHED, regression=_REGRESSION)
 # The long recipe has one seed. Its transformer is that of `gridood run`, because the light one
 # is too small to gain from more steps.
 _LONG = replace(
@@ -100,7 +100,7 @@ _LONG = replace(
         "transformer": {**_LIGHT_TESTS, "steps": 21_000, "validate_every": 3000},
     },
     light={},
-    grid_gates={},
+    detached={**_DETACHED, "steps": 18_000},
     regression={},
 )
 RECIPES = {STANDARD: SCOPES, FULL: {"quick": _FULL}, LONG: {"quick": _LONG}}
@@ -146,11 +146,7 @@ class Lines:
         return tuple(self.line(f"{symbol} = {v:g}", method, "lstm", **{field: [v]}) for v in values)
 
     def penalties(self, method: str, weights: Sequence[float]) -> tuple[Line, ...]:
-        return self.line(DPP, "dpp"), *self.gated.sweep("λ", "penalty_weight", weights, method)
-
-    @property
-    def gated(self) -> "Lines":
-        return self.with_settings(**self.scope.grid_gates)
+        return self.line(DPP, "dpp"), *self.sweep("λ", "penalty_weight", weights, method)
 
     def _without(self, *names: str) -> "Lines":
         """Lines that take these settings from their own presets, and not from the recipe."""
@@ -181,19 +177,23 @@ class Lines:
 
     def attended_codes(self) -> tuple[Line, ...]:
         """The paper's text lets the log-det train the encoder, and its scripts do not."""
-        weights = {"penalty_weight": self.scope.encoder_weights or self.scope.dpp_weights}
-        codes: dict[str, dict[str, Sequence[Any]]] = {
-            ONE_HOT_ENCODED: {"code": ["one-hot-encoded"]},
-            SMOOTHED_ENCODED: {"code": ["smoothed-encoded"], "smoothing": self.scope.deviations},
-        }
-        encoded = (
-            self.line(
-                f"{name}, {how}", "one-step", "lstm", detach_kernel=[detach], **code, **weights
-            )
-            for how, detach in ((DETACHED, True), (TRAINED, False))
-            for name, code in codes.items()
-        )
-        return self.line(GRID, "dpp"), *encoded
+        weights = self.scope.encoder_weights or self.scope.dpp_weights
+        lines = [self.line(GRID, "dpp")]
+        for how in DETACHED, TRAINED:
+            plain = self.with_settings(code="one-hot-encoded", detach_kernel=how == DETACHED)
+            smoothed = plain.with_settings(code="smoothed-encoded")
+            if how == DETACHED:
+                smoothed = smoothed.with_settings(**self.scope.detached)
+            lines += [
+                plain.line(f"{ONE_HOT_ENCODED}, {how}", "one-step", penalty_weight=weights),
+                smoothed.line(
+                    f"{SMOOTHED_ENCODED}, {how}",
+                    "one-step",
+                    smoothing=self.scope.deviations,
+                    penalty_weight=weights,
+                ),
+            ]
+        return tuple(lines)
 
     def codes(self) -> tuple[Line, ...]:
         deviations = self.scope.deviations

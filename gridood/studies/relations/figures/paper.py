@@ -58,7 +58,8 @@ _CODES = "The grid code is compared with one-hot codes, which give each point a 
 _WITH_DPP = (
     f"{_CODES}. All use DPP attention, and are tested in the regions that one-hots cover. With V "
     "detached, as in the authors' scripts, the log-det trains only the gates. With V trained, it "
-    "trains the encoder too."
+    "trains the encoder too. At the quick budget, the smoothed code with V detached starts from "
+    "larger weights and trains for longer, without which it stalls."
 )
 _WITHOUT = (
     f"{_CODES}. None uses attention. They are tested in the regions that one-hots cover. At the "
@@ -101,11 +102,9 @@ def paper_plan(
 
 
 def _figure_3(lines: Lines) -> FigurePlan:
-    seeds = lines.scope.baseline_seeds
-    baselines = (replace(line, seeds=seeds) for line in (*lines.ungated_baselines(), lines.l1()))
     return paper_plan(
         "Analogy, LSTM",
-        (lines.line(DPP, "dpp"), lines.argmax(), *baselines),
+        (lines.line(DPP, "dpp"), lines.argmax(), *lines.ungated_baselines(), lines.l1()),
         lines.scope.main_seeds,
         caption=f"{ANALOGY_TASK}. DPP attention (DPP-A) passes on one band of the grid code, and "
         "the baselines see them all. The argmax line takes the band with the best score, as the "
@@ -158,7 +157,7 @@ def transformer_claims() -> tuple[Claim, ...]:
 def _figure_5(lines: Lines) -> FigurePlan:
     return paper_plan(
         "Arithmetic, LSTM",
-        (lines.line(DPP, "dpp"), lines.argmax(), *lines.ungated_baselines(), lines.gated.l1()),
+        (lines.line(DPP, "dpp"), lines.argmax(), *lines.ungated_baselines(), lines.l1()),
         lines.scope.main_seeds,
         caption="One network learns sums and products whose answers lie in a small square. It is "
         "tested on larger answers, with the methods of Figure 3.",
@@ -337,9 +336,9 @@ def _figure_14(lines: Lines) -> FigurePlan:
 def _figure_15(lines: Lines) -> FigurePlan:
     return paper_plan(
         "Arithmetic as regression",
-        lines.regressions(),
+        lines.with_settings(**lines.scope.regression).regressions(),
         lines.scope.other_seeds,
-        caption=_REGRESSION,
+        caption=f"{_REGRESSION} At the quick budget, both lines have seven times the usual steps.",
         claims=cited(
             "Section 7.6",
             near_zero("DPP-A's error is near zero on addition", DPP, ADD, GUESS_MSE),

@@ -21,6 +21,7 @@ from gridood.tasks.blind import nearest_accuracy
 from gridood.tasks.problems import Split
 
 _ONE_STEP, _UNSTANDARDISED = "one-step DPP-A", "no attention or standardising"
+_WITHIN_BANDS = "one-step DPP-A within bands"
 _NEAREST = "blind: the choice nearest to C"
 _BOUND = ", within ±"
 
@@ -43,6 +44,7 @@ def length_plan(lines: Lines) -> FigurePlan:
             *unattended_grid(NONE),
             *unattended_grid(_UNSTANDARDISED, "Without attention or standardising"),
             *one_step_claims(_ONE_STEP, "One-step DPP-A"),
+            *one_step_claims(_WITHIN_BANDS, "One-step DPP-A within bands"),
         ),
     )
     how_to_read = (
@@ -58,6 +60,8 @@ def _methods(lines: Lines) -> tuple[Line, ...]:
         *lines.ungated_baselines(),
         lines.l1(),
         lines.line(_ONE_STEP, "one-step", penalty_weight=lines.scope.dpp_weights[:1]),
+        lines.line(_WITHIN_BANDS, "one-step-bands", penalty_weight=lines.scope.dpp_weights[:1]),
+        lines.line("attention across bands (transformer)", "band-attention", "transformer"),
         lines.line(_UNSTANDARDISED, "none", standardize=[False]),
     )
 
@@ -86,7 +90,7 @@ def draw_lengths(title: str, curves: Sequence[Curve]) -> Figure:
         panel.label_outer()
 
     labels = (
-        name if all(curve.learned for curve in own) else f"{name} ({UNDER_TRAINED})"
+        f"{name} ({UNDER_TRAINED})" if any(curve.under_trained for curve in own) else name
         for name, own in by_method.items()
     )
     entries = [*drawing.line_entries(labels, styles), (blind_line, _NEAREST)]
