@@ -34,7 +34,7 @@ def draw(records: list[dict[str, Any]], title: str, path: Path) -> None:
                     [row[key] / ours[row["size"]] for row in line]
                     for key in ("low", "value", "high")
                 )
-                style = ":" if peer in LIMITS else "-o"
+                style = ":o" if peer in LIMITS else "-o"
                 axes.plot(sizes, median, style, markersize=3, color=colours[peer], label=peer)
                 axes.fill_between(sizes, low, high, color=colours[peer], alpha=0.15, linewidth=0)
         axes.axhline(1, color="black", linewidth=0.8)
