@@ -79,8 +79,9 @@ class Curve:
 
     @property
     def under_trained(self) -> bool:
-        tests = (self.regions or ["train"]) if self.runs and self.can_learn else []
-        return not all(map(self.learned_for, tests))
+        if not self.runs or not self.can_learn:
+            return False
+        return not all(map(self.learned_for, self.regions or ["train"]))
 
     @property
     def flagged_name(self) -> str:
